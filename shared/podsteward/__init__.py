@@ -1,0 +1,1 @@
+"""Serverless pod upkeep for Amazon EKS."""

@@ -1,0 +1,3 @@
+from podsteward.cli.main import main
+
+main()

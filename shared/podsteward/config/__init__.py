@@ -1,0 +1,1 @@
+"""What users write (environment variables and documents), turned into typed settings."""

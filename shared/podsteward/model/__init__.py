@@ -1,0 +1,1 @@
+"""Plain data: Kubernetes objects, snapshots, operations, and the small languages they use."""
