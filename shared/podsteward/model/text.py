@@ -31,3 +31,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower(), by_lower, n=1):
         return f"did you mean {by_lower[nearest[0]]}?"
     return f"use one of: {', '.join(by_lower.values())}" if by_lower else "there is none to choose from"
+
+
+def split_list(text: str) -> tuple[str, ...]:
+    """The items of a comma-separated list, trimmed and without repeats."""
+    items = tuple(dict.fromkeys(item.strip() for item in text.split(",") if item.strip()))
+    if not items:
+        raise ValueError(f"{quote(text)} lists nothing; write values with commas between them")
+    return items

@@ -1,0 +1,48 @@
+"""Each kind of Kubernetes object that podsteward reads or writes, and where the API serves it."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from podsteward.model import cluster
+from podsteward.model.meta import Resource
+from podsteward.model.pod import Pod
+
+R = TypeVar("R", bound=Resource)
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(Generic[R]):
+    name: str
+    model: type[R]
+    api_version: str
+    plural: str
+    namespaced: bool = True
+
+
+PODS = Kind("Pod", Pod, "v1", "pods")
+NODES = Kind("Node", cluster.Node, "v1", "nodes", namespaced=False)
+NAMESPACES = Kind("Namespace", cluster.Namespace, "v1", "namespaces", namespaced=False)
+BUDGETS = Kind("PodDisruptionBudget", cluster.DisruptionBudget, "policy/v1", "poddisruptionbudgets")
+CLAIMS = Kind("PersistentVolumeClaim", cluster.VolumeClaim, "v1", "persistentvolumeclaims")
+PRIORITY_CLASSES = Kind(
+    "PriorityClass", cluster.PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False
+)
+REPLICA_SETS = Kind("ReplicaSet", cluster.ReplicaSet, "apps/v1", "replicasets")
+STATEFUL_SETS = Kind("StatefulSet", cluster.StatefulSet, "apps/v1", "statefulsets")
+NODE_METRICS = Kind("NodeMetrics", cluster.NodeMetrics, "metrics.k8s.io/v1beta1", "nodes", namespaced=False)
+POD_METRICS = Kind("PodMetrics", cluster.PodMetrics, "metrics.k8s.io/v1beta1", "pods")
+EVENTS = Kind("Event", Resource, "events.k8s.io/v1", "events")
+
+_IN_SNAPSHOTS: tuple[Kind[Any], ...] = (
+    PODS,
+    NODES,
+    NAMESPACES,
+    BUDGETS,
+    CLAIMS,
+    PRIORITY_CLASSES,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    NODE_METRICS,
+    POD_METRICS,
+)
+SNAPSHOT_KINDS = {kind.name: kind for kind in _IN_SNAPSHOTS}

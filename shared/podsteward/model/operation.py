@@ -1,0 +1,97 @@
+"""What a cycle asks an executor to do, and what came of it. Both are stored formats."""
+
+from enum import StrEnum
+from typing import Literal
+
+import msgspec
+
+from podsteward.model.meta import Data, Time
+
+MAX_TARGETS = 500  # with clipped reasons, this keeps a message well under SQS's 1 MiB
+MAX_ADDS = 1000
+
+
+class Reason(Data, frozen=True):
+    """`code` is stable and meant for programs; `message` is for people."""
+
+    code: str
+    message: str
+
+
+class Target(Data, frozen=True):
+    """One pod to remove. The UID keeps a namesake, such as a StatefulSet's replacement, safe."""
+
+    namespace: str
+    name: str
+    uid: str
+    reasons: tuple[Reason, ...] = ()
+    chosen_as: str = ""  # what the planner saw: the search that flagged a pod, or a room's status
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class BaseOperation(Data, frozen=True, kw_only=True, tag_field="type", omit_defaults=False):
+    format: Literal[1] = 1
+    id: str
+    cycle: str  # follows the decision through logs, history and the pod's Event
+    slot: str
+    source: str  # the policy's or the scheduler's name
+    created_at: Time
+
+
+class RemovePods(BaseOperation, frozen=True, kw_only=True, tag="remove-pods"):
+    targets: tuple[Target, ...]
+    revision: int = 0  # of the stored policy that made the plan
+    environment: dict[str, str] | None = None  # the settings of the environment policy, which is not stored
+
+
+class RemoveRooms(BaseOperation, frozen=True, kw_only=True, tag="remove-rooms"):
+    targets: tuple[Target, ...]
+
+
+class AddRooms(BaseOperation, frozen=True, kw_only=True, tag="add-rooms"):
+    version: str
+    amount: int
+    validation: bool = False
+
+
+Operation = RemovePods | RemoveRooms | AddRooms
+
+
+def encode_operation(operation: Operation) -> str:
+    return msgspec.json.encode(operation).decode()
+
+
+def decode_operation(body: str) -> Operation:
+    """Raises ValueError for anything that is not an operation of a known format."""
+    operation: Operation = msgspec.json.decode(body, type=Operation)
+    return operation
+
+
+class Result(StrEnum):
+    CREATED = "created"
+    REMOVED = "removed"
+    UNCONFIRMED = "unconfirmed"  # a request may have been sent, and no answer is on record
+    GONE = "gone"  # someone else was first
+    REPLACED = "replaced"  # the name now belongs to another pod
+    SKIPPED = "skipped"  # the second check said no
+    REFUSED = "refused"  # by a PDB, a quota, an admission webhook or RBAC
+    FINALIZER = "finalizer"  # deleted by force, yet a finalizer keeps it
+
+
+class Outcome(Data, frozen=True, kw_only=True):
+    """What happened to one pod in one operation."""
+
+    time: Time
+    operation: str
+    cycle: str
+    slot: str
+    source: str
+    namespace: str
+    name: str
+    uid: str = ""
+    result: Result
+    detail: str = ""
+    reasons: tuple[Reason, ...] = ()

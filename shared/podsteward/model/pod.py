@@ -1,0 +1,133 @@
+"""A pod, with only the fields that some decision reads."""
+
+from podsteward.model.meta import Condition, Data, Labels, OwnerReference, Resource, Time
+from podsteward.model.placement import Affinity, SpreadConstraint, Toleration
+from podsteward.model.quantities import Quantity
+
+
+class Resources(Data, frozen=True):
+    requests: dict[str, Quantity] = {}
+
+
+class Port(Data, frozen=True):
+    name: str = ""
+    protocol: str = "TCP"
+    container_port: int = 0
+    host_port: int = 0
+
+
+class Container(Data, frozen=True):
+    name: str = ""
+    image: str = ""
+    restart_policy: str = ""  # "Always" makes an init container a sidecar
+    resources: Resources | None = None
+    ports: tuple[Port, ...] = ()
+
+
+class Present(Data, frozen=True):
+    """An object whose presence is all that matters."""
+
+
+class ClaimSource(Data, frozen=True):
+    claim_name: str = ""
+
+
+class Volume(Data, frozen=True):
+    name: str = ""
+    empty_dir: Present | None = None
+    host_path: Present | None = None
+    persistent_volume_claim: ClaimSource | None = None
+
+
+class ResourceClaim(Data, frozen=True):
+    name: str = ""
+
+
+class PodSpec(Data, frozen=True):
+    node_name: str = ""
+    priority: int | None = None
+    priority_class_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[ResourceClaim, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] | None = None
+    node_selector: Labels | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+
+
+class Waiting(Data, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(Data, frozen=True):
+    started_at: Time | None = None
+
+
+class Terminated(Data, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+    finished_at: Time | None = None
+
+
+class ContainerState(Data, frozen=True):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+    @property
+    def reason(self) -> str:
+        """Why the container now waits or has ended; empty while it runs."""
+        state = self.waiting or self.terminated
+        return state.reason if state else ""
+
+
+class ContainerStatus(Data, frozen=True):
+    name: str = ""
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+
+
+class PodStatus(Data, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    qos_class: str = ""
+    start_time: Time | None = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Resource, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    def condition(self, kind: str) -> Condition | None:
+        for condition in self.status.conditions:
+            if condition.type == kind:
+                return condition
+        return None
+
+    @property
+    def ready(self) -> bool:
+        condition = self.condition("Ready")
+        return condition is not None and condition.status == "True"
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        """The owner that manages the pod, or else its first owner."""
+        owners = self.metadata.owner_references
+        return next((owner for owner in owners if owner.controller), owners[0]) if owners else None

@@ -1,0 +1,83 @@
+"""One view of a cluster: what every decision is made from."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Generic, TypeVar, cast
+
+from podsteward.model.kinds import PODS, Kind, R
+from podsteward.model.pod import Pod
+
+T = TypeVar("T")
+
+
+class Paged(Generic[T]):
+    """Items that can be walked while their pages are still arriving, and then walked again."""
+
+    def __init__(self, pages: Iterable[Sequence[T]]) -> None:
+        self._coming = iter(pages)
+        self._arrived: list[Sequence[T]] = []
+        self._failure: BaseException | None = None
+
+    def __iter__(self) -> Iterator[T]:
+        position = 0
+        while position < len(self._arrived) or self._fetch():
+            yield from self._arrived[position]
+            position += 1
+
+    def _fetch(self) -> bool:
+        if self._failure:  # a broken list must never pass for a short one
+            raise self._failure
+        try:
+            self._arrived.append(next(self._coming))
+        except StopIteration:
+            return False
+        except BaseException as failure:
+            self._failure = failure
+            raise
+        return True
+
+
+class Snapshot:
+    """Objects by kind, with indexes that are built on first use. A kind that was not read is empty."""
+
+    def __init__(self, objects: Mapping[Kind[Any], Iterable[Any]]) -> None:
+        self._objects = objects
+        self._by_name: dict[Kind[Any], dict[tuple[str, str], Any]] = {}
+        self._derived: dict[Callable[[Snapshot], Any], Any] = {}
+
+    def has(self, kind: Kind[Any]) -> bool:
+        return kind in self._objects
+
+    def all(self, kind: Kind[R]) -> Iterable[R]:
+        return self._objects.get(kind, ())
+
+    def get(self, kind: Kind[R], name: str, namespace: str = "") -> R | None:
+        if kind not in self._by_name:
+            self._by_name[kind] = {(item.namespace, item.name): item for item in self.all(kind)}
+        return self._by_name[kind].get((namespace, name))
+
+    def derived(self, build: Callable[["Snapshot"], T]) -> T:
+        """An index that `build` makes from this snapshot, made once and shared by all policies."""
+        if build not in self._derived:
+            self._derived[build] = build(self)
+        return cast(T, self._derived[build])
+
+    @property
+    def pods(self) -> Iterable[Pod]:
+        return self.all(PODS)
+
+    @cached_property
+    def pods_by_node(self) -> Mapping[str, list[Pod]]:
+        return group_by(self.pods, lambda pod: pod.spec.node_name)
+
+    @cached_property
+    def pods_by_namespace(self) -> Mapping[str, list[Pod]]:
+        return group_by(self.pods, lambda pod: pod.metadata.namespace)
+
+
+def group_by(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
