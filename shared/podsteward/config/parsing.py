@@ -1,0 +1,170 @@
+"""YAML or JSON text into plain data that remembers its lines, within fixed limits."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from podsteward.model.errors import BadInput
+
+MAX_DEPTH = 40
+MAX_VALUES = 20_000  # in one file, counted after aliases are expanded
+MAX_DOCUMENT_BYTES = 128 * 1024  # as JSON; a stored document must fit a DynamoDB item
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class RawDocument:
+    source: str
+    data: dict[str, Any]
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    def problem(self, path: Sequence[str | int], message: str) -> str:
+        """`file:line: key.path: message`, with the line of the nearest key that the file has."""
+        written = {tuple(map(_plain, known)): line for known, line in self.lines.items()}
+        wanted = tuple(map(_plain, path))
+        line = next((written[wanted[:end]] for end in range(len(path), -1, -1) if wanted[:end] in written), None)
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+        return ": ".join(filter(None, [f"{self.source}:{line}" if line else self.source, key, message]))
+
+
+def _plain(part: str | int) -> str:
+    return str(part).replace("_", "").lower()  # so that a snake_case key is found by its camelCase name
+
+
+def parse_documents(text: str, source: str) -> list[RawDocument]:
+    """Every document in the text. Empty ones are dropped, and a top-level list holds several."""
+    if text.lstrip().startswith(("{", "[")):
+        text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not
+    reader = _Reader(source)
+    try:
+        roots = list(yaml.compose_all(text, Loader=_Loader))
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        hint = "indent with spaces, not tabs" if "\\t" in str(error.problem) else "check the indentation and quotes"
+        raise BadInput(f"{source}:{mark.line + 1 if mark else 1}: not YAML or JSON: {error.problem}; {hint}") from error
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise BadInput(f"{source}: holds a character that is not text; save the file as UTF-8") from error
+    except _TooBig as error:
+        raise BadInput(f"{source}:{error}") from error
+    nodes = [node for root in roots for node in (root.value if isinstance(root, yaml.SequenceNode) else [root])]
+    documents = [reader.document(node) for node in nodes if node.tag != _TAG + "null"]
+    if reader.problems:
+        raise BadInput(*reader.problems)
+    return documents
+
+
+def document_from(value: object, source: str) -> RawDocument:
+    """One document that came inside an event or a request: an object, or the text of one."""
+    documents = parse_documents(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), source)
+    if len(documents) != 1:
+        raise BadInput(f"{source}: holds {len(documents)} documents; give exactly one")
+    return documents[0] if isinstance(value, str) else RawDocument(source, documents[0].data)
+
+
+_TAG = "tag:yaml.org,2002:"
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep; flatten it"
+_TOO_MANY = f"holds more than {MAX_VALUES} values, with aliases expanded; split the file or use fewer aliases"
+
+
+class _TooBig(Exception):
+    pass
+
+
+class _Loader(yaml.BaseLoader):
+    """Types plain values much as YAML 1.2 does, so that `17:30`, `no` and `2027-01-01` stay text."""
+
+    depth = values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        self.values += 1
+        if self.depth > MAX_DEPTH or self.values > 2 * MAX_VALUES:  # keys are nodes too
+            raise _TooBig(f"{self.line + 1}: {_TOO_DEEP if self.depth > MAX_DEPTH else _TOO_MANY}")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+_PLAIN_TYPES = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?[0-9]{1,30}",
+    "float": r"[-+]?(?:\.[0-9]+|[0-9]{1,30}(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?",
+    "merge": r"<<",
+}
+for _name, _pattern in _PLAIN_TYPES.items():
+    _Loader.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.problems: list[str] = []
+        self._lines: dict[KeyPath, int] = {}
+        self._values = self._characters = 0
+
+    def document(self, root: yaml.Node) -> RawDocument:
+        if not isinstance(root, yaml.MappingNode):
+            raise BadInput(self._at(root, "is not a document; a document is made of `key: value` lines"))
+        self._lines, self._characters = {(): root.start_mark.line + 1}, 0
+        return RawDocument(self.source, self._value(root, (), 0), self._lines)
+
+    def _at(self, node: yaml.Node, message: str) -> str:
+        return f"{self.source}:{node.start_mark.line + 1}: {message}"
+
+    def _value(self, node: yaml.Node, path: KeyPath, depth: int) -> Any:
+        self._values += 1
+        if depth > MAX_DEPTH or self._values > MAX_VALUES:
+            raise BadInput(self._at(node, _TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY))
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, path, depth)
+        if isinstance(node, yaml.SequenceNode):
+            self._lines |= {(*path, index): item.start_mark.line + 1 for index, item in enumerate(node.value)}
+            return [self._value(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
+        return self._scalar(node)
+
+    def _mapping(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            if key_node.tag == _TAG + "merge":
+                for parent in value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]:
+                    if not isinstance(parent, yaml.MappingNode):
+                        raise BadInput(self._at(parent, "<< can merge only a mapping"))
+                    merged = self._value(parent, path, depth + 1) | merged
+                continue
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise BadInput(self._at(key_node, "a key must be plain text; if this is a template, render it first"))
+            key = self._text(key_node)
+            if key in own:
+                first = self._lines[(*path, key)]
+                self.problems.append(self._at(key_node, f"{key}: is given twice (first on line {first}); keep one"))
+            self._lines[(*path, key)] = key_node.start_mark.line + 1
+            own[key] = self._value(value_node, (*path, key), depth + 1)
+        return merged | own
+
+    def _text(self, node: yaml.Node) -> str:
+        # JSON writes a character beyond U+FFFF as two escapes, which YAML leaves apart.
+        text: str = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        self._characters += len(json.dumps(text)) + 1
+        if self._characters > MAX_DOCUMENT_BYTES:
+            raise BadInput(self._at(node, f"the document is larger than {MAX_DOCUMENT_BYTES // 1024} KiB; split it"))
+        return text
+
+    def _scalar(self, node: yaml.Node) -> Any:
+        text, kind = self._text(node), node.tag.removeprefix(_TAG)
+        if kind in ("str", "merge"):
+            return text
+        if kind not in _PLAIN_TYPES or not re.fullmatch(_PLAIN_TYPES[kind], text):
+            raise BadInput(self._at(node, f"the tag {node.tag} is not supported here; put the value in quotes"))
+        if kind == "int":
+            return int(text, 8 if re.fullmatch("0[0-7]+", text) else 10)  # as kubectl reads a file mode
+        if kind == "float":
+            return number if math.isfinite(number := float(text)) else text
+        return text.lower() == "true" if kind == "bool" else None
