@@ -1,0 +1,157 @@
+"""One loopback endpoint for all of AWS, and for the API server's token webhook.
+
+moto keeps the state. The three calls whose answers must point back into the sandbox are answered here:
+DescribeCluster, DescribeStacks and Invoke.
+"""
+
+import json
+import logging
+import re
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+from urllib.parse import parse_qsl
+from xml.sax.saxutils import escape
+
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
+
+from podsteward.sandbox.authenticator import Authenticator, Credentials
+from podsteward.sandbox.functions import FunctionError
+from podsteward.stack.template import Stack
+
+_WEBHOOK_PATH = "/sandbox/token-review"
+_SIGNER = re.compile(r"Credential=([^/]+)/[^/]+/[^/]+/([^/]+)/")
+_ACTIONS_BY_PATH = {"DescribeCluster": r"/clusters/[^/]+", "Invoke": r"/2015-03-31/functions/[^/]+/invocations"}
+_MOTO_LOCK = threading.Lock()  # without it, moto lets several conditional writes win
+
+
+@dataclass(frozen=True)
+class Call:
+    caller: str  # a function's key, or "operator"
+    action: str  # as in IAM, such as dynamodb:PutItem
+    path: str
+    body: bytes
+
+
+Interceptor = Callable[[Call, Callable[[], Response]], Response]
+
+
+def error_reply(status: int, code: str, message: str = "") -> Response:
+    """An error that boto3 reads rightly from DynamoDB, SQS, EKS and Lambda."""
+    return _json({"__type": code, "message": message}, status, {"x-amzn-ErrorType": code})
+
+
+class AwsServer:
+    def __init__(
+        self, stack: Callable[[], Stack], authenticator: Authenticator, invoke: Callable[[str, object], Any]
+    ) -> None:
+        self.cluster: dict[str, Any] = {}  # DescribeCluster's answer
+        self.calls: list[Call] = []
+        self.intercept: Interceptor | None = None  # gets each call, and a function that would carry it out
+        self.queued_invocations: list[tuple[str, object]] = []
+        self._stack, self._authenticator, self._invoke = stack, authenticator, invoke
+        self._moto = DomainDispatcherApplication(create_backend_app)
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        self._server = make_server("127.0.0.1", 0, Request.application(self._answer), threaded=True)
+        self.url = f"http://127.0.0.1:{self._server.port}"
+        self.webhook_url = self.url + _WEBHOOK_PATH
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), name="aws", daemon=True).start()
+
+    def close(self) -> None:
+        self._server.shutdown()
+
+    def _answer(self, request: Request) -> Response:
+        body = request.get_data()
+        if request.path == _WEBHOOK_PATH:
+            return _json(self._authenticator.review(json.loads(body)))
+        signer = _SIGNER.search(request.headers.get("Authorization", ""))
+        if not signer:
+            return error_reply(403, "MissingAuthenticationToken", "sign the request with the sandbox's credentials")
+        action = f"{signer[2]}:{_operation(request, body)}".replace("lambda:Invoke", "lambda:InvokeFunction")
+        call = Call(Credentials.of_key(signer[1]).owner, action, request.path, body)
+        if call.caller == "sandbox":
+            return self._carry_out(call, request)
+        self.calls.append(call)
+        if self.intercept:
+            return self.intercept(call, lambda: self._carry_out(call, request))
+        return self._carry_out(call, request)
+
+    def _carry_out(self, call: Call, request: Request) -> Response:
+        match call.action:
+            case "eks:DescribeCluster":
+                return self._describe_cluster(call.path.rpartition("/")[2])
+            case "cloudformation:DescribeStacks":
+                return _describe_stacks(self._stack(), dict(parse_qsl(call.body.decode())).get("StackName"))
+            case "lambda:InvokeFunction":
+                return self._invoke_function(call, request.headers.get("X-Amz-Invocation-Type", "RequestResponse"))
+        environ = request.environ | {"wsgi.input": BytesIO(call.body), "HTTP_X_MOTO_ACCOUNT_ID": self._stack().account}
+        environ.pop("werkzeug.request", None)
+        is_long_poll = call.action == "sqs:ReceiveMessage" and json.loads(call.body).get("WaitTimeSeconds")
+        with nullcontext() if is_long_poll else _MOTO_LOCK:
+            return Response.from_app(self._moto, environ, buffered=True)
+
+    def _describe_cluster(self, name: str) -> Response:
+        if name != self.cluster.get("name"):
+            return error_reply(404, "ResourceNotFoundException", f"there is no cluster named {name}")
+        return _json({"cluster": self.cluster})
+
+    def _invoke_function(self, call: Call, invocation_type: str) -> Response:
+        name, functions = call.path.split("/")[3], self._stack().functions.values()
+        key = next((function.key for function in functions if name in (function.name, function.arn)), None)
+        if key is None:
+            return error_reply(404, "ResourceNotFoundException", f"there is no function named {name}")
+        try:
+            event = json.loads(call.body or b"{}")
+        except ValueError:
+            return error_reply(400, "InvalidRequestContentException", "the payload is not JSON")
+        if invocation_type == "DryRun":
+            return Response(status=204)
+        if invocation_type == "Event":
+            self.queued_invocations.append((key, event))
+            return Response(status=202)
+        try:
+            return _json(self._invoke(key, event))
+        except FunctionError as error:
+            return _json(error.payload, headers={"X-Amz-Function-Error": "Unhandled"})
+
+
+def _operation(request: Request, body: bytes) -> str:
+    if target := request.headers.get("X-Amz-Target"):
+        return target.rpartition(".")[2]
+    if request.mimetype == "application/x-www-form-urlencoded":
+        return dict(parse_qsl(body.decode())).get("Action", "")
+    known = (action for action, pattern in _ACTIONS_BY_PATH.items() if re.fullmatch(pattern, request.path))
+    return next(known, f"{request.method} {request.path}")
+
+
+def _json(document: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(json.dumps(document), status, headers, content_type="application/json")
+
+
+def _xml(**elements: object) -> str:
+    def content(value: object) -> str:
+        if isinstance(value, list):
+            return "".join(_xml(member=item) for item in value)
+        return _xml(**value) if isinstance(value, dict) else escape(str(value))
+
+    return "".join(f"<{name}>{content(value)}</{name}>" for name, value in elements.items())
+
+
+def _describe_stacks(stack: Stack, name: str | None) -> Response:
+    if name not in (None, stack.name):
+        error = {"Type": "Sender", "Code": "ValidationError", "Message": f"Stack with id {name} does not exist"}
+        return Response(_xml(ErrorResponse={"Error": error}), 400, content_type="text/xml")
+    description = {
+        "StackName": stack.name,
+        "StackId": f"arn:aws:cloudformation:{stack.region}:{stack.account}:stack/{stack.name}/sandbox",
+        "StackStatus": "CREATE_COMPLETE",
+        "Outputs": [{"OutputKey": key, "OutputValue": value} for key, value in stack.outputs.items()],
+        "Parameters": [{"ParameterKey": key, "ParameterValue": value} for key, value in stack.parameters.items()],
+    }
+    reply = _xml(DescribeStacksResponse={"DescribeStacksResult": {"Stacks": [description]}})
+    return Response(reply, content_type="text/xml")

@@ -1,0 +1,65 @@
+"""Finds the programs that the sandbox runs, or fetches them from conda-forge into the user's cache."""
+
+import asyncio
+import fcntl
+import os
+import platform
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from podsteward.model.errors import BadInput, Fault
+
+BINARIES_SETTING = "PODSTEWARD_SANDBOX_BINARIES"
+CACHE_SETTING = "PODSTEWARD_CACHE"
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+_PACKAGES = ("kubernetes-server=1.34", "etcd=3.4")
+
+
+def control_plane_binaries(programs: Sequence[str] = PROGRAMS) -> Path:
+    """A folder that holds the programs."""
+    if own := os.environ.get(BINARIES_SETTING):
+        folder = Path(own).expanduser().resolve()
+        if missing := [program for program in programs if not os.access(folder / program, os.X_OK)]:
+            raise BadInput(f"{BINARIES_SETTING}: {folder} lacks {', '.join(missing)}: add them, or unset the variable")
+        return folder
+    try:
+        return fetch(_PACKAGES) / "bin"
+    except Fault as error:
+        advice = f"Put {', '.join(PROGRAMS)} in one folder, and set {BINARIES_SETTING} to it."
+        raise Fault(f"{error}\n{advice}") from error
+
+
+def fetch(packages: Sequence[str]) -> Path:
+    """The prefix of an environment with these conda-forge packages, made on first use."""
+    prefix = _cache() / re.sub(r"[^\w.]+", "-", "-".join([*packages, platform.machine()]))
+    complete = prefix / ".complete"
+    if complete.exists():
+        return prefix
+    try:
+        prefix.mkdir(parents=True, exist_ok=True)
+        with (prefix / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # another sandbox may be fetching the same
+            if not complete.exists():
+                asyncio.run(_install(packages, prefix))
+                complete.touch()
+    except Exception as error:  # rattler's errors have no common base
+        raise Fault(f"could not fetch {' and '.join(packages)} from conda-forge into {prefix}: {error}") from error
+    return prefix
+
+
+def _cache() -> Path:
+    if chosen := os.environ.get(CACHE_SETTING):
+        return Path(chosen).expanduser().resolve()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podsteward"
+
+
+async def _install(packages: Sequence[str], prefix: Path) -> None:
+    from rattler import Gateway, VirtualPackage, install, solve
+
+    print(f"Fetching {' and '.join(packages)} into {prefix} (only once)", file=sys.stderr)
+    gateway = Gateway(cache_dir=prefix.parent / "index")
+    records = await solve(["conda-forge"], packages, gateway=gateway, virtual_packages=VirtualPackage.detect())
+    print(f"Downloading {sum(record.size or 0 for record in records) / 1e6:.0f} MB", file=sys.stderr)
+    await install(records, prefix, cache_dir=prefix.parent / "packages", show_progress=sys.stderr.isatty())

@@ -1,0 +1,147 @@
+"""Runs the real handlers: in this process, or warm in a child process."""
+
+import io
+import itertools
+import json
+import os
+import select
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from podsteward.model.errors import Fault
+from podsteward.sandbox import runtime
+from podsteward.sandbox.processes import Processes, end
+from podsteward.stack.template import Function
+
+_MAX_REPLY_BYTES = 6 * 2**20
+_INIT_SECONDS = 10  # Lambda allows this much for imports, on top of the timeout
+_ONE_AT_A_TIME = threading.RLock()  # a process has one environment
+_container_numbers = itertools.count(1)
+
+
+class FunctionError(Fault):
+    """An invocation failed. `payload` is what Lambda would answer."""
+
+    def __init__(self, payload: dict[str, Any]) -> None:
+        super().__init__(f"{payload['errorType']}: {payload['errorMessage']}\n{''.join(payload.get('stackTrace', ()))}")
+        self.payload = payload
+
+
+def invoke_here(
+    function: Function, event: object, environment: Mapping[str, str], timeout: float | None, output: io.StringIO
+) -> Any:
+    """The handler's own exceptions pass through, and nothing stops it at its timeout."""
+    with _ONE_AT_A_TIME, _environment(environment), redirect_stdout(output):
+        handler = runtime.load_handler(function.code, function.handler)
+        return json.loads(
+            _within_limit(json.dumps(handler(json.loads(json.dumps(event)), _context(function, timeout))))
+        )
+
+
+class Container:
+    """A function's warm execution environment, which takes one invocation at a time."""
+
+    def __init__(
+        self,
+        processes: Processes,
+        function: Function,
+        environment: Mapping[str, str],
+        *,
+        python: Path | None = None,
+        code: Path | None = None,
+        path: Sequence[Path] | None = None,
+    ) -> None:
+        """With `path`, the handler can import only from there and from the standard library."""
+        self.function, self.environment = function, environment
+        name = f"{function.key}-{next(_container_numbers)}"
+        self.log = processes.log(name)
+        isolation = ["-I"] if path is None else ["-I", "-S", "-B"]
+        imports = [Path(entry).resolve() for entry in (sys.path if path is None else path)]
+        arguments: list[str | Path] = [runtime.__file__, (code or function.code).resolve(), function.handler, *imports]
+        self._child = processes.start(
+            name, [python or sys.executable, *isolation, *arguments], env=environment, piped=True
+        )
+        self._busy = threading.Lock()
+        self.pid = self._child.pid
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    def invoke(self, event: object = None, *, timeout: float | None = None) -> Any:
+        """Raises FunctionError if the handler raises, dies or runs out of time."""
+        with self._busy:
+            context = _context(self.function, timeout)
+            request = json.dumps({"event": {} if event is None else event, "context": asdict(context)})
+            reply = json.loads(_within_limit(self._exchange(request, context.deadline + _INIT_SECONDS)))
+        if "error" in reply:
+            raise FunctionError(reply["error"])
+        return reply["result"]
+
+    def logs(self) -> list[dict[str, Any]]:
+        return parse_logs(self.log.read_text(errors="replace"))
+
+    def close(self) -> None:
+        """End it at once, in mid-invocation too."""
+        end(self._child)
+
+    def _exchange(self, request: str, deadline: float) -> str:
+        requests, replies = self._child.stdin, self._child.stdout
+        assert requests and replies
+        with suppress(OSError, ValueError):  # the pipes break or close when it dies
+            requests.write(request.encode() + b"\n")
+            requests.flush()
+            if not select.select([replies], [], [], max(0, deadline - time.time()))[0]:
+                self.close()
+                raise FunctionError({"errorType": "Sandbox.Timedout", "errorMessage": "the function ran out of time"})
+            if line := replies.readline():
+                return line.decode()
+        self.close()
+        raise FunctionError({"errorType": "Runtime.ExitError", "errorMessage": self.log.read_text()[-2000:]})
+
+
+def parse_logs(text: str) -> list[dict[str, Any]]:
+    """The JSON lines of a function's output; any other line becomes a bare message."""
+    records = []
+    for line in text.splitlines():
+        try:
+            record = json.loads(line)
+        except ValueError:
+            record = None
+        records.append(record if isinstance(record, dict) else {"message": line})
+    return records
+
+
+def _context(function: Function, timeout: float | None) -> runtime.Context:
+    deadline = time.time() + (function.timeout if timeout is None else timeout)
+    return runtime.Context(function.name, function.arn, str(function.memory), deadline)
+
+
+def _within_limit(reply: str) -> str:
+    if len(reply) > _MAX_REPLY_BYTES:
+        raise FunctionError({"errorType": "Function.ResponseSizeTooLarge", "errorMessage": f"{len(reply)} bytes"})
+    return reply
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.clear()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)

@@ -1,0 +1,1 @@
+"""The files that define a deployment (template, handlers, RBAC), and ways to read them. Not in the layer."""

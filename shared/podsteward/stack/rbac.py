@@ -1,0 +1,100 @@
+"""The manifests of k8s/, rewritten for a stack's name and for chosen namespaces."""
+
+import re
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from podsteward.model.errors import BadInput
+from podsteward.model.text import quote
+from podsteward.stack import files
+
+Manifest = dict[str, Any]
+
+CLUSTER_SCOPED = frozenset({"namespaces", "nodes", "priorityclasses"})
+# A stack's name is also a label value, and the start of function names, which end at 64 characters.
+_STACK_NAME = re.compile(r"[A-Za-z]([-A-Za-z0-9]{0,44}[A-Za-z0-9])?")
+_RESERVED_GROUP_PREFIXES = ("system", "eks", "aws", "amazon", "iam")
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+def manifests(
+    stack: str = files.DEFAULT_STACK,
+    *,
+    namespaces: Sequence[str] = (),
+    rooms: Sequence[str] = (),
+    cluster_reads: bool = False,
+) -> list[Manifest]:
+    """The reaper's rights in `namespaces`, and a grant for each of `rooms`. With neither: the whole cluster."""
+    _check(stack, namespaces, rooms, cluster_reads)
+    reaper = _load(files.REAPER_RBAC, stack)
+    if not namespaces and not rooms:
+        return reaper
+    grant = _load(files.ROOMS_RBAC, stack)
+    return [
+        *(_cluster_reads(manifest) for manifest in reaper if cluster_reads),
+        *(_confined(manifest, namespace) for namespace in dict.fromkeys(namespaces) for manifest in reaper),
+        *(_confined(manifest, namespace) for namespace in dict.fromkeys(rooms) for manifest in grant),
+    ]
+
+
+def as_yaml(documents: Iterable[Manifest]) -> str:
+    return yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=120)
+
+
+def _check(stack: str, namespaces: Sequence[str], rooms: Sequence[str], cluster_reads: bool) -> None:
+    problems = [
+        f"{flag}: {quote(name)} is not a namespace: use lower-case letters, digits and dashes, and one flag for each"
+        for flag, names in (("--namespace", namespaces), ("--rooms", rooms))
+        for name in names
+        if not _NAMESPACE.fullmatch(name)
+    ]
+    if not _STACK_NAME.fullmatch(stack):
+        problems.append(f"--stack: {quote(stack)} is not a stack name: use up to 46 letters, digits and dashes")
+    elif stack in _RESERVED_GROUP_PREFIXES:
+        problems.append(f"--stack: groups that start with {stack}: are reserved: choose another stack name")
+    if cluster_reads and not namespaces:
+        problems.append("--cluster-reads: it adds to namespaced rights: give --namespace too")
+    if problems:
+        raise BadInput(*problems)
+
+
+def _load(path: Path, stack: str) -> list[Manifest]:
+    documents = list(yaml.safe_load_all(path.read_text(encoding="utf-8")))
+    for document in documents:
+        document["metadata"]["labels"]["podsteward/stack"] = stack
+        for named in (*_role_names(document), *document.get("subjects", ())):
+            named["name"] = stack + named["name"].removeprefix(files.DEFAULT_STACK)
+    return documents
+
+
+def _role_names(manifest: Manifest) -> list[Manifest]:
+    return [manifest[part] for part in ("metadata", "roleRef") if part in manifest]
+
+
+def _confined(manifest: Manifest, namespace: str) -> Manifest:
+    confined = _with_resources(manifest, cluster_scoped=False)
+    confined["kind"] = confined["kind"].removeprefix("Cluster")
+    confined["metadata"]["namespace"] = namespace
+    if "roleRef" in confined:
+        confined["roleRef"]["kind"] = "Role"
+    return confined
+
+
+def _cluster_reads(manifest: Manifest) -> Manifest:
+    reads = _with_resources(manifest, cluster_scoped=True)
+    for named in _role_names(reads):
+        named["name"] += ":cluster-reads"
+    return reads
+
+
+def _with_resources(manifest: Manifest, *, cluster_scoped: bool) -> Manifest:
+    copy = deepcopy(manifest)
+    if "rules" in copy:
+        for rule in copy["rules"]:
+            rule["resources"] = [name for name in rule["resources"] if (name in CLUSTER_SCOPED) == cluster_scoped]
+        copy["rules"] = [rule for rule in copy["rules"] if rule["resources"]]
+    return copy

@@ -1,0 +1,739 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: podsteward, a pod reaper and a game-room health controller for one EKS cluster
+
+Metadata:
+  AWS::CloudFormation::Interface:
+    ParameterGroups:
+      - Label: {default: Cluster}
+        Parameters:
+          - ClusterName
+          - DryRun
+          - Rooms
+          - WatchNamespaces
+      - Label: {default: Network (only for a private cluster endpoint)}
+        Parameters:
+          - SubnetIds
+          - SecurityGroupIds
+      - Label: {default: Running}
+        Parameters:
+          - ReaperSchedule
+          - HealthSchedule
+          - Architecture
+          - LogLevel
+          - LogRetentionDays
+      - Label: {default: Reaper rules (a pod goes when every rule that is set flags it)}
+        Parameters:
+          - MaxDuration
+          - MaxUnready
+          - ContainerStatuses
+          - PodStatuses
+          - PodStatusPhases
+          - ChaosChance
+          - RulesEnabled
+          - HonorAnnotations
+      - Label: {default: Reaper scope}
+        Parameters:
+          - Namespace
+          - ExcludeLabelKey
+          - ExcludeLabelValues
+          - RequireLabelKey
+          - RequireLabelValues
+          - RequireAnnotationKey
+          - RequireAnnotationValues
+      - Label: {default: Reaper removal and safety}
+        Parameters:
+          - Evict
+          - GracePeriod
+          - MaxPods
+          - PodSortingStrategy
+          - Protections
+          - Guards
+          - TimeWindows
+          - Schedule
+          - RunDuration
+          - LogFormat
+
+Parameters:
+  # Cluster
+  ClusterName:
+    Type: String
+    Description: Name of the EKS cluster. Its authentication mode must be API or API_AND_CONFIG_MAP.
+    AllowedPattern: '[0-9A-Za-z][A-Za-z0-9_-]{0,99}'
+    ConstraintDescription: must be the cluster's name, not its ARN
+  DryRun:
+    Type: String
+    Default: "true"
+    Description: While true, cycles only report what they would do, and no pod is made or removed.
+    AllowedPattern: 'true|false'
+    ConstraintDescription: must be true or false
+  Rooms:
+    Type: String
+    Default: "true"
+    Description: Set to false if you run no game rooms, to leave out everything that serves only them.
+    AllowedPattern: 'true|false'
+    ConstraintDescription: must be true or false
+  WatchNamespaces:
+    Type: String
+    Default: ""
+    Description: Namespaces that the reaper may read, separated by commas. Empty means the whole cluster.
+    AllowedPattern: '([a-z0-9]([-a-z0-9]*[a-z0-9])?( *, *[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?'
+    ConstraintDescription: must be empty, or namespaces separated by commas
+
+  # Network (only for a private cluster endpoint)
+  SubnetIds:
+    Type: String
+    Default: ""
+    Description: Private subnets for the functions, separated by commas. Empty keeps them outside any VPC.
+    AllowedPattern: '(subnet-[0-9a-f]+(,subnet-[0-9a-f]+)*)?'
+    ConstraintDescription: must be empty, or subnet ids separated by commas, without spaces
+  SecurityGroupIds:
+    Type: String
+    Default: ""
+    Description: Security groups that may reach the cluster's endpoint on port 443. Needed with SubnetIds.
+    AllowedPattern: '(sg-[0-9a-f]+(,sg-[0-9a-f]+)*)?'
+    ConstraintDescription: must be empty, or security group ids separated by commas, without spaces
+
+  # Running
+  ReaperSchedule:
+    Type: String
+    Default: "rate(1 minute)"
+    Description: How often EventBridge starts the reaper.
+    AllowedPattern: 'rate\((1 (minute|hour|day)|([2-9]|[1-9][0-9]+) (minutes|hours|days))\)|cron\(\S+ \S+ (\? \S+ [^?\s]+|[^?\s]+ \S+ \?) \S+\)'
+    ConstraintDescription: "must be like rate(1 minute), rate(5 minutes) or cron(0/5 * * * ? *): six fields, with ? for the day or the weekday"
+  HealthSchedule:
+    Type: String
+    Default: "rate(1 minute)"
+    Description: How often EventBridge starts the health controller.
+    AllowedPattern: 'rate\((1 (minute|hour|day)|([2-9]|[1-9][0-9]+) (minutes|hours|days))\)|cron\(\S+ \S+ (\? \S+ [^?\s]+|[^?\s]+ \S+ \?) \S+\)'
+    ConstraintDescription: "must be like rate(1 minute), rate(5 minutes) or cron(0/5 * * * ? *): six fields, with ? for the day or the weekday"
+  Architecture:
+    Type: String
+    Default: "arm64"
+    Description: Processor of the functions. The same build serves both; arm64 costs less.
+    AllowedPattern: 'arm64|x86_64'
+    ConstraintDescription: must be arm64 or x86_64
+  LogLevel:
+    Type: String
+    Default: "Info"
+    Description: Trace, Debug, Info, Warning, Error, Fatal or Panic. Debug says why each pod stays.
+    AllowedPattern: '(?i)(trace|debug|info|warning|error|fatal|panic)'
+    ConstraintDescription: must be Trace, Debug, Info, Warning, Error, Fatal or Panic
+  LogRetentionDays:
+    Type: String
+    Default: "30"
+    Description: Days for which CloudWatch keeps the logs.
+    AllowedPattern: '1|3|5|7|14|30|60|90|120|150|180|365|400|545|731|1096|1827|2192|2557|2922|3288|3653'
+    ConstraintDescription: must be a period that CloudWatch offers, such as 7, 14, 30, 90 or 365
+
+  # Reaper rules (a pod goes when every rule that is set flags it)
+  MaxDuration:
+    Type: String
+    Default: ""
+    Description: Flag pods that started longer ago than this, such as 12h or 7d.
+    AllowedPattern: '(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h|d))+)?'
+    ConstraintDescription: must be empty, or a duration such as 30s, 1h30m or 7d
+  MaxUnready:
+    Type: String
+    Default: ""
+    Description: Flag pods that have been unready for longer than this, such as 10m.
+    AllowedPattern: '(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h|d))+)?'
+    ConstraintDescription: must be empty, or a duration such as 30s, 1h30m or 7d
+  ContainerStatuses:
+    Type: String
+    Default: ""
+    Description: Flag pods with a container in one of these states, such as CrashLoopBackOff,ImagePullBackOff.
+    AllowedPattern: '[ -~]*'
+    ConstraintDescription: must be one line of plain ASCII text
+  PodStatuses:
+    Type: String
+    Default: ""
+    Description: Flag pods whose status has one of these reasons, such as Evicted.
+    AllowedPattern: '[ -~]*'
+    ConstraintDescription: must be one line of plain ASCII text
+  PodStatusPhases:
+    Type: String
+    Default: ""
+    Description: Flag pods in one of these phases, such as Failed,Succeeded.
+    AllowedPattern: '[A-Za-z, ]*'
+    ConstraintDescription: must be empty, or phases separated by commas
+  ChaosChance:
+    Type: String
+    Default: ""
+    Description: Flag each pod with this chance in every cycle, from 0 to 1.
+    AllowedPattern: '(0|0?\.[0-9]+|1(\.0+)?)?'
+    ConstraintDescription: must be empty, or a number from 0 to 1
+  RulesEnabled:
+    Type: String
+    Default: ""
+    Description: Use only these rules, such as Duration,Unready. Empty enables all.
+    AllowedPattern: '[A-Za-z_, -]*'
+    ConstraintDescription: must be empty, or rule names separated by commas
+  HonorAnnotations:
+    Type: String
+    Default: ""
+    Description: Set to false to ignore pod-reaper/ annotations on pods. Empty means true.
+    AllowedPattern: '(1|t|T|TRUE|true|True|0|f|F|FALSE|false|False)?'
+    ConstraintDescription: must be empty, true or false
+
+  # Reaper scope
+  Namespace:
+    Type: String
+    Default: ""
+    Description: Apply the rules in this namespace only. Empty means all.
+    AllowedPattern: '([a-z0-9]([-a-z0-9]*[a-z0-9])?)?'
+    ConstraintDescription: must be empty, or one namespace
+  ExcludeLabelKey:
+    Type: String
+    Default: ""
+    Description: Skip pods on which this label has one of ExcludeLabelValues.
+    AllowedPattern: '[A-Za-z0-9._/-]*'
+    ConstraintDescription: must be empty, or a key such as example.com/team
+  ExcludeLabelValues:
+    Type: String
+    Default: ""
+    Description: Values for ExcludeLabelKey, separated by commas.
+    AllowedPattern: '[ -~]*'
+    ConstraintDescription: must be one line of plain ASCII text
+  RequireLabelKey:
+    Type: String
+    Default: ""
+    Description: Judge only pods on which this label has one of RequireLabelValues.
+    AllowedPattern: '[A-Za-z0-9._/-]*'
+    ConstraintDescription: must be empty, or a key such as example.com/team
+  RequireLabelValues:
+    Type: String
+    Default: ""
+    Description: Values for RequireLabelKey, separated by commas.
+    AllowedPattern: '[ -~]*'
+    ConstraintDescription: must be one line of plain ASCII text
+  RequireAnnotationKey:
+    Type: String
+    Default: ""
+    Description: Judge only pods on which this annotation has one of RequireAnnotationValues.
+    AllowedPattern: '[A-Za-z0-9._/-]*'
+    ConstraintDescription: must be empty, or a key such as example.com/team
+  RequireAnnotationValues:
+    Type: String
+    Default: ""
+    Description: Values for RequireAnnotationKey, separated by commas.
+    AllowedPattern: '[ -~]*'
+    ConstraintDescription: must be one line of plain ASCII text
+
+  # Reaper removal and safety
+  Evict:
+    Type: String
+    Default: ""
+    Description: Set to true to evict pods, which honours PodDisruptionBudgets. Empty means delete them.
+    AllowedPattern: '(1|t|T|TRUE|true|True|0|f|F|FALSE|false|False)?'
+    ConstraintDescription: must be empty, true or false
+  GracePeriod:
+    Type: String
+    Default: ""
+    Description: Time that a removed pod gets to stop, such as 30s. Empty means the pod's own.
+    AllowedPattern: '(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h|d))+)?'
+    ConstraintDescription: must be empty, or a duration such as 30s, 1h30m or 7d
+  MaxPods:
+    Type: String
+    Default: ""
+    Description: Most pods to remove in one cycle. Empty or 0 means no cap.
+    AllowedPattern: '(-?[0-9]+)?'
+    ConstraintDescription: must be empty, or a whole number
+  PodSortingStrategy:
+    Type: String
+    Default: ""
+    Description: Which pods go first under a cap (random, oldest-first, youngest-first or pod-deletion-cost).
+    AllowedPattern: '(random|oldest-first|youngest-first|pod-deletion-cost)?'
+    ConstraintDescription: must be empty, random, oldest-first, youngest-first or pod-deletion-cost
+  Protections:
+    Type: String
+    Default: ""
+    Description: More protections, separated by commas, such as daemonset,local-storage.
+    AllowedPattern: '[ -~]*'
+    ConstraintDescription: must be one line of plain ASCII text
+  Guards:
+    Type: String
+    Default: ""
+    Description: Guards that hold removals back for a later cycle, separated by commas.
+    AllowedPattern: '[ -~]*'
+    ConstraintDescription: must be one line of plain ASCII text
+  TimeWindows:
+    Type: String
+    Default: ""
+    Description: Times at which pods may be removed. Empty means always.
+    AllowedPattern: '[ -~]*'
+    ConstraintDescription: must be one line of plain ASCII text
+  Schedule:
+    Type: String
+    Default: ""
+    Description: pod-reaper's schedule, such as @every 10m or a five-field cron. Empty means at every ReaperSchedule tick.
+    AllowedPattern: '[ -~]*'
+    ConstraintDescription: must be one line of plain ASCII text
+  RunDuration:
+    Type: String
+    Default: ""
+    Description: Stop reaping this long after the start. Empty or 0s means never.
+    AllowedPattern: '(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h|d))+)?'
+    ConstraintDescription: must be empty, or a duration such as 30s, 1h30m or 7d
+  LogFormat:
+    Type: String
+    Default: ""
+    Description: Accepted for pod-reaper's sake (Logrus or Fluentd). Logs are always JSON.
+    AllowedPattern: '(?i)(logrus|fluentd)?'
+    ConstraintDescription: must be empty, Logrus or Fluentd
+
+Rules:
+  SubnetsComeWithSecurityGroups:
+    Assertions:
+      - Assert: !Or
+          - !And [!Equals [!Ref SubnetIds, ""], !Equals [!Ref SecurityGroupIds, ""]]
+          - !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+        AssertDescription: Set both SubnetIds and SecurityGroupIds, or neither.
+
+Conditions:
+  HasRooms: !Equals [!Ref Rooms, "true"]
+  InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
+
+Globals:
+  Function:
+    Runtime: python3.13
+    Handler: handler.handler
+    Architectures: [!Ref Architecture]
+    Timeout: 120
+    MemorySize: 1024
+    Layers: [!Ref SharedLayer]
+    VpcConfig: !If
+      - InVpc
+      - SubnetIds: !Split [",", !Ref SubnetIds]
+        SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+      - !Ref AWS::NoValue
+    Environment:
+      Variables:
+        CLUSTER_NAME: !Ref ClusterName
+        STACK_NAME: !Ref AWS::StackName
+        TABLE_NAME: !Ref Table
+        DRY_RUN: !Ref DryRun
+        LOG_LEVEL: !Ref LogLevel
+
+Resources:
+  # ---- Shared by all functions
+
+  SharedLayer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata:
+      BuildMethod: makefile # shared/Makefile: one layer holds the native modules of both architectures
+    Properties:
+      LayerName: !Sub ${AWS::StackName}-shared
+      ContentUri: shared/
+      CompatibleRuntimes: [python3.13]
+      RetentionPolicy: Delete
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      TimeToLiveSpecification: {AttributeName: expiresAt, Enabled: true}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+
+  ClusterAccessPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Find the cluster's endpoint and, from a VPC, reach it
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [eks:DescribeCluster]
+            Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+          - !If
+            - InVpc
+            - Effect: Allow # Lambda itself makes these calls, and asks for them on every resource
+              Action:
+                - ec2:AssignPrivateIpAddresses
+                - ec2:CreateNetworkInterface
+                - ec2:DeleteNetworkInterface
+                - ec2:DescribeNetworkInterfaces
+                - ec2:DescribeSubnets
+                - ec2:UnassignPrivateIpAddresses
+              Resource: "*"
+            - !Ref AWS::NoValue
+
+  # ---- Queues
+
+  RemoveQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-remove.fifo
+      FifoQueue: true
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 720 # six times the executor's timeout
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt RemoveDeadLetterQueue.Arn
+        maxReceiveCount: 5
+
+  RemoveDeadLetterQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-remove-dead-letters.fifo
+      FifoQueue: true
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600 # 14 days, the most that SQS offers
+
+  AddQueue:
+    Type: AWS::SQS::Queue
+    Condition: HasRooms
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-add.fifo
+      FifoQueue: true
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 720 # six times the executor's timeout
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt AddDeadLetterQueue.Arn
+        maxReceiveCount: 5
+
+  AddDeadLetterQueue:
+    Type: AWS::SQS::Queue
+    Condition: HasRooms
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-add-dead-letters.fifo
+      FifoQueue: true
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600 # 14 days, the most that SQS offers
+
+  # ---- Reaper
+
+  ReaperFunction:
+    Type: AWS::Serverless::Function
+    DependsOn: ReaperAccessEntry
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-reaper
+      Description: Decides which pods should go, and queues their removal
+      CodeUri: functions/reaper/
+      MemorySize: 1769 # one whole vCPU
+      Role: !GetAtt ReaperRole.Arn
+      LoggingConfig: {LogGroup: !Ref ReaperLogs}
+      Environment:
+        Variables:
+          REMOVE_QUEUE_URL: !Ref RemoveQueue
+          WATCH_NAMESPACES: !Ref WatchNamespaces
+          MAX_DURATION: !Ref MaxDuration
+          MAX_UNREADY: !Ref MaxUnready
+          CONTAINER_STATUSES: !Ref ContainerStatuses
+          POD_STATUSES: !Ref PodStatuses
+          POD_STATUS_PHASES: !Ref PodStatusPhases
+          CHAOS_CHANCE: !Ref ChaosChance
+          RULES_ENABLED: !Ref RulesEnabled
+          HONOR_ANNOTATIONS: !Ref HonorAnnotations
+          NAMESPACE: !Ref Namespace
+          EXCLUDE_LABEL_KEY: !Ref ExcludeLabelKey
+          EXCLUDE_LABEL_VALUES: !Ref ExcludeLabelValues
+          REQUIRE_LABEL_KEY: !Ref RequireLabelKey
+          REQUIRE_LABEL_VALUES: !Ref RequireLabelValues
+          REQUIRE_ANNOTATION_KEY: !Ref RequireAnnotationKey
+          REQUIRE_ANNOTATION_VALUES: !Ref RequireAnnotationValues
+          EVICT: !Ref Evict
+          GRACE_PERIOD: !Ref GracePeriod
+          MAX_PODS: !Ref MaxPods
+          POD_SORTING_STRATEGY: !Ref PodSortingStrategy
+          PROTECTIONS: !Ref Protections
+          GUARDS: !Ref Guards
+          TIME_WINDOWS: !Ref TimeWindows
+          SCHEDULE: !Ref Schedule
+          RUN_DURATION: !Ref RunDuration
+          LOG_FORMAT: !Ref LogFormat
+      EventInvokeConfig: # the next tick is the retry
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+      Events:
+        Tick:
+          Type: ScheduleV2
+          Properties:
+            OmitName: true # or a second stack's schedule would get the same name
+            ScheduleExpression: !Ref ReaperSchedule
+            Input: '{"scheduledTime": "<aws.scheduler.scheduled-time>"}'
+            RetryPolicy: {MaximumRetryAttempts: 2, MaximumEventAgeInSeconds: 60}
+
+  ReaperRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      Policies:
+        - PolicyName: reaper
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: [sqs:SendMessage]
+                Resource: !GetAtt RemoveQueue.Arn
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ReaperLogs.Arn
+
+  ReaperAccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt ReaperRole.Arn
+      KubernetesGroups: [!Sub "${AWS::StackName}:reaper"]
+
+  ReaperLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-reaper
+      RetentionInDays: !Ref LogRetentionDays
+
+  # ---- Health controller
+
+  HealthControllerFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasRooms
+    DependsOn: HealthControllerAccessEntry
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-health-controller
+      Description: Compares each scheduler's rooms with what it should have, and queues the difference
+      CodeUri: functions/health_controller/
+      Role: !GetAtt HealthControllerRole.Arn
+      LoggingConfig: {LogGroup: !Ref HealthControllerLogs}
+      Environment:
+        Variables:
+          ADD_QUEUE_URL: !Ref AddQueue
+          REMOVE_QUEUE_URL: !Ref RemoveQueue
+      EventInvokeConfig: # the next tick is the retry
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+      Events:
+        Tick:
+          Type: ScheduleV2
+          Properties:
+            OmitName: true # or a second stack's schedule would get the same name
+            ScheduleExpression: !Ref HealthSchedule
+            Input: '{"scheduledTime": "<aws.scheduler.scheduled-time>"}'
+            RetryPolicy: {MaximumRetryAttempts: 2, MaximumEventAgeInSeconds: 60}
+
+  HealthControllerRole:
+    Type: AWS::IAM::Role
+    Condition: HasRooms
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      Policies:
+        - PolicyName: health-controller
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: [sqs:SendMessage]
+                Resource: [!GetAtt AddQueue.Arn, !GetAtt RemoveQueue.Arn]
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt HealthControllerLogs.Arn
+
+  HealthControllerAccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: HasRooms
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt HealthControllerRole.Arn
+      KubernetesGroups: [!Sub "${AWS::StackName}:health-controller"]
+
+  HealthControllerLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasRooms
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-health-controller
+      RetentionInDays: !Ref LogRetentionDays
+
+  # ---- Add executor
+
+  AddExecutorFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasRooms
+    DependsOn: AddExecutorAccessEntry
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-add-executor
+      Description: Creates the pods of new rooms
+      CodeUri: functions/add_executor/
+      Role: !GetAtt AddExecutorRole.Arn
+      LoggingConfig: {LogGroup: !Ref AddExecutorLogs}
+      Environment:
+        Variables:
+          ADD_QUEUE_URL: !Ref AddQueue
+      Events:
+        Operations:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt AddQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: 5} # bounds the load on the API server
+
+  AddExecutorRole:
+    Type: AWS::IAM::Role
+    Condition: HasRooms
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      Policies:
+        - PolicyName: add-executor
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action:
+                  - dynamodb:BatchWriteItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                  - dynamodb:UpdateItem
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt AddQueue.Arn
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt AddExecutorLogs.Arn
+
+  AddExecutorAccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: HasRooms
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt AddExecutorRole.Arn
+      KubernetesGroups: [!Sub "${AWS::StackName}:add-executor"]
+
+  AddExecutorLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasRooms
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-add-executor
+      RetentionInDays: !Ref LogRetentionDays
+
+  # ---- Remove executor
+
+  RemoveExecutorFunction:
+    Type: AWS::Serverless::Function
+    DependsOn: RemoveExecutorAccessEntry
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-remove-executor
+      Description: Checks each queued pod again, then evicts or deletes it
+      CodeUri: functions/remove_executor/
+      Role: !GetAtt RemoveExecutorRole.Arn
+      LoggingConfig: {LogGroup: !Ref RemoveExecutorLogs}
+      Environment:
+        Variables:
+          REMOVE_QUEUE_URL: !Ref RemoveQueue
+          WATCH_NAMESPACES: !Ref WatchNamespaces
+      Events:
+        Operations:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt RemoveQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: 5} # bounds the load on the API server
+
+  RemoveExecutorRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      Policies:
+        - PolicyName: remove-executor
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action:
+                  - dynamodb:BatchWriteItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                  - dynamodb:UpdateItem
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
+                Resource: !GetAtt RemoveQueue.Arn
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt RemoveExecutorLogs.Arn
+
+  RemoveExecutorAccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt RemoveExecutorRole.Arn
+      KubernetesGroups: [!Sub "${AWS::StackName}:remove-executor"]
+
+  RemoveExecutorLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-remove-executor
+      RetentionInDays: !Ref LogRetentionDays
+
+Outputs:
+  ClusterName:
+    Description: The cluster that this stack looks after
+    Value: !Ref ClusterName
+  DryRun:
+    Description: While true, no pod is made or removed
+    Value: !Ref DryRun
+  TableName:
+    Description: Documents, operations and history; kept when the stack is deleted
+    Value: !Ref Table
+  ReaperFunction:
+    Description: Invoke it with {} to run a reaper cycle
+    Value: !Ref ReaperFunction
+  HealthControllerFunction:
+    Condition: HasRooms
+    Description: Invoke it with {} to run a health cycle
+    Value: !Ref HealthControllerFunction
+  AddExecutorFunction:
+    Condition: HasRooms
+    Description: Creates rooms
+    Value: !Ref AddExecutorFunction
+  RemoveExecutorFunction:
+    Description: Removes pods
+    Value: !Ref RemoveExecutorFunction
+  AddQueueUrl:
+    Condition: HasRooms
+    Description: Add operations that wait for their executor
+    Value: !Ref AddQueue
+  RemoveQueueUrl:
+    Description: Remove operations that wait for their executor
+    Value: !Ref RemoveQueue
+  AddDeadLetterQueueUrl:
+    Condition: HasRooms
+    Description: Add operations that kept failing
+    Value: !Ref AddDeadLetterQueue
+  RemoveDeadLetterQueueUrl:
+    Description: Remove operations that kept failing
+    Value: !Ref RemoveDeadLetterQueue
