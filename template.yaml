@@ -289,10 +289,28 @@ Rules:
           - !And [!Equals [!Ref SubnetIds, ""], !Equals [!Ref SecurityGroupIds, ""]]
           - !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
         AssertDescription: Set both SubnetIds and SecurityGroupIds, or neither.
+  ExcludeLabelKeyComesWithValues:
+    Assertions:
+      - Assert: !Or
+          - !And [!Equals [!Ref ExcludeLabelKey, ""], !Equals [!Ref ExcludeLabelValues, ""]]
+          - !And [!Not [!Equals [!Ref ExcludeLabelKey, ""]], !Not [!Equals [!Ref ExcludeLabelValues, ""]]]
+        AssertDescription: Set both ExcludeLabelKey and ExcludeLabelValues, or neither.
+  RequireLabelKeyComesWithValues:
+    Assertions:
+      - Assert: !Or
+          - !And [!Equals [!Ref RequireLabelKey, ""], !Equals [!Ref RequireLabelValues, ""]]
+          - !And [!Not [!Equals [!Ref RequireLabelKey, ""]], !Not [!Equals [!Ref RequireLabelValues, ""]]]
+        AssertDescription: Set both RequireLabelKey and RequireLabelValues, or neither.
+  RequireAnnotationKeyComesWithValues:
+    Assertions:
+      - Assert: !Or
+          - !And [!Equals [!Ref RequireAnnotationKey, ""], !Equals [!Ref RequireAnnotationValues, ""]]
+          - !And [!Not [!Equals [!Ref RequireAnnotationKey, ""]], !Not [!Equals [!Ref RequireAnnotationValues, ""]]]
+        AssertDescription: Set both RequireAnnotationKey and RequireAnnotationValues, or neither.
 
 Conditions:
   HasRooms: !Equals [!Ref Rooms, "true"]
-  InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
+  InVpc: !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
 
 Globals:
   Function:

@@ -47,7 +47,7 @@ def own_client(service: str, stack: Stack, endpoint: str) -> Any:
         endpoint_url=endpoint,
         aws_access_key_id=credentials.access_key,
         aws_secret_access_key=credentials.secret,
-        config=Config(proxies={}, defaults_mode="standard"),
+        config=Config(proxies={}),
     )
 
 

@@ -38,7 +38,7 @@ def _long_form(loader: _Loader, tag: str, node: yaml.Node) -> dict[str, Any]:
     return {tag if tag in ("Ref", "Condition") else f"Fn::{tag}": value}
 
 
-_Loader.add_multi_constructor("!", _long_form)  # type: ignore[no-untyped-call]
+_Loader.add_multi_constructor("!", _long_form)
 
 
 @cache
@@ -85,6 +85,9 @@ class Stack:
             "AWS::NoValue": _NO_VALUE,
         }
         self._resources = self._enabled("Resources")
+        assertions = [one for rule in self._template["Rules"].values() for one in rule["Assertions"]]
+        if broken := [one["AssertDescription"] for one in assertions if not self._resolve(one["Assert"])]:
+            raise BadInput(*broken)
 
     def resources(self, kind: str) -> dict[str, dict[str, Any]]:
         """The resolved properties of each resource of a type, by logical id."""

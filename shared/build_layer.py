@@ -1,0 +1,62 @@
+"""Builds the Lambda layer into the folder given, without Docker. Run it with the functions' version of Python.
+
+`sam build` runs before `sam deploy --guided` asks for the architecture, so the layer holds the native modules of both.
+Each has its architecture in its file name, and Python picks its own.
+"""
+
+import compileall
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from py_compile import PycInvalidationMode
+
+SOURCE = Path(__file__).resolve().parent
+MACHINES = ("aarch64", "x86_64")
+GLIBC_MINORS = range(17, 35)  # Lambda's Amazon Linux 2023 has glibc 2.34
+AWS_SERVICES = {"dynamodb", "eks", "events", "lambda", "sqs", "sts"}
+NOT_FOR_FUNCTIONS = ("cli", "sandbox", "stack", "__main__.py")
+NEVER_READ = ("bin", "**/__pycache__", "**/*.pyi", "botocore/data/*/*/examples-1.json", "*.dist-info/RECORD")
+
+
+def build(layer: Path) -> None:
+    for machine in MACHINES:
+        with tempfile.TemporaryDirectory() as folder:
+            install(Path(folder), machine)
+            shutil.copytree(folder, layer, dirs_exist_ok=True)
+    shutil.copytree(SOURCE / "podsteward", layer / "podsteward", dirs_exist_ok=True)
+    trim(layer)
+    # Lambda cannot keep bytecode that it compiles, and zipping changes the times that the default kind relies on.
+    mode = PycInvalidationMode.UNCHECKED_HASH
+    if not compileall.compile_dir(layer, ddir="/opt/python", quiet=1, workers=0, invalidation_mode=mode):
+        sys.exit("error: some of the layer does not compile")
+
+
+def install(target: Path, machine: str) -> None:
+    platforms = [f"manylinux2014_{machine}", *(f"manylinux_2_{minor}_{machine}" for minor in GLIBC_MINORS)]
+    command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "--only-binary=:all:"]
+    command += [f"--target={target}", f"--requirement={SOURCE / 'requirements.txt'}"]
+    subprocess.run([*command, *(f"--platform={platform}" for platform in platforms)], check=True)
+    for module in list(target.rglob("*.abi3.so")):  # these have one name on both architectures
+        module.rename(
+            module.with_name(module.name.replace("abi3", f"{sys.implementation.cache_tag}-{machine}-linux-gnu"))
+        )
+
+
+def trim(layer: Path) -> None:
+    models = [path for package in ("boto3", "botocore") for path in (layer / package / "data").iterdir()]
+    unwanted = [
+        *(layer / "podsteward" / name for name in NOT_FOR_FUNCTIONS),
+        *(path for pattern in NEVER_READ for path in layer.glob(pattern)),
+        *(path for path in models if path.is_dir() and path.name not in AWS_SERVICES),
+    ]
+    for path in unwanted:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    build(Path(sys.argv[1]))
