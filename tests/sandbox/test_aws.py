@@ -28,8 +28,11 @@ def test_the_api_server_knows_each_function_by_its_token(sandbox, list_pods_as):
 
     assert [list_pods_as(one) for one in ("reaper", "health_controller", "add_executor")] == [200, 403, 401]
     assert "add_executor has no access entry" in sandbox.authenticator.refusals
-    sandbox.kube.wait_until(lambda: sandbox.audit_events()[-1]["user"]["username"] == "health_controller")
-    assert sandbox.audit_events()[-1]["verb"] == "list"
+    expected = [("reaper", "list"), ("health_controller", "list")]
+    sandbox.kube.wait_until(
+        lambda: [(event["user"]["username"], event["verb"]) for event in sandbox.audit_events()[-2:]] == expected,
+        "both requests to reach the audit log",
+    )
 
 
 def test_one_conditional_write_wins(sandbox):

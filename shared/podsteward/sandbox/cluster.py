@@ -1,6 +1,6 @@
 """The contents of the sandbox's cluster: filling it, waiting for it to settle, and emptying it again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -30,9 +30,14 @@ def apply_rbac(kube: Kube, manifests: Iterable[Object]) -> None:
             wait_until(partial(ask, api_group=rule["apiGroups"][0]), f"the rights of {group}")
 
 
-def remove_cluster_rbac(kube: Kube) -> None:
+def replace_cluster_rbac(kube: Kube, manifests: Sequence[Object]) -> None:
+    """What is wanted is never deleted first, since the authorizer could notice that late and refuse a request."""
+    wanted = {(manifest["kind"], manifest["metadata"]["name"]) for manifest in manifests}
     for kind in ("ClusterRoleBinding", "ClusterRole"):
-        kube.request("DELETE", path_of(kind), query={"labelSelector": _NOT_BUILT_IN})
+        for name in kube.names(kind, labels=_NOT_BUILT_IN):
+            if (kind, name) not in wanted:
+                kube.delete(kind, name)
+    apply_rbac(kube, manifests)
 
 
 def is_settled(kube: Kube, namespace: str = "") -> bool:

@@ -1,10 +1,12 @@
 """A stand-in for every node's kubelet: it gives each scheduled pod a status once, and finishes deletions."""
 
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import IPv4Address
+from json import JSONDecodeError
 
 import urllib3
 
@@ -53,13 +55,15 @@ class Kubelet:
 
     def become(self, name: str, namespace: str, behaviour: str) -> None:
         """Change a pod's state now: make it recover, say, or start to crash."""
-        status = status_of(self._kube.get("Pod", name, namespace), Behaviour(behaviour))
+        pod = self._kube.get("Pod", name, namespace)
+        status = status_of(pod, Behaviour(behaviour))
+        status["startTime"] = pod["status"].get("startTime", status["startTime"])
         self._kube.set_status("Pod", name, namespace, status)
 
     def _run(self) -> None:
         while not self._stopped.wait(0.05):
             # A new watch replays every pod, so nothing is lost when one breaks.
-            with suppress(urllib3.exceptions.HTTPError, KubeError):
+            with suppress(urllib3.exceptions.HTTPError, JSONDecodeError):
                 for change, pod in self._kube.watch("Pod"):
                     if change != "DELETED":
                         with _unless_changed():
@@ -93,9 +97,9 @@ def _awaits_start(pod: Object) -> bool:
 
 @contextmanager
 def _unless_changed() -> Iterator[None]:
-    """A pod that changed under us comes round again on the watch."""
+    """A pod that changed under us comes round again on the watch, and one that is refused holds up no other."""
     try:
         yield
     except KubeError as error:
         if error.status not in (404, 409):
-            raise
+            print(f"kubelet: {error}", file=sys.stderr)

@@ -33,7 +33,6 @@ Variables = Mapping[str, str] | None
 
 _MAX_DRAIN_ROUNDS = 1000
 _accounts = itertools.count(123456789012)  # moto's state is per process, so each sandbox takes an account
-_output = io.StringIO()  # one for the process, because a logger keeps the stream that it first saw
 
 
 class Sandbox:
@@ -53,6 +52,7 @@ class Sandbox:
         self._deploy = partial(Stack, name=stack_name, account=str(next(_accounts)))
         self.stack = self._deploy(self._parameters)
         self._cleanup = ExitStack()
+        self._output = io.StringIO()
         self._clients: dict[str, Any] = {}
         self._client_lock = threading.Lock()
         self._idle: defaultdict[str, list[Container]] = defaultdict(list)
@@ -123,8 +123,7 @@ class Sandbox:
 
     def set_rbac(self, manifests: Sequence[Object]) -> None:
         """Replace the stack's cluster-wide rights with these manifests."""
-        cluster.remove_cluster_rbac(self.kube)
-        cluster.apply_rbac(self.kube, manifests)
+        cluster.replace_cluster_rbac(self.kube, manifests)
 
     def run(self, *manifests: Object) -> None:
         """Create the objects, and wait for the cluster to settle."""
@@ -167,15 +166,13 @@ class Sandbox:
         self, function: str, event: object = None, *, env: Variables = None, timeout: float | None = None
     ) -> Any:
         """Run a handler in this process. `timeout` only sets the time that its context says is left."""
-        event = {} if event is None else event
-        return invoke_here(self.stack.functions[function], event, self.environment(function, env), timeout, _output)
+        definition, environment = self.stack.functions[function], self.environment(function, env)
+        return invoke_here(definition, {} if event is None else event, environment, timeout, self._output)
 
     def logs(self) -> list[dict[str, Any]]:
         """What `invoke` and `drain` have logged since this was last called."""
-        text = _output.getvalue()
-        _output.seek(0)
-        _output.truncate()
-        return parse_logs(text)
+        written, self._output = self._output, io.StringIO()
+        return parse_logs(written.getvalue())
 
     def container(
         self,
