@@ -49,12 +49,15 @@ class RemovePods(BaseOperation, frozen=True, kw_only=True, tag="remove-pods"):
 
 class RemoveRooms(BaseOperation, frozen=True, kw_only=True, tag="remove-rooms"):
     targets: tuple[Target, ...]
+    version: str = ""  # the one that was active when the rooms were chosen
 
 
 class AddRooms(BaseOperation, frozen=True, kw_only=True, tag="add-rooms"):
     version: str
     amount: int
     validation: bool = False
+    trial: str = ""  # for a validation room: the id of the change that it tries
+    reason: str = ""
 
 
 Operation = RemovePods | RemoveRooms | AddRooms

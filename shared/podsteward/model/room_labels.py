@@ -7,4 +7,16 @@ STATUS = "podsteward/status"
 STACK = "podsteward/stack"
 VALIDATION = "podsteward/validation"
 
+# Annotations that are set when the pod is made.
+FORMAT = "podsteward/format"
+READINESS = "podsteward/readiness"  # a room is judged as it was made, whatever later versions say
+TRIAL = "podsteward/trial"  # on a validation room: the id of the change that it tries
+
+# Annotations that are written in the same patch as the status.
+STATUS_SINCE = "podsteward/status-since"
+RUNNING_MATCHES = "podsteward/running-matches"
+ALLOCATED_AT = "podsteward/allocated-at"
+IDEMPOTENCY_KEY = "podsteward/idempotency-key"
+
+CURRENT_FORMAT = "1"
 IN_USE = frozenset({"allocated", "active", "occupied"})

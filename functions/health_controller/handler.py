@@ -1,0 +1,10 @@
+"""Compares each scheduler's rooms with what it should have, and queues the difference."""
+
+from typing import Any
+
+from podsteward.services.rooms.health import handle_event
+from podsteward.services.stack import LambdaContext, begin
+
+
+def handler(event: object, context: LambdaContext) -> dict[str, Any]:
+    return handle_event(begin(context), event)

@@ -1,0 +1,51 @@
+"""How many rooms a scheduler should have, and whether it may shrink to that now."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from fractions import Fraction
+
+from podsteward.model.durations import show_time
+from podsteward.rooms.room import Room
+from podsteward.rooms.scheduler import FixedBuffer, RoomOccupancy, Scheduler
+
+
+@dataclass(frozen=True)
+class Load:
+    serving: int
+    in_use: int
+    matches: int  # an allocation counts as the match that it is about to be
+
+    @classmethod
+    def of(cls, rooms: Sequence[Room], max_matches: int) -> "Load":
+        busy = [min(max(1, room.matches), max_matches) for room in rooms if room.in_use]
+        return cls(sum(room.serving for room in rooms), len(busy), sum(busy))
+
+
+def desired_rooms(scheduler: Scheduler, load: Load) -> int:
+    if not (autoscaling := scheduler.autoscaling):
+        return scheduler.rooms_replicas
+    size = max(autoscaling.min, _policy_size(autoscaling.policy, load, scheduler.max_matches))
+    return size if autoscaling.max is None else min(size, autoscaling.max)
+
+
+def why_not_shrink(scheduler: Scheduler, load: Load, last_shrunk: datetime | None, now: datetime) -> str | None:
+    if not (autoscaling := scheduler.autoscaling):
+        return None
+    if last_shrunk and now < last_shrunk + autoscaling.cooldown:
+        return f"the cooldown runs until {show_time(last_shrunk + autoscaling.cooldown)}"
+    if isinstance(policy := autoscaling.policy, RoomOccupancy):
+        slots = _policy_size(policy, load, scheduler.max_matches) * scheduler.max_matches
+        wanted, free = math.ceil(slots * policy.ready_target), load.serving * scheduler.max_matches - load.matches
+        if wanted > free * policy.down_threshold:
+            return f"{free} free for {wanted} wanted is within downThreshold"
+    return None
+
+
+def _policy_size(policy: RoomOccupancy | FixedBuffer, load: Load, max_matches: int) -> int:
+    if isinstance(policy, FixedBuffer):
+        return load.in_use + policy.amount
+    slots = math.ceil(load.matches / (1 - policy.ready_target))
+    # Matches cannot move, so half-full rooms are needed even if their matches would fit into fewer.
+    return max(math.ceil(Fraction(slots, max_matches)), load.in_use)

@@ -1,0 +1,58 @@
+"""What one cycle leaves for the next, and for people who ask how a fleet is doing. All of it is stored."""
+
+from typing import Literal
+
+from podsteward.model.meta import Data, Time
+
+Phase = Literal["steady", "scaling", "rolling", "draining", "backing-off", "paused", "deleting", "blocked"]
+
+
+class Failures(Data, frozen=True):
+    """Rooms of one major version that failed to start or crashed, since one last came up and stayed up."""
+
+    major: int = 0
+    rooms: int = 0  # those that the version may be to blame for
+    waves: int = 0  # times in a row that most new rooms failed
+    newest_room: Time | None = None  # rooms made after this belong to the next wave
+    last_at: Time | None = None
+    cause: str = ""
+    counted: tuple[str, ...] = ()  # failed rooms that still exist
+
+
+class Refusals(Data, frozen=True):
+    """Add operations in a row that the API server refused. The add executor writes this."""
+
+    subject: str = ""  # the version, or for validation rooms the trial
+    times: int = 0
+    last_at: Time | None = None
+    cause: str = ""
+    operation: str = ""
+
+
+class Memory(Data, frozen=True):
+    adds_in_a_row: int = 0
+    surged: bool = False  # the rollout's last step was an add
+    last_shrunk: Time | None = None
+    last_mass_silence: Time | None = None
+    failures: Failures = Failures()
+
+
+class FleetStatus(Data, frozen=True, kw_only=True):
+    cycle_at: Time
+    version: str  # the active one, as this cycle saw it
+    phase: Phase
+    summary: str
+    desired: int = 0
+    rooms: dict[str, dict[str, int]] = {}  # version, then status
+    trouble: tuple[str, ...] = ()
+    validation: str = ""  # how the trial of a new version stands
+
+    def count(self, *statuses: str) -> int:
+        return sum(by_status.get(status, 0) for by_status in self.rooms.values() for status in statuses)
+
+
+class FleetState(Data, frozen=True):
+    status: FleetStatus
+    memory: Memory = Memory()
+    listed_at: Time | None = None  # when the rooms could last be read
+    upkeep_at: Time | None = None

@@ -1,0 +1,200 @@
+"""The pod is the room: its status label, its own state and its heartbeat give the room's status."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from podsteward.model import room_labels
+from podsteward.model.durations import parse_time, show_duration
+from podsteward.model.operation import Reason
+from podsteward.model.pod import Pod
+from podsteward.rooms import pod_trouble
+from podsteward.rooms.scheduler import Scheduler, Timeouts
+from podsteward.rooms.status_patch import reported_status
+
+# Causes of death, beside the two of pod_trouble.
+NEVER_STARTED = "room-never-started"
+NEVER_PINGED = "room-never-pinged"
+UNSCHEDULABLE = "room-unschedulable"
+UNREADY = "room-unready"
+SILENT = "room-silent"
+ENDED = "room-terminated"
+
+SERVING = room_labels.IN_USE | {"ready"}
+PATCH_TIME = timedelta(seconds=10)  # a report that is older and still not on the pod has been dropped
+
+
+class Report(NamedTuple):
+    """What a ping said."""
+
+    status: str
+    matches: int = 0
+
+
+class Heartbeat(NamedTuple):
+    seen_at: datetime
+    unapplied: Report | None = None  # reported, and not known to be on the pod
+
+
+Heartbeats = Mapping[str, Heartbeat]
+
+
+class Room(msgspec.Struct, gc=False):
+    name: str
+    uid: str
+    version: str
+    created_at: datetime
+    status: str = "pending"  # or unready, ready, allocated, active, occupied, terminating, terminated, error
+    matches: int = 0
+    death: Reason | None = None  # why it is dead; a room that is already being deleted has none
+    node: str = ""
+    validation: bool = False
+    trial: str = ""
+    leaving: bool = False  # the pod is being deleted
+    has_reported: bool = False
+    quiet: bool | None = None  # has missed pings for half the timeout; None if none is expected
+    needs_upkeep: bool = False  # its allocation has expired, or its last report never reached the pod
+
+    @property
+    def live(self) -> bool:
+        return self.death is None and self.status != "terminating"
+
+    @property
+    def serving(self) -> bool:
+        return self.death is None and self.status in SERVING
+
+    @property
+    def in_use(self) -> bool:
+        return self.death is None and self.status in room_labels.IN_USE
+
+    @property
+    def shown_status(self) -> str:
+        return "expired" if self.death and self.status not in ("error", "terminated") else self.status
+
+
+def belongs_to(scheduler: Scheduler, pod: Pod) -> bool:
+    return pod.labels.get(room_labels.SCHEDULER) == scheduler.name and pod.namespace == scheduler.namespace
+
+
+def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbeats | None = None) -> Room:
+    """Without `heartbeats`, no room is judged by its silence."""
+    metadata = pod.metadata
+    room = Room(
+        metadata.name,
+        metadata.uid,
+        metadata.labels.get(room_labels.VERSION, ""),
+        metadata.creation_timestamp or now,
+        node=pod.spec.node_name,
+        has_reported=room_labels.STATUS in metadata.labels,
+        validation=room_labels.VALIDATION in metadata.labels,
+        trial=metadata.annotations.get(room_labels.TRIAL, ""),
+    )
+    if metadata.deletion_timestamp:
+        room.status, room.leaving = "terminating", True
+        return room
+    heartbeat = heartbeats.get(room.name) if heartbeats else None
+    pings = metadata.annotations.get(room_labels.READINESS, scheduler.blueprint.readiness) != "probe"
+    reported, room.matches = _reported(scheduler, pod, heartbeat)
+    _judge(room, pod, reported, pings, heartbeat, scheduler.timeouts, now)
+    if pings and heartbeats is not None and room.serving:
+        _judge_silence(room, now - (heartbeat.seen_at if heartbeat else room.created_at), scheduler.timeouts)
+    dropped = heartbeat and heartbeat.unapplied and now - heartbeat.seen_at > PATCH_TIME
+    room.needs_upkeep = room.live and bool(dropped or allocation_expired(scheduler, pod, now))
+    return room
+
+
+def allocation_expired(scheduler: Scheduler, pod: Pod, now: datetime) -> bool:
+    if pod.labels.get(room_labels.STATUS) != "allocated":
+        return False
+    allocated_at = _noted_time(pod, room_labels.ALLOCATED_AT)
+    return allocated_at is not None and now - allocated_at > scheduler.timeouts.allocation
+
+
+def _reported(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None) -> tuple[str, int]:
+    label = pod.metadata.labels.get(room_labels.STATUS, "")
+    if heartbeat and heartbeat.unapplied and label in ("", "ready"):
+        status, matches = reported_status(*heartbeat.unapplied, scheduler.max_matches)
+        if status in room_labels.IN_USE:  # a match must be safe even while its patch is not through
+            return status, matches
+    noted = pod.metadata.annotations.get(room_labels.RUNNING_MATCHES, "")
+    return reported_status(label, int(noted) if noted.isdecimal() and len(noted) < 9 else 0, scheduler.max_matches)
+
+
+def _judge(
+    room: Room, pod: Pod, reported: str, pings: bool, heartbeat: Heartbeat | None, timeouts: Timeouts, now: datetime
+) -> None:
+    in_use = reported in room_labels.IN_USE
+    broken = pod_trouble.breakdown(pod)
+    if broken and not (in_use and _may_still_play(pod, heartbeat, timeouts, now)):
+        room.status, room.death = "error" if broken.code == pod_trouble.CRASHED else "terminated", broken
+    elif reported == "terminated":
+        room.status, room.death = reported, Reason(ENDED, "it reported that it has terminated")
+    elif reported == "terminating":
+        room.status = reported
+        since = _noted_time(pod, room_labels.STATUS_SINCE) or (heartbeat.seen_at if heartbeat else room.created_at)
+        if now - since > timeouts.deletion:
+            room.death = Reason(ENDED, f"it has been terminating for over {show_duration(timeouts.deletion)}")
+    elif in_use:
+        room.status = reported
+    elif pod.ready and (reported == "ready" or not pings):
+        room.status = "ready"
+    else:
+        _judge_waiting(room, pod, reported == "ready" or (not pings and _was_ready(pod)), timeouts, now)
+
+
+def _judge_waiting(room: Room, pod: Pod, has_served: bool, timeouts: Timeouts, now: datetime) -> None:
+    room.status = "unready" if has_served or pod.ready else "pending"
+    if has_served:
+        if _unready_for(pod, now) > timeouts.heartbeat:
+            waited = show_duration(timeouts.heartbeat)
+            room.death = Reason(UNREADY, f"unready for over {waited}: {pod_trouble.why_not_ready(pod)}")
+    elif now - room.created_at > timeouts.startup:
+        late = f"not ready within {show_duration(timeouts.startup)}"
+        if pod.ready:
+            room.death = Reason(
+                NEVER_PINGED, f"{late}: the pod is Ready but never pinged; does it need readiness: probe?"
+            )
+        else:
+            code = UNSCHEDULABLE if pod_trouble.is_unschedulable(pod) else NEVER_STARTED
+            room.death = Reason(code, f"{late}: {pod_trouble.why_not_ready(pod)}")
+
+
+def _judge_silence(room: Room, silence: timedelta, timeouts: Timeouts) -> None:
+    room.quiet = silence * 2 > timeouts.heartbeat
+    if silence > timeouts.heartbeat:
+        room.death = Reason(SILENT, f"no ping for over {show_duration(timeouts.heartbeat)}")
+
+
+def _may_still_play(pod: Pod, heartbeat: Heartbeat | None, timeouts: Timeouts, now: datetime) -> bool:
+    """The container that broke may be only a sidecar, so a match gets as long as a silent room would."""
+    if pod.finished or not any(container.state.running for container in pod.status.container_statuses):
+        return False
+    heard = heartbeat is not None and now - heartbeat.seen_at <= timeouts.heartbeat
+    return heard or _unready_for(pod, now) <= timeouts.heartbeat
+
+
+def _was_ready(pod: Pod) -> bool:
+    """A pod that was never Ready got its Ready=False before any container started."""
+    condition = pod.condition("Ready")
+    changed = condition.last_transition_time if condition else None
+    return changed is not None and any(
+        container.restart_count or (running and running.started_at and running.started_at < changed)
+        for container in pod.status.container_statuses
+        for running in [container.state.running]
+    )
+
+
+def _unready_for(pod: Pod, now: datetime) -> timedelta:
+    condition = pod.condition("Ready")
+    if condition and condition.status == "True":
+        return timedelta()
+    return now - ((condition.last_transition_time if condition else None) or pod.metadata.creation_timestamp or now)
+
+
+def _noted_time(pod: Pod, annotation: str) -> datetime | None:
+    try:
+        return parse_time(pod.annotations.get(annotation, ""))
+    except ValueError:
+        return None

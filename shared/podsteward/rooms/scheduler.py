@@ -1,0 +1,102 @@
+"""A scheduler: one version of a fleet's settings, in exact numbers."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from datetime import timedelta
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any, Literal
+
+FIRST_VERSION = "v1.0.0"
+_VERSION = re.compile(r"v?([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:\.[0-9]{1,9})?")
+
+Readiness = Literal["ping", "probe"]
+
+
+@lru_cache(maxsize=1024)
+def version_numbers(version: str) -> tuple[int, int]:
+    """Major and minor. What is not a version gets (-1, -1), and so is old beside any that is."""
+    parts = _VERSION.fullmatch(version)
+    return (int(parts[1]), int(parts[2] or 0)) if parts else (-1, -1)
+
+
+def major(version: str) -> int:
+    return version_numbers(version)[0]
+
+
+@dataclass(frozen=True)
+class RoomOccupancy:
+    ready_target: Fraction
+    down_threshold: Fraction = Fraction(99, 100)
+
+
+@dataclass(frozen=True)
+class FixedBuffer:
+    amount: int
+
+
+@dataclass(frozen=True)
+class Autoscaling:
+    policy: RoomOccupancy | FixedBuffer
+    min: int = 1
+    max: int | None = None
+    cooldown: timedelta = timedelta()
+
+
+@dataclass(frozen=True)
+class Surge:
+    amount: int
+    percent: bool = False
+
+    def rooms(self, desired: int) -> int:
+        return max(1, math.ceil(Fraction(self.amount * desired, 100)) if self.percent else self.amount)
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    startup: timedelta = timedelta(seconds=120)
+    heartbeat: timedelta = timedelta(seconds=240)
+    deletion: timedelta = timedelta(seconds=120)
+    allocation: timedelta = timedelta(seconds=300)
+
+
+@dataclass(frozen=True)
+class HostPort:
+    """One port of the pod, by position, that gets a host port from `start` to `end`, both included."""
+
+    container: int
+    port: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a room is made from. A version is major exactly when this changes."""
+
+    pod_spec: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    host_ports: tuple[HostPort, ...] = ()
+    readiness: Readiness = "ping"
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    name: str
+    game: str
+    namespace: str
+    version: str = FIRST_VERSION
+    blueprint: Blueprint = field(default_factory=Blueprint)
+    max_surge: Surge = Surge(25, percent=True)
+    rooms_replicas: int = 0
+    autoscaling: Autoscaling | None = None  # None when it is absent or disabled
+    max_matches: int = 1
+    drains: bool = False
+    drain_timeout: timedelta | None = None
+    timeouts: Timeouts = Timeouts()
+    warnings: tuple[str, ...] = ()  # about parts of the document that have no effect
+
+    def is_old(self, version: str) -> bool:
+        return major(version) != major(self.version)

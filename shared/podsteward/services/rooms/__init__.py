@@ -1,0 +1,1 @@
+"""Game rooms: the health cycle, its executors' work, and the management of schedulers."""

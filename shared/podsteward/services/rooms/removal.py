@@ -1,0 +1,53 @@
+"""The remove executor's work on rooms."""
+
+from collections.abc import Mapping, Sequence
+
+from podsteward.adapters.heartbeats import Heartbeats
+from podsteward.adapters.schedulers import SchedulerStore
+from podsteward.model.operation import Outcome, RemoveRooms
+from podsteward.rooms.room import belongs_to, read_room
+from podsteward.rooms.second_check import objection
+from podsteward.services import clock
+from podsteward.services.removal import Found, Method, remove_targets
+from podsteward.services.rooms.operations import note_finished, note_started
+from podsteward.services.rooms.schedulers import load_stored
+from podsteward.services.stack import Invocation, Stack
+
+
+def remove_rooms(invocation: Invocation, operation: RemoveRooms) -> None:
+    """Rooms are deleted, not evicted: their PDB is there to stop node drains, not their own scheduler."""
+    if note_started(invocation.stack, operation):
+        outcomes = remove_targets(invocation, operation, Method(), _RoomCheck(invocation.stack, operation))
+        note_finished(invocation.stack, operation, outcomes)
+
+
+class _RoomCheck:
+    def __init__(self, stack: Stack, operation: RemoveRooms) -> None:
+        self._stack = stack
+        self._operation = operation
+
+    def objections(self, found: Sequence[Found]) -> Mapping[str, str]:
+        name = self._operation.source
+        if not (stored := SchedulerStore(self._stack.table).ledgers.get(name)):
+            return {pod.uid: "its scheduler is not stored" for _, pod in found}
+        ledger = stored.value
+        scheduler = load_stored(name, ledger.document)
+        heartbeats, now = Heartbeats(self._stack.table).of_scheduler(name), clock.now()
+        objections = {}
+        for target, pod in found:
+            if not belongs_to(scheduler, pod):
+                objections[pod.uid] = f"the pod is no longer a room of {name}"
+            elif why := objection(
+                scheduler,
+                target,
+                read_room(scheduler, pod, now, heartbeats),
+                planned_under=self._operation.version,
+                deleting=bool(ledger.deletion),
+                since=ledger.since,
+                now=now,
+            ):
+                objections[pod.uid] = why
+        return objections
+
+    def note(self, outcomes: Sequence[Outcome]) -> None:
+        """Nothing to remember: the next cycle counts the pods."""

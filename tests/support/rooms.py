@@ -1,0 +1,128 @@
+"""Builders for schedulers and rooms."""
+
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from podsteward.config.parsing import RawDocument
+from podsteward.config.scheduler import load_scheduler
+from podsteward.model.durations import show_time
+from podsteward.model.pod import Pod
+from podsteward.rooms.plan import Situation, plan_cycle
+from podsteward.rooms.room import read_room
+
+NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
+OLD, NEW = "v1.0.0", "v2.0.0"
+RUNNING = {"running": {}}
+
+
+def ago(seconds):
+    return NOW - timedelta(seconds=seconds)
+
+
+def document(image="game:1", *, version=None, **settings):
+    """A scheduler document named arena; `settings` are its top-level keys."""
+    size = {"cpu": "10m", "memory": "16Mi"}
+    container = {
+        "name": "game",
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "requests": size,
+        "limits": dict(size),
+        "ports": [{"name": "play", "protocol": "udp", "port": 7777}],
+    }
+    spec = {"terminationGracePeriod": "100s", "containers": [container]} | ({"version": version} if version else {})
+    base = {"name": "arena", "game": "arena", "maxSurge": "25%", "portRange": {"start": 40000, "end": 60000}}
+    return base | {"spec": spec} | settings
+
+
+def raw(data):
+    return RawDocument("arena.yaml", data)
+
+
+def scheduler(**settings):
+    """With NEW as its active version."""
+    return load_scheduler(raw(document(version=NEW, **settings)))
+
+
+def occupancy(target=0.5, threshold=0.99, **limits):
+    return _autoscaling("roomOccupancy", {"readyTarget": target, "downThreshold": threshold}, limits)
+
+
+def buffer(amount, **limits):
+    return _autoscaling("fixedBuffer", {"amount": amount}, limits)
+
+
+def _autoscaling(kind, parameters, limits):
+    return {
+        "enabled": True,
+        "min": 1,
+        "max": 1000,
+        **limits,
+        "policy": {"type": kind, "parameters": {kind: parameters}},
+    }
+
+
+def room_pod(
+    name="room",
+    status="ready",
+    version=NEW,
+    *,
+    age=30,
+    ready=None,
+    ready_changed=None,
+    phase=None,
+    states=None,
+    labels=None,
+    annotations=None,
+    deleted=False,
+):
+    """`status` is the label, or `pending`, `error` or `unlabelled` (a Ready pod) for a pod without one."""
+    waiting = {"pending": "ContainerCreating", "error": "CrashLoopBackOff"}.get(status)
+    label = {} if waiting or status == "unlabelled" else {"podsteward/status": status}
+    states = states or [{"waiting": {"reason": waiting}} if waiting else RUNNING]
+    condition = {
+        "type": "Ready",
+        "status": str(not waiting if ready is None else ready),
+        "lastTransitionTime": show_time(ago(age if ready_changed is None else ready_changed)),
+    }
+    manifest = {
+        "metadata": {
+            "name": name,
+            "namespace": "arena",
+            "uid": f"uid-{name}",
+            "creationTimestamp": show_time(ago(age)),
+            "deletionTimestamp": show_time(NOW) if deleted else None,
+            "labels": {"podsteward/scheduler": "arena", "podsteward/version": version, **label, **(labels or {})},
+            "annotations": annotations or {},
+        },
+        "status": {
+            "phase": phase or ("Pending" if status == "pending" else "Running"),
+            "conditions": [condition],
+            "containerStatuses": [{"name": f"c{index}", "state": state} for index, state in enumerate(states)],
+        },
+    }
+    return msgspec.convert(manifest, Pod)
+
+
+def fleet(**groups):
+    """Pods from counts such as `old_ready=3, new_pending=1`, named old-ready-000 and so on."""
+    return [
+        room_pod(f"{group.replace('_', '-')}-{index:03}", group.split("_")[1], OLD if group.startswith("old") else NEW)
+        for group, number in groups.items()
+        for index in range(number)
+    ]
+
+
+def cycle(subject, pods, *, now=NOW, heartbeats=None, **situation):
+    return plan_cycle(subject, [read_room(subject, pod, now, heartbeats) for pod in pods], Situation(now, **situation))
+
+
+def asked(plan):
+    """A plan's operation as a signed number: 5 adds five rooms, and -5 removes five."""
+    operation = plan.report()["operation"]
+    return 0 if not operation else operation["amount"] * (1 if operation["kind"] == "add" else -1)
+
+
+def removed(plan):
+    return (plan.report()["operation"] or {}).get("rooms", [])
