@@ -90,6 +90,7 @@ class ContainerStatus(Data, frozen=True):
     name: str = ""
     restart_count: int = 0
     state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
 
 
 class PodStatus(Data, frozen=True):

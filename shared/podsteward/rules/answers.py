@@ -1,0 +1,63 @@
+"""What a rule is given, and what it answers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from hashlib import blake2b
+from typing import Generic, TypeVar
+
+import msgspec
+
+from podsteward.model.pod import Pod
+
+T = TypeVar("T")
+Dice = Callable[[Pod], float]
+
+
+class Vote(StrEnum):
+    REAP = "reap"
+    SPARE = "spare"
+    NO_OPINION = "no opinion"
+
+
+class Answer(msgspec.Struct, frozen=True):
+    vote: Vote
+    why: Callable[[], str]  # most answers are never read, so the text is made on demand
+    due: datetime | None = None  # when a spare turns into a reap, if the pod stays as it is
+    doubt: bool = False  # something on the pod could not be read, which deserves a warning
+
+
+def reap_if(flagged: bool, why: Callable[[], str], due: datetime | None = None) -> Answer:
+    return Answer(Vote.REAP, why) if flagged else Answer(Vote.SPARE, why, due)
+
+
+def spare(why: str, *, doubt: bool = False) -> Answer:
+    return Answer(Vote.SPARE, lambda: why, doubt=doubt)
+
+
+Answers = dict[str, Answer]  # by reason code
+
+
+def is_flagged(answers: Iterable[Answer]) -> bool:
+    """Any spare wins; otherwise one reap is enough; no opinion leaves the pod alone."""
+    votes = {answer.vote for answer in answers}
+    return Vote.REAP in votes and Vote.SPARE not in votes
+
+
+@dataclass(frozen=True)
+class Setting(Generic[T]):
+    """A rule's value for one pod."""
+
+    value: T
+    dice: Dice
+    other_clocks: bool = False  # a missing timestamp may be replaced by the next best one
+
+
+def dice_from(seed: str) -> Dice:
+    """A number in [0, 1) for each pod, which does not depend on the order in which pods are asked."""
+
+    def roll(pod: Pod) -> float:
+        return int.from_bytes(blake2b(f"{seed}/{pod.key}/{pod.uid}".encode(), digest_size=6).digest()) / 2**48
+
+    return roll

@@ -1,0 +1,60 @@
+"""PodDisruptionBudgets, spent as the API server spends them."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from podsteward.model.cluster import DisruptionBudget
+from podsteward.model.kinds import BUDGETS
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Snapshot, group_by
+from podsteward.model.text import count
+
+MAX_UNCONFIRMED = 2000  # evictions that the disruption controller has not yet seen
+
+
+def _index(snapshot: Snapshot) -> Mapping[str, list[DisruptionBudget]]:
+    """Each budget under its namespace and one label that it demands, so that a pod meets only likely ones."""
+
+    def shelf(budget: DisruptionBudget) -> str:
+        demanded = budget.spec.selector.match_labels.items() if budget.spec.selector else ()
+        return " ".join([budget.namespace, *min(demanded, default=())])
+
+    return group_by(snapshot.all(BUDGETS), shelf)
+
+
+def budgets_over(pod: Pod, snapshot: Snapshot) -> list[DisruptionBudget]:
+    index = snapshot.derived(_index)
+    shelves = [pod.namespace, *(f"{pod.namespace} {key} {value}" for key, value in pod.labels.items())] if index else []
+    likely = (budget for shelf in shelves for budget in index.get(shelf, ()))
+    return sorted((b for b in likely if b.spec.selector and b.spec.selector.matches(pod.labels)), key=lambda b: b.name)
+
+
+def charged_for(pod: Pod, snapshot: Snapshot) -> list[DisruptionBudget]:
+    """The budgets that evicting this pod would draw on."""
+    if pod.finished or pod.terminating or pod.status.phase == "Pending":
+        return []
+    budgets = budgets_over(pod, snapshot)
+    if len(budgets) == 1 and not pod.ready:
+        spec, status = budgets[0].spec, budgets[0].status
+        if spec.unhealthy_pod_eviction_policy == "AlwaysAllow" or status.current_healthy >= status.desired_healthy > 0:
+            return []
+    return budgets
+
+
+def budget_objection(pod: Pod, snapshot: Snapshot, spent: Counter[str]) -> str | None:
+    budgets = charged_for(pod, snapshot)
+    if not budgets:
+        return None
+    if len(budgets) > 1:
+        names = " and ".join(budget.name for budget in budgets)
+        return f"the PDBs {names} overlap, and Kubernetes evicts no pod under two; narrow their selectors"
+    budget, status = budgets[0], budgets[0].status
+    if status.observed_generation < budget.metadata.generation or len(status.disrupted_pods) > MAX_UNCONFIRMED:
+        return f"the PDB {budget.key} has no current status; wait for the disruption controller"
+    if status.disruptions_allowed > spent[budget.key]:
+        return None
+    used = ", which this cycle has used" if spent[budget.key] else ""
+    return (
+        f"the PDB {budget.key} allows {count(status.disruptions_allowed, 'disruption')}{used} "
+        f"({status.current_healthy} healthy, {status.desired_healthy} needed); wait, or loosen the PDB"
+    )

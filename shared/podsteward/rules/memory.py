@@ -1,0 +1,48 @@
+"""What the reaper remembers between invocations. These are stored formats: add only fields that have defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from podsteward.model.meta import Data, OwnerReference, Time
+
+REFUSAL_REMEMBERED = timedelta(hours=3)
+
+
+class OwnerMemory(Data, frozen=True):
+    """One workload's recent removals, shared by all policies."""
+
+    removed_at: Time | None = None
+    removed: tuple[str, ...] = ()  # UIDs
+    replicas: int = 0  # how many pods it had before them
+    controllers: tuple[OwnerReference, ...] = ()  # whose `spec.replicas` tells of a scale-down since
+    template: str = ""  # a new pod template starts the loop guard afresh
+    rounds: int = 0
+    round_started_at: Time | None = None
+    round_active_at: Time | None = None
+    stopped_at: Time | None = None  # renewed for as long as its pods stay flagged
+
+
+class PolicyMemory(Data, frozen=True):
+    fingerprint: str = ""  # of the settings that `first_seen` and `mass_match_accepted` belong to
+    first_seen: Time | None = None
+    last_run: Time | None = None
+    mass_match_accepted: bool = False
+    refused: dict[str, Time] = {}  # by UID
+
+    def for_settings(self, fingerprint: str, now: datetime) -> "PolicyMemory":
+        if fingerprint == self.fingerprint:
+            return self
+        return PolicyMemory(fingerprint, now, self.last_run, refused=self.refused)
+
+    def recent_refusals(self, now: datetime) -> dict[str, datetime]:
+        return {uid: time for uid, time in self.refused.items() if now - time < REFUSAL_REMEMBERED}
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Offline, all of it is empty."""
+
+    owners: Mapping[str, OwnerMemory] = field(default_factory=dict)
+    policies: Mapping[str, PolicyMemory] = field(default_factory=dict)
+    paused: str | None = None

@@ -1,0 +1,119 @@
+"""The rules: each a plain function of (pod, setting, now). `registry` gives them their names."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from podsteward.model.durations import parse_time, show_time
+from podsteward.model.pod import ContainerStatus, Pod
+from podsteward.model.text import count, quote
+from podsteward.rules import clocks
+from podsteward.rules.answers import Answer, Setting, reap_if, spare
+
+Words = tuple[str, ...]
+
+
+def chaos(pod: Pod, setting: Setting[float], now: datetime) -> Answer:
+    roll = setting.dice(pod)
+    hit = roll < setting.value
+    return reap_if(hit, lambda: f"rolled {roll:.3f}, {'below' if hit else 'not below'} the chance of {setting.value:g}")
+
+
+def container_status(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
+    for status in _containers(pod):
+        if status.state.reason in setting.value:
+            return _listed(f"container {status.name}'s state", status.state.reason, setting.value)
+    return reap_if(False, lambda: f"no container waits or has ended with {', '.join(setting.value)}")
+
+
+def pod_status(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
+    return _listed("status.reason", pod.status.reason, setting.value)
+
+
+def pod_phase(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
+    return _listed("the phase", pod.status.phase, setting.value)
+
+
+def duration(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    if pod.status.start_time is None and not setting.other_clocks:
+        return spare("has not started")
+    return clocks.longer_than(setting.value, "has existed", clocks.started(pod), now)
+
+
+def unready(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    ready = pod.condition("Ready")
+    if ready is None or ready.status == "True":
+        return spare("is Ready" if ready else "has no Ready condition")
+    clock = ready.last_transition_time, "its Ready condition changed"
+    if clock[0] is None and setting.other_clocks:
+        clock = clocks.entered_state(pod)
+    return clocks.longer_than(setting.value, "unready", clock, now)
+
+
+def restarts(pod: Pod, setting: Setting[int], now: datetime) -> Answer:
+    total = sum(status.restart_count for status in _containers(pod))
+    reached = total >= setting.value
+    return reap_if(reached, lambda: f"{count(total, 'restart')}, {'at least' if reached else 'under'} {setting.value}")
+
+
+def exit_code(pod: Pod, setting: Setting[tuple[int, ...]], now: datetime) -> Answer:
+    codes = tuple(map(str, setting.value))
+    for status in _containers(pod):
+        # A crash-looping container spends most of its time waiting, with its exit on record as the last state.
+        end = status.last_state.terminated if status.state.waiting else status.state.terminated
+        ordinary_init = end and end.exit_code == 0 and status not in pod.status.container_statuses
+        if end and end.exit_code in setting.value and not ordinary_init:
+            return _listed(f"container {status.name}'s exit code", str(end.exit_code), codes)
+    return reap_if(False, lambda: f"no container has exited with {', '.join(codes)}")
+
+
+def time_in_state(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    state = pod.status.reason or pod.status.phase or "in its state"
+    return clocks.longer_than(setting.value, state, clocks.entered_state(pod), now)
+
+
+def pending(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    if pod.status.phase != "Pending":
+        return spare("is not Pending")
+    return clocks.longer_than(setting.value, "Pending", clocks.created(pod), now)
+
+
+def unschedulable(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    scheduled = pod.condition("PodScheduled")
+    if scheduled is None or scheduled.status != "False" or scheduled.reason != "Unschedulable":
+        return spare("is not unschedulable")
+    since = scheduled.last_transition_time
+    clock = (since, "its PodScheduled condition changed") if since else clocks.created(pod)
+    return clocks.longer_than(setting.value, "unschedulable", clock, now)
+
+
+def stuck_terminating(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    if not pod.terminating:
+        return spare("is not terminating")
+    clock = pod.metadata.deletion_timestamp, "its deletionTimestamp"
+    return clocks.longer_than(setting.value, "terminating", clock, now)
+
+
+def expired(pod: Pod, setting: Setting[str], now: datetime) -> Answer:
+    key = setting.value
+    text = pod.annotations.get(key, pod.labels.get(key))
+    if text is None:
+        return spare(f"has no annotation or label {key}")
+    try:
+        whole_day = re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip())
+        expiry = parse_time(f"{text.strip()}T23:59:59Z" if whole_day else text)
+    except ValueError:
+        return spare(f"{key} is {quote(text)}; write 2027-01-31 or 2027-01-31T18:00:00Z", doubt=True)
+    over = now > expiry
+    return reap_if(over, lambda: f"{'expired' if over else 'expires'} at {show_time(expiry)}, says {key}", expiry)
+
+
+def _containers(pod: Pod) -> Iterable[ContainerStatus]:
+    return pod.status.container_statuses + pod.status.init_container_statuses
+
+
+def _listed(subject: str, value: str, listed: Words) -> Answer:
+    found = value in listed
+    return reap_if(
+        found, lambda: f"{subject} is {value or 'empty'}, {'one' if found else 'none'} of {', '.join(listed)}"
+    )
