@@ -95,7 +95,19 @@ def from_text(parse: Callable[[str], T]) -> PlainValidator:
             raise ValueError("must be a single value written as text")
         return parse(str(value).strip())
 
-    return PlainValidator(read, json_schema_input_type=str)
+    return PlainValidator(read, json_schema_input_type=str | float)
+
+
+def from_list(parse: Callable[[str], T]) -> PlainValidator:
+    """As `from_text`, for a list: `[a, b]` reads like `a, b`."""
+
+    def read(value: object) -> T:
+        items = value if isinstance(value, list | tuple) else [value]
+        if not items or any(isinstance(item, bool) or not isinstance(item, str | int) for item in items):
+            raise ValueError("must list at least one value, such as [a, b]")
+        return parse(",".join(map(str, items)))
+
+    return PlainValidator(read, json_schema_input_type=list[str | int] | str | int)
 
 
 def _not_a_switch(value: object) -> object:

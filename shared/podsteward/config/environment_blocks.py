@@ -1,0 +1,83 @@
+"""PROTECTIONS, GUARDS and TIME_WINDOWS: one-line forms of a ReaperPolicy's blocks."""
+
+import re
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from podsteward.config.guards import GuardsBlock, WindowsBlock
+from podsteward.config.parsing import RawDocument
+from podsteward.config.protections import ProtectionsBlock
+from podsteward.config.schema import S, validate
+from podsteward.model.errors import BadInput
+from podsteward.model.text import quote, split_list, suggest
+from podsteward.rules.protections import CHECKS
+
+
+def parse_protections(text: str) -> ProtectionsBlock:
+    """`no-owner,local-storage,min-replicas=2`."""
+    always = {check.code: check.always for check in CHECKS}
+    block: dict[str, Any] = {}
+    for code, value in _entries(text):
+        if code not in always:
+            raise ValueError(f"{quote(code)} is not a protection; {suggest(code, always)}")
+        if not always[code]:
+            block[_camel(code)] = value
+    return _validated(ProtectionsBlock, block)
+
+
+def parse_guards(text: str) -> GuardsBlock:
+    """`workload,loop,caps.per-node=2`."""
+    block: dict[str, dict[str, Any]] = {}
+    for path, value in _entries(text):
+        guard, dot, setting = path.partition(".")
+        if guard == "windows":
+            raise ValueError("time windows have their own variable; set TIME_WINDOWS")
+        block.setdefault(_camel(guard), {})[_camel(setting) if dot else "enabled"] = value
+    return _validated(GuardsBlock, block)
+
+
+def parse_time_windows(text: str) -> WindowsBlock:
+    """`Mon-Fri 09:00-17:00; not 2026-12-24..2027-01-02; TZ=Europe/Berlin`."""
+    block: dict[str, Any] = {}
+    for entry in re.sub(r"\s*,\s*", ",", text).split(";"):
+        words, window = entry.split(), {}
+        side = "deny" if words[:1] == ["not"] else "allow"
+        for word in words[side == "deny" :]:
+            if word.startswith("TZ="):
+                block["timeZone"] = word.removeprefix("TZ=")
+                continue
+            key = "hours" if ":" in word else "dates" if word[0].isdigit() else "days"
+            if key in window:
+                raise ValueError(
+                    f"{quote(entry.strip())} gives {key} twice; put ; between windows, and TZ= before a zone"
+                )
+            window[key] = word
+        if window or side == "deny":
+            block.setdefault(side, []).append(window)
+    if not block.keys() & {"allow", "deny"}:
+        raise ValueError(f"{quote(text)} has no window; write one such as Mon-Fri 09:00-17:00")
+    return _validated(WindowsBlock, block)
+
+
+def _entries(text: str) -> list[tuple[str, str | bool]]:
+    parts = [entry.partition("=") for entry in split_list(text)]
+    entries = [(_dashed(name), value.strip() if equals else True) for name, equals, value in parts]
+    if len(dict(entries)) < len(entries):
+        raise ValueError(f"{quote(text)} names something twice; keep one")
+    return entries
+
+
+def _dashed(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", name.strip()).lower().replace("daemon-set", "daemonset")
+
+
+def _camel(name: str) -> str:
+    return to_camel(name.replace("-", "_"))
+
+
+def _validated(schema: type[S], block: dict[str, Any]) -> S:
+    try:
+        return validate(schema, RawDocument("", block))
+    except BadInput as error:
+        raise ValueError("; ".join(error.problems)) from None

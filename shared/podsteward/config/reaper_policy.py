@@ -1,0 +1,146 @@
+"""`kind: ReaperPolicy`. Its `rules` and `overrides` blocks are made from the registry of rules."""
+
+from datetime import timedelta
+from math import ceil
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic.alias_generators import to_camel
+
+from podsteward.config.guards import GuardsBlock
+from podsteward.config.parsing import RawDocument
+from podsteward.config.protections import REAPER_POLICY_DEFAULTS, ProtectionsBlock
+from podsteward.config.schema import Duration, Name, Schema, from_list, from_text, validate
+from podsteward.config.scope import ScopeBlock
+from podsteward.model.errors import BadInput
+from podsteward.rules.ordering import ORDERS
+from podsteward.rules.overrides import ActiveRule, Bounds
+from podsteward.rules.policy import ENVIRONMENT_POLICY, Policy, Search
+from podsteward.rules.registry import RULES, STUCK_TERMINATING, Rule
+from podsteward.rules.rule_set import RuleSet
+from podsteward.rules.schedule import Schedule, parse_schedule
+
+KIND = "ReaperPolicy"
+
+
+def _not_reserved(name: str) -> str:
+    if name == ENVIRONMENT_POLICY:
+        raise ValueError(f"{name} is the name of the policy made from environment variables; choose another")
+    return name
+
+
+PolicyName = Annotated[Name, pydantic.AfterValidator(_not_reserved)]
+ScheduleText = Annotated[Any, from_text(parse_schedule)]
+
+
+def _field(rule: Rule[Any]) -> str:
+    return rule.code.replace("-", "_")
+
+
+def _value(rule: Rule[Any]) -> Any:
+    return Annotated[Any, (from_list if rule.value_type.is_list else from_text)(rule.value_type.parse)]
+
+
+class _BoundsBlock(Schema):
+    @pydantic.model_validator(mode="after")
+    def _in_order(self) -> Self:
+        bounds = self.build()
+        if bounds.min is not None and bounds.max is not None and bounds.min > bounds.max:
+            raise ValueError("min is above max; swap them")
+        return self
+
+    def build(self) -> Bounds:
+        return Bounds(**dict(self))
+
+
+def _bounds(rule: Rule[Any]) -> Any:
+    ends: dict[str, Any] = dict.fromkeys(("min", "max") if rule.value_type.lenient_end else (), (_value(rule), None))
+    return pydantic.create_model(f"{rule.key}Bounds", __base__=_BoundsBlock, **ends) | None
+
+
+if TYPE_CHECKING:
+    RulesBlock = Schema
+    OverridesBlock = Schema
+    Order = str
+else:
+    RulesBlock = pydantic.create_model("Rules", __base__=Schema, **{_field(r): (_value(r), None) for r in RULES})
+    OverridesBlock = pydantic.create_model(
+        "Overrides", __base__=Schema, **{_field(r): (_bounds(r), None) for r in RULES if r.overridable}
+    )
+    Order = Literal[tuple(ORDERS)]
+
+
+class ReaperPolicyDocument(Schema):
+    """Which pods to remove, what protects them, and how fast they may go."""
+
+    api_version: Literal["podsteward/v1"] = "podsteward/v1"
+    kind: Literal["ReaperPolicy"]
+    name: PolicyName
+    description: str = ""
+    schedule: ScheduleText = Schedule()
+    dry_run: bool = False
+    scope: ScopeBlock | None = None
+    rules: RulesBlock | None = None
+    overrides: OverridesBlock | None = None
+    protections: ProtectionsBlock | None = None
+    guards: GuardsBlock | None = None
+    order: Order = "oldest-first"
+    action: Literal["evict", "delete"] = "evict"
+    grace_period: Duration | None = None
+    force: bool = False
+
+
+def load_reaper_policy(raw: RawDocument) -> Policy:
+    document = validate(ReaperPolicyDocument, raw)
+    rules = _active_rules(document)
+    if problems := [raw.problem(path, message) for path, message in _conflicts(document, rules)]:
+        raise BadInput(*problems)
+    protections = (document.protections or ProtectionsBlock()).build(
+        REAPER_POLICY_DEFAULTS, _how_to_lift, finished_pods_may_go=True
+    )
+    scope = (document.scope or ScopeBlock()).build()
+    reports_only = any(active.rule is STUCK_TERMINATING for active in rules) and not document.force
+    return Policy(
+        name=document.name,
+        searches=(Search("rules", RuleSet(rules, document.order, other_clocks=True), scope, protections),),
+        guards=(document.guards or GuardsBlock()).build(on_by_default=True),
+        schedule=document.schedule,
+        evict=document.action == "evict",
+        grace_seconds=whole_seconds(document.grace_period),
+        force=document.force,
+        dry_run=document.dry_run,
+        warnings=("maxTerminating only reports stuck pods; add force: true to delete them",) if reports_only else (),
+    )
+
+
+def whole_seconds(grace: timedelta | None) -> int | None:
+    """Rounded up, since 0 would kill at once."""
+    return None if grace is None else ceil(grace.total_seconds())
+
+
+def _how_to_lift(code: str) -> str:
+    key = f"protections.{to_camel(code.replace('-', '_'))}"
+    return f"remove {key}" if code.endswith("selector") else f"set {key}: false"
+
+
+def _active_rules(document: ReaperPolicyDocument) -> tuple[ActiveRule, ...]:
+    active = []
+    for rule in RULES:
+        if (value := getattr(document.rules, _field(rule), None)) is not None:
+            bounds = getattr(document.overrides, _field(rule), None)
+            active.append(ActiveRule(rule, value, f"rules.{rule.key}", bounds.build() if bounds else None))
+    return tuple(active)
+
+
+def _conflicts(document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) -> list[tuple[list[str], str]]:
+    in_use = {active.rule.code for active in rules}
+    conflicts = [
+        (["overrides", rule.key], f"overrides a rule that the policy does not have; add rules.{rule.key}")
+        for rule in RULES
+        if getattr(document.overrides, _field(rule), None) and rule.code not in in_use
+    ]
+    if not rules:
+        conflicts.append((["rules"], "the policy has no rule; add one, such as maxDuration: 24h"))
+    if document.force and STUCK_TERMINATING.code not in in_use:
+        conflicts.append((["force"], "is only for stuck terminating pods; add rules.maxTerminating, or remove force"))
+    return conflicts
