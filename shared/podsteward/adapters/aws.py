@@ -1,5 +1,6 @@
 """AWS clients with short time-outs, and botocore's errors as ours."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
@@ -23,7 +24,8 @@ _PASSING_WORDS = ("Throttl", "ThroughputExceeded", "LimitExceeded", "TooManyRequ
 class Aws:
     def __init__(self, profile: str | None = None, region: str | None = None) -> None:
         with aws_errors("open an AWS session"):
-            self.session = boto3.Session(profile_name=profile, region_name=region)
+            # botocore itself reads only AWS_DEFAULT_REGION; the AWS CLI and SAM put AWS_REGION first.
+            self.session = boto3.Session(profile_name=profile, region_name=region or os.environ.get("AWS_REGION"))
         self._clients: dict[str, Any] = {}
         self._lock = Lock()  # clients are safe to share between threads; making them is not
 

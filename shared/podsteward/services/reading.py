@@ -1,0 +1,96 @@
+"""Reading as little of the cluster as a set of policies needs."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from podsteward.adapters.kubernetes import Kubernetes
+from podsteward.model.errors import Fault
+from podsteward.model.kinds import PODS, Kind, R
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Paged, Snapshot
+from podsteward.rules.memory import OwnerMemory
+from podsteward.rules.needs import Reach
+from podsteward.rules.policy import Policy
+from podsteward.rules.value_types import PHASE_NAMES
+from podsteward.rules.workloads import SCALABLE, controllers_to_read
+
+MAX_NAMESPACE_LISTS = 10  # beyond this, one list of the whole cluster is quicker
+EVERYWHERE = ("",)
+_TOO_NARROW = "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES; clear that parameter"
+
+
+@dataclass(frozen=True)
+class PodQuery:
+    namespaces: tuple[str, ...] = EVERYWHERE
+    labels: str = ""
+    fields: str = ""
+
+
+def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_phases: bool = False) -> PodQuery:
+    """The narrowest one list that shows every policy all the pods that it must see."""
+    searches = [(search.scope, policy.needs(search)) for policy in policies for search in policy.searches]
+    reach = max((needs.reach for _, needs in searches), default=Reach.POD)
+    named = [scope.namespaces.literal for scope, _ in searches]
+    wanted = sorted({name for names in named for name in names or ()})
+    if reach is Reach.CLUSTER or None in named:
+        namespaces = granted or EVERYWHERE
+    elif granted:
+        namespaces = tuple(name for name in wanted if name in granted)
+    else:
+        namespaces = tuple(wanted) if len(wanted) <= MAX_NAMESPACE_LISTS else EVERYWHERE
+    selectors = {str(scope.labels or "") for scope, _ in searches}
+    labels = selectors.pop() if len(selectors) == 1 and reach <= Reach.SCOPE else ""
+    phases = {phase for _, needs in searches for phase in needs.phases or PHASE_NAMES}
+    unwanted = [] if all_phases or reach > Reach.POD else [phase for phase in PHASE_NAMES if phase not in phases]
+    return PodQuery(namespaces, labels, ",".join(f"status.phase!={phase}" for phase in unwanted))
+
+
+@dataclass
+class View:
+    snapshot: Snapshot
+    blind: dict[str, str] = field(default_factory=dict)  # the policies that lack something they need, and what
+
+
+def read_view(
+    kubernetes: Kubernetes,
+    policies: Sequence[Policy],
+    owners: Mapping[str, OwnerMemory],
+    granted: tuple[str, ...] = (),
+    *,
+    all_phases: bool = False,
+) -> View:
+    """Pods arrive while the snapshot is walked, and a fault in their list is raised there."""
+    blind = {policy.name: _TOO_NARROW for policy in policies if granted and policy.reach is Reach.CLUSTER}
+    seeing = [policy for policy in policies if policy.name not in blind]
+    query = pod_query(seeing, granted, all_phases=all_phases)
+    objects: dict[Kind[Any], Iterable[Any]] = {}
+    for kind in sorted({kind for policy in seeing for kind in policy.kinds}, key=lambda kind: kind.name):
+        try:
+            objects[kind] = list_in(kubernetes, kind, query.namespaces)
+        except Fault as fault:  # only the policies that need this kind sit the cycle out
+            blind |= {policy.name: str(fault) for policy in seeing if kind in policy.kinds}
+    objects[PODS] = Paged(_pod_pages(kubernetes, query))
+    return View(with_controllers(kubernetes, objects, owners), blind)
+
+
+def list_in(kubernetes: Kubernetes, kind: Kind[R], namespaces: Iterable[str]) -> list[R]:
+    return [item for name in (namespaces if kind.namespaced else EVERYWHERE) for item in kubernetes.list(kind, name)]
+
+
+def _pod_pages(kubernetes: Kubernetes, query: PodQuery) -> Iterator[Sequence[Pod]]:
+    for namespace in query.namespaces:
+        yield from kubernetes.pages(PODS, namespace, query.labels, query.fields)
+
+
+def with_controllers(
+    kubernetes: Kubernetes, objects: dict[Kind[Any], Iterable[Any]], owners: Mapping[str, OwnerMemory]
+) -> Snapshot:
+    """A snapshot that fetches, if the workload guard asks, the few controllers that are short of pods."""
+
+    def controllers(kind: Kind[R]) -> Iterator[list[R]]:
+        wanted = ((place, owner) for place, owner in controllers_to_read(snapshot, owners) if owner.kind == kind.name)
+        yield [found for namespace, owner in wanted if (found := kubernetes.get(kind, owner.name, namespace))]
+
+    snapshot = Snapshot(objects | {kind: Paged(controllers(kind)) for kind in SCALABLE.values()})
+    return snapshot
