@@ -1,0 +1,47 @@
+"""`podsteward pause` and `podsteward resume`."""
+
+from typing import Annotated
+
+import typer
+
+from podsteward.cli import options
+from podsteward.cli.options import DEFAULT_STACK
+from podsteward.cli.output import say
+
+
+def register(app: typer.Typer) -> None:
+    app.command(epilog=options.examples('podsteward pause --note "zone outage"'), rich_help_panel="Manage")(pause)
+    epilog = options.examples(
+        "podsteward resume",
+        "podsteward resume --policy rolling-restart",
+        "podsteward resume --owner shop/Deployment/web",
+    )
+    app.command(epilog=epilog, rich_help_panel="Manage")(resume)
+
+
+def pause(
+    note: Annotated[str, typer.Option(help="Why; shown wherever the pause holds a pod.")] = "",
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """Stop all removal of pods and rooms, queued operations too."""
+    from podsteward.services import pause as switch
+    from podsteward.services.remote import open_stack
+
+    switch.pause(open_stack(stack, profile, region).stack, note)
+    say("All removal is paused, queued operations too. `podsteward resume` goes on.")
+
+
+def resume(
+    policy: Annotated[str | None, typer.Option(help="Let this policy go on past a mass match.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Let the loop guard try NAMESPACE/KIND/NAME again.")] = None,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """End a pause; or, with an option, overrule one guard and leave a pause as it is."""
+    from podsteward.services.reaper.state import go_on
+    from podsteward.services.remote import open_stack
+
+    say(go_on(open_stack(stack, profile, region).stack, policy, owner))

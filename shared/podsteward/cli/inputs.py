@@ -1,0 +1,135 @@
+"""What `plan` and `explain` decide from: documents, an env file, a time, and a saved or a live cluster."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from podsteward.config.documents import load_files
+from podsteward.config.env_file import read_env_file
+from podsteward.config.environment_policy import OFF, load_environment_policy
+from podsteward.config.files import STDIN, source_name
+from podsteward.config.snapshot_file import read_snapshot_file
+from podsteward.model import room_labels
+from podsteward.model.durations import parse_time, show_time
+from podsteward.model.errors import BadInput
+from podsteward.model.kinds import NAMESPACES, NODES, PODS
+from podsteward.model.pod import Pod
+from podsteward.rooms.scheduler import Scheduler
+from podsteward.rules.explain import explain_pod
+from podsteward.rules.hearing import Situation, every_pod, no_pod
+from podsteward.rules.plan import plan_reaping
+from podsteward.rules.policy import Policy
+from podsteward.rules.verdicts import PolicyPlan
+from podsteward.services import clock
+
+if TYPE_CHECKING:
+    from podsteward.adapters.kubernetes import Kubernetes
+
+LIVE_READ_SECONDS = 60.0
+
+
+@dataclass
+class Inputs:
+    policies: list[Policy] = field(default_factory=list)
+    schedulers: list[Scheduler] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_inputs(files: list[str] | None, env_file: str | None) -> Inputs:
+    """Raises BadInput with the problems of all the files."""
+    if not files and not env_file:
+        raise BadInput("there is nothing to work from; give -f DOCUMENT or --env-file FILE")
+    inputs, problems = Inputs(), list[str]()
+    try:
+        settings = [document.settings for document in load_files(files or [])]
+        inputs.policies = [item for item in settings if isinstance(item, Policy)]
+        inputs.schedulers = [item for item in settings if isinstance(item, Scheduler)]
+    except BadInput as error:
+        problems += error.problems
+    try:
+        if env_file:
+            variables, inputs.warnings = read_env_file(env_file)
+            policy = load_environment_policy(variables, source_name(env_file))
+            inputs.policies += [policy] if policy else []
+            inputs.warnings += [] if policy else [f"{source_name(env_file)}: {OFF}"]
+    except BadInput as error:
+        problems += error.problems
+    if problems:
+        raise BadInput(*problems)
+    return inputs
+
+
+def read_now(text: str | None) -> datetime:
+    try:
+        return clock.now() if text is None else parse_time(text)
+    except ValueError as error:
+        raise BadInput(f"--now: {error}") from None
+
+
+def check_stdin_once(*paths: str | None) -> None:
+    if paths.count(STDIN) > 1:
+        raise BadInput("standard input can be read only once; give - to one option")
+
+
+def connect(kubeconfig: str | None, context: str | None) -> "Kubernetes":
+    from podsteward.adapters.connection import from_kubeconfig
+    from podsteward.adapters.kubernetes import Kubernetes
+    from podsteward.adapters.transport import Transport
+
+    connection = from_kubeconfig(kubeconfig, context)
+    return Kubernetes(Transport(lambda fresh: connection, lambda: LIVE_READ_SECONDS))
+
+
+class SavedCluster:
+    def __init__(self, path: str, now: datetime) -> None:
+        self._snapshot = read_snapshot_file(path)
+        self._source = source_name(path)
+        self._now = now
+
+    def plan(self, policies: list[Policy], *, spared: bool) -> list[PolicyPlan]:
+        return plan_reaping(policies, self._situation(policies, spared))
+
+    def explain(self, namespace: str, name: str, policies: list[Policy]) -> dict[str, Any] | None:
+        pod = self._snapshot.get(PODS, name, namespace)
+        return explain_pod(pod, policies, self._situation(policies, False)) if pod else None
+
+    def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
+        return self._snapshot.pods
+
+    def _situation(self, policies: list[Policy], spared: bool) -> Situation:
+        # Every cluster has nodes and namespaces, so a snapshot without them has left them out.
+        blind = {
+            policy.name: f"{self._source} has no {kind.plural}, which the policy needs; save them too"
+            for policy in policies
+            for kind in (NODES, NAMESPACES)
+            if kind in policy.kinds and not self._snapshot.has(kind)
+        }
+        return Situation(
+            self._snapshot, self._now, show_time(self._now), watched=every_pod if spared else no_pod, blind=blind
+        )
+
+
+class LiveCluster:
+    def __init__(self, kubeconfig: str | None, context: str | None, now: datetime) -> None:
+        from podsteward.services.reaper.deciding import Decider
+
+        self._kubernetes = connect(kubeconfig, context)
+        self._decider = Decider(self._kubernetes, now, show_time(now))
+
+    def plan(self, policies: list[Policy], *, spared: bool) -> list[PolicyPlan]:
+        return self._decider.plan(policies, every_pod if spared else no_pod) if policies else []
+
+    def explain(self, namespace: str, name: str, policies: list[Policy]) -> dict[str, Any] | None:
+        return self._decider.explain(namespace, name, policies)
+
+    def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
+        return self._kubernetes.list(PODS, scheduler.namespace, f"{room_labels.SCHEDULER}={scheduler.name}")
+
+
+def open_cluster(
+    snapshot: str | None, kubeconfig: str | None, context: str | None, now: datetime
+) -> SavedCluster | LiveCluster:
+    if snapshot and (kubeconfig or context):
+        raise BadInput("--snapshot does not go with --kubeconfig or --context; give one cluster")
+    return SavedCluster(snapshot, now) if snapshot else LiveCluster(kubeconfig, context, now)

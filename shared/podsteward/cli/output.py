@@ -1,0 +1,81 @@
+"""Printing for people and for programs. Text from the cluster is never read as markup or as terminal codes."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from podsteward.model.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_STYLES = {
+    "red": ("remove", "removed", "reap", "failed", "broken"),
+    "yellow": ("held", "holds", "refused", "unconfirmed", "skipped"),
+    "cyan": ("protected", "protects"),
+    "dim": ("spared", "off", "out-of-scope", "no opinion"),
+}
+_STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def warn(text: str) -> None:
+    print(f"warning: {printable(text)}", file=sys.stderr)
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
+    """Aligned like kubectl's. A cell that is a list takes a line for each item; only the last column may be one."""
+    lines = [list(headers)] if any(headers) else []
+    for *cells, last in rows:
+        first, *more = (last or [""]) if isinstance(last, list) else [last]
+        lines.append([printable(str(cell)) for cell in (*cells, first)])
+        lines += [[*[""] * len(cells), printable(str(item))] for item in more]
+    widths = [max((len(line[column]) for line in lines), default=0) for column in range(len(headers) - 1)]
+    if not sys.stdout.isatty():
+        for line in lines:
+            padded = [cell.ljust(width) for cell, width in zip(line, [*widths, 0], strict=True)]
+            print((" " * indent + "  ".join(padded)).rstrip())
+        return
+    _print_to_terminal(lines, widths, indent, has_header=any(headers))
+
+
+def _print_to_terminal(lines: list[list[str]], widths: list[int], indent: int, *, has_header: bool) -> None:
+    """In colour, with the last column wrapped to the window."""
+    from textwrap import wrap
+
+    from rich.text import Text
+
+    terminal = console()
+    margin = indent + sum(widths) + 2 * len(widths)
+    room = terminal.width - margin
+    for number, (*cells, last) in enumerate(lines):
+        row = Text(" " * indent, style="bold" if has_header and number == 0 else "")
+        for cell, width in zip(cells, widths, strict=True):
+            row.append(cell.ljust(width + 2), style=_STYLE_OF.get(cell, ""))
+        pieces = wrap(last, room, subsequent_indent="  ", break_on_hyphens=False) if room >= 30 else [last]
+        terminal.print(row.append(f"\n{' ' * margin}".join(pieces)), soft_wrap=True)
+
+
+@contextmanager
+def working(what: str) -> Iterator[None]:
+    """A spinner on standard error during a long read, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    with console(stderr=True).status(what):
+        yield

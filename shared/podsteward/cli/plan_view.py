@@ -1,0 +1,68 @@
+"""A plan and an explanation, for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from podsteward.cli.output import print_table, say, warn
+
+Json = Mapping[str, Any]
+
+
+def print_plan(report: Json) -> None:
+    """`report` is `plan`'s JSON, or a reaper's reply."""
+    several = len(report["policies"]) > 1
+    if pods := report["pods"]:
+        rows = [
+            (pod["verdict"], f"{pod['namespace']}/{pod['name']}", *([pod["policy"]] if several else []), _why(pod))
+            for pod in pods
+        ]
+        print_table(["VERDICT", "POD", *(["POLICY"] if several else []), "WHY"], rows)
+        say(f"... and {report['podsOmitted']} more" if report.get("podsOmitted") else "")
+    for policy in report["policies"]:
+        say(f"policy {policy['name']}: {policy.get('summary', policy.get('status'))}")
+        for alert in policy.get("alerts", ()):
+            say(f"  alert: {alert}")
+    for scheduler in report.get("schedulers", ()):
+        say(f"scheduler {scheduler['name']}: {scheduler['summary']}")
+
+
+def print_warnings(report: Json) -> None:
+    for policy in report["policies"]:
+        for warning in policy.get("warnings", ()):
+            warn(f"policy {policy['name']}: {warning}")
+
+
+def _why(pod: Json) -> list[str]:
+    return [f"{reason['code']}: {reason['message']}" for reason in pod["reasons"]]
+
+
+def print_explanation(story: Json) -> None:
+    say(f"{story['namespace']}/{story['name']} at {story['now']}")
+    if story.get("dryRun"):
+        say("The stack is in a dry run, and removes nothing.")
+    if not story["policies"]:
+        say("There is no policy.")
+    for entry in story["policies"]:
+        say()
+        say(f"policy {entry['policy']}: {entry['verdict']}{' (dry run)' if entry.get('dryRun') else ''}")
+        if "rules" in entry:
+            print_table(["", "", "", ""], _rows(entry), indent=2)
+        else:
+            say(f"  {entry['summary']}")
+
+
+def _rows(entry: Json) -> list[tuple[str, str, str, str]]:
+    rows = [("scope", "", "", line) for line in entry["scope"]]
+    for title, key in (("rule", "rules"), ("protection", "protections"), ("guard", "guards")):
+        plain: dict[str, list[str]] = {}
+        for line in entry[key]:
+            if line["message"]:
+                rows.append((title, line["code"], line["result"], line["message"]))
+            else:
+                plain.setdefault(line["result"], []).append(line["code"])
+        rows += [(title, "", result, ", ".join(codes)) for result, codes in sorted(plain.items(), reverse=True)]
+    if entry["verdict"] == "spared":
+        rows.append(
+            ("due", "", "", f"{entry['due']}, if the pod stays as it is" if entry["due"] else "not by time alone")
+        )
+    return [*rows, ("schedule", "", "", entry["schedule"])]
