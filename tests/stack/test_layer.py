@@ -17,7 +17,7 @@ pytestmark = pytest.mark.built
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 LAMBDA_GLIBC = 34
 UNCHECKED_HASH = 0b01
-ONLY_FOR_THE_CLI = {"kubernetes", "dotenv"}  # imported inside the functions that read a user's files
+ONLY_FOR_THE_CLI = {"kubernetes"}  # imported only to read a kubeconfig
 CALLED_BY_LAMBDA_ITSELF = {"logs", "ec2"}
 
 IMPORT_ALL = """

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from podsteward.config.environment_policy import OTHER_SPELLINGS, POLICY_VARIABLES, load_environment_policy
 from podsteward.model.errors import BadInput
 from podsteward.stack import rbac
 from podsteward.stack.template import Stack, load_template
@@ -59,6 +60,14 @@ def test_a_first_deploy_needs_only_the_cluster_and_is_a_dry_run_in_every_functio
     assert {function.environment["DRY_RUN"] for function in deploy().functions.values()} == {"true"}
 
 
+def test_each_reaper_variable_has_a_parameter_of_the_same_name_and_starts_unset():
+    declared = TEMPLATE["Resources"]["ReaperFunction"]["Properties"]["Environment"]["Variables"]
+
+    for variable in set(POLICY_VARIABLES) - set(OTHER_SPELLINGS):
+        assert declared[variable] == {"Ref": variable.title().replace("_", "")}
+    assert load_environment_policy(deploy().functions["reaper"].environment) is None
+
+
 @pytest.mark.parametrize(
     ("parameter", "good", "bad"),
     [
@@ -80,7 +89,8 @@ def test_a_first_deploy_needs_only_the_cluster_and_is_a_dry_run_in_every_functio
 )
 def test_patterns_take_good_values_and_refuse_bad_ones(parameter, good, bad):
     for value in good:
-        assert deploy(**{parameter: value}).parameters[parameter] == value
+        environment = deploy(PodStatuses="Evicted", **{parameter: value}).functions["reaper"].environment
+        assert load_environment_policy(environment), value  # what a deploy accepts, the reaper must too
     for value in bad:
         with pytest.raises(BadInput, match=parameter):
             deploy(**{parameter: value})

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from podsteward.stack.files import DEFAULT_STACK
+from podsteward.cli.options import DEFAULT_STACK, StackOption, examples
 
 
 class Format(StrEnum):
@@ -15,11 +15,16 @@ class Format(StrEnum):
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(rbac)
+    epilog = examples(
+        "podsteward rbac | kubectl apply -f -",
+        "podsteward rbac --stack staging -n ci -n previews",
+        "podsteward rbac --rooms arena",
+    )
+    app.command(epilog=epilog)(rbac)
 
 
 def rbac(
-    stack: Annotated[str, typer.Option(metavar="NAME", help="The stack's name.")] = DEFAULT_STACK,
+    stack: StackOption = DEFAULT_STACK,
     namespaces: Annotated[
         list[str] | None,
         typer.Option("--namespace", "-n", metavar="NAMESPACE", help="Let the reaper work only here. Repeatable."),
@@ -34,12 +39,8 @@ def rbac(
 ) -> None:
     """Print the roles and bindings that a stack needs, for kubectl apply.
 
-    \b
-    Examples:
-      podsteward rbac | kubectl apply -f -    # reap in the whole cluster
-      podsteward rbac --stack staging         # for a stack of another name
-      podsteward rbac -n ci -n previews       # set WatchNamespaces to match
-      podsteward rbac --rooms arena           # only the grant for game rooms
+    By default: the right to reap in the whole cluster. With -n or --rooms: only what those ask for.
+    With -n, set the stack's WatchNamespaces to match.
     """
     from podsteward.stack.rbac import as_yaml, manifests
 
