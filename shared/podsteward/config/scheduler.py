@@ -51,7 +51,7 @@ def scheduler_of(document: SchedulerDocument) -> Scheduler:
         namespace=document.namespace or document.name,
         version=document.spec.version,
         blueprint=blueprint_of(document),
-        max_surge=Surge(int(document.max_surge.removesuffix("%")), document.max_surge.endswith("%")),
+        max_surge=surge_of(document.max_surge),
         rooms_replicas=document.rooms_replicas,
         autoscaling=_autoscaling(document.autoscaling),
         max_matches=document.match_allocation.max_matches,
@@ -65,6 +65,10 @@ def scheduler_of(document: SchedulerDocument) -> Scheduler:
             if forwarder.enable
         ),
     )
+
+
+def surge_of(text: str) -> Surge:
+    return Surge(int(text.removesuffix("%")), percent=text.endswith("%"))
 
 
 def _is_reply(data: Mapping[str, Any]) -> bool:

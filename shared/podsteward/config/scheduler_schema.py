@@ -14,14 +14,14 @@ DEFAULT_DOWN_THRESHOLD = 0.99
 SHARE_DIGITS = 6  # Maestro keeps 32-bit floats, whose further digits are noise
 
 
-def _surge(text: str) -> str:
+def check_surge(text: str) -> str:
     text = text.replace(" ", "")
     if not re.fullmatch(r"-?[0-9]{1,9}%|0*[1-9][0-9]{0,8}", text):
         raise ValueError(f"{quote(text)} is not a surge; write a number of rooms such as 5, or a share such as 25%")
     return text
 
 
-def _share(value: float) -> float:
+def check_share(value: float) -> float:
     if not 0 < round(value, SHARE_DIGITS) < 1:
         raise ValueError(f"must be between 0 and 1, such as 0.5 for half, not {value:g}")
     return round(value, SHARE_DIGITS)
@@ -32,7 +32,7 @@ def _zero_means(default: object) -> BeforeValidator:
     return BeforeValidator(lambda value: default if value in (0, "0") and value is not False else value)
 
 
-Share = Annotated[float, AfterValidator(_share)]
+Share = Annotated[float, AfterValidator(check_share)]
 
 
 class RoomOccupancy(Part):
@@ -110,7 +110,7 @@ class SchedulerDocument(Part):
     name: Name
     game: Annotated[Text, Field(max_length=200)]
     namespace: Name | None = Field(None, description="Where the rooms run; by default the scheduler's name.")
-    max_surge: Annotated[str, from_text(_surge)] = Field(description="Extra rooms in a rollout: 5, or 25%.")
+    max_surge: Annotated[str, from_text(check_surge)] = Field(description="Extra rooms in a rollout: 5, or 25%.")
     rooms_replicas: Count = Field(0, description="The number of rooms when autoscaling is off.")
     autoscaling: Autoscaling | None = None
     match_allocation: MatchAllocation = Field(default_factory=lambda: MatchAllocation())

@@ -58,6 +58,7 @@ class Version(Data, frozen=True):
 
 class Ledger(Data, frozen=True, kw_only=True):
     name: str
+    uid: str = ""  # tells it from a deleted namesake
     created_at: Time
     document: Document  # of the active version
     active: str
@@ -78,8 +79,12 @@ class Ledger(Data, frozen=True, kw_only=True):
         return "terminating" if self.deletion else "creating" if self.candidate else "in-sync"
 
     @property
-    def last_changed(self) -> datetime:
-        return max((change.history[-1].created_at for change in self.changes), default=self.created_at)
+    def failure(self) -> str:
+        """Why the latest change did not take, if it did not."""
+        last = self.changes[-1] if self.changes else None
+        if last and last.status == "error":
+            return last.history[-1].event
+        return "" if self.candidate or self.deletion else self.rolled_back
 
     def find(self, version: str) -> Version | None:
         return next((entry for entry in self.versions if entry.version == version), None)

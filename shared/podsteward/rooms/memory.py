@@ -40,6 +40,7 @@ class Memory(Data, frozen=True):
 class FleetStatus(Data, frozen=True, kw_only=True):
     cycle_at: Time
     version: str  # the active one, as this cycle saw it
+    revision: str = ""  # names the write of the scheduler's record that this cycle saw
     phase: Phase
     summary: str
     desired: int = 0
@@ -56,3 +57,4 @@ class FleetState(Data, frozen=True):
     memory: Memory = Memory()
     listed_at: Time | None = None  # when the rooms could last be read
     upkeep_at: Time | None = None
+    scheduler_uid: str = ""

@@ -147,7 +147,8 @@ class _Choice:
         return fleet.above(fleet.desired + spare), reason, None if fleet.draining else "the other rooms are in use"
 
     def awaits_rooms(self) -> bool:
-        return bool(self._starting) and not self._backing_off and not self._situation.paused
+        starting = any(not room.serving and not room.has_reported for room in self._fleet.live)
+        return starting and not self._backing_off and not self._situation.paused
 
     def phase(self, step: Step | None) -> Phase:
         fleet = self._fleet

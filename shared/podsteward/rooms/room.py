@@ -23,6 +23,7 @@ SILENT = "room-silent"
 ENDED = "room-terminated"
 
 SERVING = room_labels.IN_USE | {"ready"}
+SHOWN_STATUSES = ("pending", "unready", *sorted(SERVING), "terminating", "terminated", "error", "expired")
 PATCH_TIME = timedelta(seconds=10)  # a report that is older and still not on the pod has been dropped
 
 
@@ -46,7 +47,7 @@ class Room(msgspec.Struct, gc=False):
     uid: str
     version: str
     created_at: datetime
-    status: str = "pending"  # or unready, ready, allocated, active, occupied, terminating, terminated, error
+    status: str = "pending"
     matches: int = 0
     death: Reason | None = None  # why it is dead; a room that is already being deleted has none
     node: str = ""

@@ -41,7 +41,7 @@ def add_rooms(invocation: Invocation, operation: AddRooms) -> None:
 
 def _still_wanted(store: SchedulerStore, operation: AddRooms) -> Scheduler | None:
     stored = store.ledgers.get(operation.source)
-    if not stored or stored.value.deletion or stored.value.created_at > operation.created_at:
+    if not stored or stored.value.deletion:
         return None
     ledger, candidate = stored.value, stored.value.candidate
     if operation.validation:

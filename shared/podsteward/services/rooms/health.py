@@ -82,7 +82,7 @@ def _cycle(invocation: Invocation, event: HealthEvent) -> Reply:
     notable_first = sorted(turns.values(), key=lambda turn: turn.report["phase"] == "steady")
     reply |= bounded("schedulers", [_shortened(turn.report) for turn in notable_first], SCHEDULERS_SHOWN)
     if event.list_rooms:
-        reply |= bounded("rooms", [_room(name, one) for name, turn in turns.items() for one in turn.rooms], ROOMS_SHOWN)
+        reply |= bounded("rooms", [_room(turn, room) for turn in turns.values() for room in turn.rooms], ROOMS_SHOWN)
     return reply
 
 
@@ -104,9 +104,10 @@ def _shortened(report: dict[str, Any]) -> dict[str, Any]:
     return report | {"operation": operation | bounded("rooms", operation["rooms"], TARGETS_SHOWN)}
 
 
-def _room(scheduler: str, room: Room) -> dict[str, Any]:
+def _room(turn: Turn, room: Room) -> dict[str, Any]:
     return {
-        "scheduler": scheduler,
+        "scheduler": turn.report["name"],
+        "namespace": turn.report["namespace"],
         "name": room.name,
         "version": room.version,
         "status": room.shown_status,

@@ -1,7 +1,7 @@
 """One scheduler's turn in a health cycle: plan, settle its versions, remember, and enqueue."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import uuid4
@@ -50,7 +50,7 @@ class Cycle:
 class Turn:
     report: dict[str, Any]
     converging: bool = False
-    rooms: Sequence[Room] = field(default=())
+    rooms: Sequence[Room] = ()
 
 
 class SchedulerCycle:
@@ -61,7 +61,7 @@ class SchedulerCycle:
         self._stored = stored
         self._state = state
         # What a deleted namesake left behind is not this scheduler's memory.
-        self._before = state.value if state and state.value.status.cycle_at >= stored.value.created_at else None
+        self._before = state.value if state and state.value.scheduler_uid == stored.value.uid else None
         self.name = stored.value.name
         self.scheduler: Scheduler = load_stored(self.name, stored.value.document)
 
@@ -109,7 +109,7 @@ class SchedulerCycle:
         status = structs.replace(
             known, cycle_at=now, version=self._ledger.active, phase="blocked", summary=why, trouble=(why,)
         )
-        state = structs.replace(before, status=status) if before else FleetState(status)
+        state = structs.replace(before, status=status) if before else FleetState(status, scheduler_uid=self._ledger.uid)
         self._store.states.swap(self.name, self._state, state, now + STATE_KEPT_FOR)
 
     def _slot(self, name: str) -> Slot:
@@ -181,6 +181,7 @@ class SchedulerCycle:
         status = FleetStatus(
             cycle_at=now,
             version=self._ledger.active,
+            revision=self._stored.stamp,
             phase=plan.phase,
             summary=plan.summary,
             desired=plan.fleet.desired,
@@ -190,11 +191,11 @@ class SchedulerCycle:
         )
         before = self._before
         if before and not upkeep_due and before.memory == plan.memory:
-            written = before.status.cycle_at
-            fresh = now - written < STATUS_FRESH_FOR and written >= self._ledger.last_changed
+            fresh = now - before.status.cycle_at < STATUS_FRESH_FOR
             if fresh and structs.replace(before.status, cycle_at=now) == status:
                 return True
-        state = FleetState(status, plan.memory, now, now if upkeep_due or not before else before.upkeep_at)
+        upkeep_at = now if upkeep_due or not before else before.upkeep_at
+        state = FleetState(status, plan.memory, now, upkeep_at, self._ledger.uid)
         return self._store.states.swap(self.name, self._state, state, now + STATE_KEPT_FOR) is not None
 
     def _enqueue(self, slot_name: str, step: Step | None) -> bool:

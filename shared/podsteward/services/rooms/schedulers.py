@@ -119,6 +119,8 @@ def apply(stack: Stack, document: RawDocument, *, dry_run: bool = False) -> Chan
     wanted = store.document(ledger.name, candidate) if candidate else ledger.document
     version = candidate.version if candidate else ledger.active
     if not ledger.deletion and stored_form(checked, version) == wanted:
+        if ledger.failure and not dry_run:  # asking for what runs settles a failed change, as after a revert in git
+            _switch(stack, seen, version)
         return Change(ledger.name, "unchanged", version, warnings=scheduler_of(checked).warnings)
     return _new_version(stack, seen, checked, dry_run=dry_run)
 
@@ -184,6 +186,7 @@ def _create(stack: Stack, seen: Stored[Ledger] | None, checked: SchedulerDocumen
     entry, document = Version(FIRST_VERSION, uuid4().hex, now), stored_form(checked, FIRST_VERSION)
     ledger = Ledger(
         name=checked.name,
+        uid=entry.key,
         created_at=now,
         document=document,
         active=FIRST_VERSION,
@@ -223,7 +226,7 @@ def _switch(stack: Stack, seen: Stored[Ledger], version: str) -> Change:
     change = new_change(uuid4().hex, SWITCH, "finished", f"{version} is active", now, version=version)
     if version != ledger.active:
         ledger = ledger.switched_to(version, SchedulerStore(stack.table).document(ledger.name, entry), now)
-    save(stack, seen, ledger.with_change(change))
+    save(stack, seen, replace(ledger.with_change(change), rolled_back=""))
     return Change(ledger.name, "switched", version, change.id)
 
 

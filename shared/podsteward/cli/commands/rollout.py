@@ -1,0 +1,119 @@
+"""`podsteward rollout`: follow a scheduler's rollout, see its versions, or go back."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from podsteward.cli.options import (
+    DEFAULT_STACK,
+    Output,
+    OutputOption,
+    ProfileOption,
+    RegionOption,
+    StackOption,
+    examples,
+)
+
+POLL_SECONDS = 2.0
+SchedulerArgument = Annotated[str, typer.Argument(help="The scheduler's name.")]
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(help="Follow a scheduler's rollout, see its versions, or go back.", no_args_is_help=True)
+    group.command(epilog=examples("podsteward rollout status arena --watch --timeout 30m"))(status)
+    group.command(epilog=examples("podsteward rollout history arena"))(history)
+    group.command(epilog=examples("podsteward rollout undo arena", "podsteward rollout undo arena --to v1.2.0"))(undo)
+    app.add_typer(group, name="rollout", rich_help_panel="Game rooms")
+
+
+def status(
+    scheduler: SchedulerArgument,
+    watch: Annotated[bool, typer.Option("-w", "--watch", help="Print each step until the rollout ends.")] = False,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop watching after this, and fail.")] = None,
+    output: OutputOption = Output.TABLE,
+    stack: StackOption = DEFAULT_STACK,
+    profile: ProfileOption = None,
+    region: RegionOption = None,
+) -> None:
+    """Show how far the latest change has got. The exit status is 1 if it failed or was rolled back."""
+    import json
+    import math
+    import sys
+    from dataclasses import asdict
+
+    from podsteward.cli.output import say, warn
+    from podsteward.cli.rooms_view import progress_line
+    from podsteward.config.values import Variables
+    from podsteward.model.durations import parse_duration
+    from podsteward.model.errors import Fault
+    from podsteward.services.remote import open_stack
+    from podsteward.services.rooms.progress import rollout_progress
+
+    given = Variables({"--timeout": timeout or ""})
+    deadline = time.monotonic() + given.read("--timeout", lambda text: parse_duration(text).total_seconds(), math.inf)
+    given.finish()
+    deployed, shown = open_stack(stack, profile, region).stack, None
+    while True:
+        progress, trouble = current = rollout_progress(deployed, scheduler)
+        if current != shown:
+            say(
+                json.dumps(asdict(progress) | {"trouble": trouble})
+                if output is Output.JSON
+                else progress_line(progress)
+            )
+            sys.stdout.flush()
+            for line in trouble:
+                if not shown or line not in shown[1]:
+                    warn(line)
+            shown = current
+        if progress.outcome == "failed":
+            raise typer.Exit(1)
+        if progress.outcome == "under-way" and deployed.settings.dry_run:
+            raise Fault(f"the stack {stack} is in a dry run, so nothing rolls out; deploy it with DryRun=false")
+        if progress.outcome == "complete" or not watch:
+            return
+        if time.monotonic() >= deadline:
+            raise Fault(f"the rollout of {scheduler} is still under way after {timeout}")
+        _wait()
+
+
+def _wait() -> None:
+    time.sleep(POLL_SECONDS)
+
+
+def history(
+    scheduler: SchedulerArgument,
+    output: OutputOption = Output.TABLE,
+    stack: StackOption = DEFAULT_STACK,
+    profile: ProfileOption = None,
+    region: RegionOption = None,
+) -> None:
+    """List the stored versions, newest first."""
+    from podsteward.cli.output import print_json, print_table
+    from podsteward.model.durations import show_time
+    from podsteward.services.remote import open_stack
+    from podsteward.services.rooms import schedulers
+
+    found = schedulers.versions(open_stack(stack, profile, region).stack, scheduler)
+    rows = [(entry.version, show_time(entry.created_at), active) for entry, active in found]
+    if output is Output.JSON:
+        print_json({"versions": [dict(zip(("version", "createdAt", "isActive"), row, strict=True)) for row in rows]})
+    else:
+        print_table(("VERSION", "CREATED", ""), [(*row, "active" if active else "") for *row, active in rows])
+
+
+def undo(
+    scheduler: SchedulerArgument,
+    to: Annotated[str | None, typer.Option(metavar="VERSION", help="This version, not the one before.")] = None,
+    stack: StackOption = DEFAULT_STACK,
+    profile: ProfileOption = None,
+    region: RegionOption = None,
+) -> None:
+    """Go back to the version that was active before, or cancel one that is still being validated."""
+    from podsteward.cli.output import say
+    from podsteward.services.remote import open_stack
+    from podsteward.services.rooms import schedulers
+
+    deployed = open_stack(stack, profile, region).stack
+    say((schedulers.switch(deployed, scheduler, to) if to else schedulers.undo(deployed, scheduler)).summary)

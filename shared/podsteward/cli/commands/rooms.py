@@ -1,0 +1,62 @@
+"""`podsteward rooms`: each room's status, as the health controller sees it."""
+
+from typing import Annotated
+
+import typer
+
+from podsteward.cli.options import (
+    DEFAULT_STACK,
+    NamespaceOption,
+    Output,
+    OutputOption,
+    ProfileOption,
+    RegionOption,
+    StackOption,
+    examples,
+)
+
+
+def register(app: typer.Typer) -> None:
+    epilog = examples("podsteward rooms", "podsteward rooms arena --status occupied -o json")
+    app.command(epilog=epilog, rich_help_panel="Game rooms")(rooms)
+
+
+def rooms(
+    scheduler: Annotated[str | None, typer.Argument(help="Only this scheduler's rooms.")] = None,
+    status: Annotated[str | None, typer.Option(help="Only rooms with this status, such as ready.")] = None,
+    namespace: NamespaceOption = None,
+    output: OutputOption = Output.TABLE,
+    stack: StackOption = DEFAULT_STACK,
+    profile: ProfileOption = None,
+    region: RegionOption = None,
+) -> None:
+    """List game rooms with their version and status. It needs no access to the cluster."""
+    from podsteward.cli.output import print_json, warn
+    from podsteward.cli.rooms_view import show_rooms
+    from podsteward.model.errors import BadInput, Fault
+    from podsteward.model.text import count, quote, suggest
+    from podsteward.rooms.room import SHOWN_STATUSES
+    from podsteward.services.remote import open_stack
+    from podsteward.services.rooms import schedulers
+
+    if status and status not in SHOWN_STATUSES:
+        raise BadInput(f"--status: {quote(status)} is not a status; {suggest(status, SHOWN_STATUSES)}")
+    remote = open_stack(stack, profile, region)
+    only = {"scheduler": schedulers.get(remote.stack, scheduler).ledger.name} if scheduler else {}
+    reply = remote.invoke("HealthControllerFunction", {"dryRun": True, "listRooms": True, **only})
+    reports = [
+        report for report in reply["schedulers"] if not namespace or report.get("namespace", namespace) == namespace
+    ]
+    found = [
+        room
+        for room in reply["rooms"]
+        if (not namespace or room["namespace"] == namespace) and (not status or room["status"] == status)
+    ]
+    if output is Output.JSON:
+        print_json({"schedulers": reports, "rooms": found})
+    else:
+        show_rooms(reports, found)
+    if omitted := reply.get("roomsOmitted"):
+        warn(f"{count(omitted, 'room')} did not fit into the reply; name one scheduler, or use kubectl")
+    if failed := [f"{report['name']}: {report['error']}" for report in reports if "error" in report]:
+        raise Fault("\n".join(failed))

@@ -1,0 +1,237 @@
+"""The health controller and both executors, against a real API server."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from podsteward.adapters.heartbeats import Heartbeats
+from podsteward.rooms.errors import Conflict, NotFound
+from podsteward.rooms.room import Report
+from podsteward.sandbox.aws_server import error_reply
+from podsteward.services import clock
+from podsteward.services.pause import pause, resume
+from podsteward.services.rooms import health, operations, schedulers
+from tests.support.arena import Arena
+from tests.support.rooms import document, raw
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def arena(sandbox, monkeypatch):
+    return Arena(sandbox, monkeypatch)
+
+
+def results(arena):
+    latest = operations.list_operations(arena.stack, "arena")[0]
+    return sorted(str(outcome.result) for outcome in arena.stack.history.of_operation(latest.id, latest.created_at))
+
+
+def test_a_fleet_grows_heals_and_shrinks(arena, kube):
+    arena.apply(roomsReplicas=3)
+    assert arena.plan()["operation"] == {"kind": "add", "amount": 3}
+    assert arena.plan()["operation"] is None, "the first operation is still queued"
+    arena.execute()
+    broken, busy, _ = arena.rooms()
+    assert results(arena) == ["created"] * 3
+
+    arena.sandbox.kubelet.become(broken, "arena", "failed")
+    arena.mark(busy, "occupied")
+    arena.converge()
+    assert len(arena.rooms()) == 3
+    assert broken not in arena.rooms()
+
+    assert arena.apply(roomsReplicas=1)["version"] == "v1.1.0"
+    arena.converge()
+    assert arena.rooms() == [busy]
+    assert schedulers.status(arena.stack, "arena").rooms == {"v1.0.0": {"occupied": 1}}
+    assert {"PodstewardCreated", "PodstewardRemoved"} <= {event["reason"] for event in kube.list("Event", "arena")}
+
+
+def test_w8_w12_an_add_that_fails_halfway_and_comes_again_makes_each_room_once(arena, sandbox):
+    arena.apply(roomsReplicas=3)
+    arena.plan()
+    records = sandbox.receive("add_executor")
+
+    def lose_the_record_of_the_last_rooms(call, carry_out):
+        made = call.action == "dynamodb:BatchWriteItem" and len(arena.rooms()) == 3
+        return error_reply(400, "RequestLimitExceeded") if made else carry_out()
+
+    sandbox.aws.intercept = lose_the_record_of_the_last_rooms
+    assert sandbox.deliver("add_executor", records, acknowledge=False).failed
+    sandbox.aws.intercept, first = None, arena.rooms()
+    for _ in range(2):
+        assert not sandbox.deliver("add_executor", records, acknowledge=False).failed
+
+    assert arena.rooms() == first
+    assert results(arena) == ["created"] * 3
+
+
+def test_w8_a_room_that_was_chosen_idle_and_is_in_use_since_stays(arena, sandbox):
+    arena.apply(roomsReplicas=3)
+    arena.cycle()
+    arena.apply(roomsReplicas=0)
+    allocated, unpatched, _ = arena.plan()["operation"]["rooms"]
+    arena.mark(allocated, "allocated")
+    Heartbeats(arena.stack.table).begin_change("arena", unpatched, Report("occupied", 1), clock.now())
+
+    records = sandbox.receive("remove_executor")
+    for _ in range(2):
+        assert not sandbox.deliver("remove_executor", records, acknowledge=False).failed
+
+    assert arena.rooms() == [allocated, unpatched]
+    assert results(arena) == ["removed", "skipped", "skipped"]
+
+
+def test_a_full_quota_causes_a_back_off_with_the_cause_on_show(arena, kube):
+    def limit(pods):
+        metadata = {"name": "few", "namespace": "arena"}
+        kube.apply(
+            {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": {"pods": pods}}}
+        )
+        kube.wait_until(
+            lambda: kube.get("ResourceQuota", "few", "arena").get("status", {}).get("hard") == {"pods": pods}
+        )
+
+    limit("1")
+    arena.apply()
+    arena.cycle()
+
+    refused = arena.cycle()
+    assert (refused["phase"], refused["operation"]) == ("backing-off", None)
+    assert "exceeded quota" in refused["trouble"][0]
+    assert operations.list_operations(arena.stack, "arena")[0].status == "error"
+
+    limit("2")
+    arena.skip(11)
+    assert arena.converge()[-1]["trouble"] == []
+    assert len(arena.rooms()) == 2
+
+
+def test_w13_silence_expires_one_room_but_not_all(arena, sandbox):
+    arena.apply(roomsReplicas=3, readiness="ping")
+    arena.cycle()
+    silent, *others = rooms = arena.rooms()
+    for room in rooms:
+        arena.mark(room, "ready")
+
+    arena.skip(250)
+    assert arena.cycle()["operation"] is None
+    assert "heartbeats stopped" in [record["message"] for record in sandbox.logs() if record["level"] == "ERROR"]
+
+    arena.skip(250)
+    heartbeats = Heartbeats(arena.stack.table)
+    for room in others:
+        heartbeats.finish_change("arena", room, heartbeats.begin_change("arena", room, Report("ready"), clock.now()))
+    arena.converge()
+    assert set(rooms) - set(arena.rooms()) == {silent}
+
+
+def test_a_dry_run_enqueues_and_remembers_nothing(arena, sandbox):
+    assert sandbox.invoke("health_controller", {"apply": document(), "dryRun": True})["action"] == "created"
+    assert schedulers.list_schedulers(arena.stack) == []
+    arena.apply()
+    sandbox.aws.calls.clear()
+
+    asked_for = arena.plan(dryRun=True)
+    sandbox.configure(DryRun="true")
+    stack_wide = arena.plan(dryRun=False)
+
+    assert asked_for["operation"] == stack_wide["operation"] == {"kind": "add", "amount": 2}
+    assert {call.action for call in sandbox.aws.calls} <= {"dynamodb:Query", "dynamodb:GetItem", "eks:DescribeCluster"}
+
+
+def test_broken_schedulers_do_not_stop_the_others(arena, sandbox):
+    arena.apply()
+    refused = sandbox.invoke("health_controller", {"apply": document(name="elsewhere")})
+    schedulers.create(arena.stack, raw(document(name="elsewhere")))
+    arena.stack.table.put({"pk": "scheduler", "sk": "damaged", "formatVersion": 1, "stamp": "x", "body": "{"})
+
+    reports = {report["name"]: report for report in sandbox.invoke("health_controller", {})["schedulers"]}
+
+    grant = "podsteward rbac --stack podsteward --rooms elsewhere | kubectl apply -f -"
+    assert grant in refused["errors"][0]
+    assert grant in reports["elsewhere"]["error"]
+    assert schedulers.status(arena.stack, "elsewhere").phase == "blocked"
+    assert "is damaged" in reports["damaged"]["error"]
+    assert reports["arena"]["enqueued"]
+
+    schedulers.delete(arena.stack, "elsewhere")
+    sandbox.invoke("health_controller", {})
+    assert [stored.ledger.name for stored in schedulers.list_schedulers(arena.stack)] == ["arena"]
+
+
+def test_a_scheduled_invocation_cycles_until_all_is_steady(arena, sandbox, monkeypatch):
+    monkeypatch.setattr(health, "PAUSE_SECONDS", 0)
+    tick = {"scheduledTime": "2027-01-01T12:00:00Z"}
+    arena.apply()
+    sandbox.kubelet.hold()
+    arena.plan()
+    sandbox.drain()
+    monkeypatch.setattr(health, "MAX_CYCLES", 3)
+    assert sandbox.invoke("health_controller", {})["cycles"] == 1
+    assert sandbox.invoke("health_controller", tick, timeout=20)["cycles"] == 1
+    assert sandbox.invoke("health_controller", {"scheduler": "arena", "converge": True})["cycles"] == 3
+
+    sandbox.kubelet.release()
+    sandbox.settle()
+    assert sandbox.invoke("health_controller", tick)["cycles"] == 1
+
+
+def test_a_queued_operation_can_be_canceled_once(arena):
+    arena.apply()
+    arena.plan()
+    queued = operations.list_operations(arena.stack, "arena")[0]
+
+    operations.cancel_operation(arena.stack, "arena", queued.id)
+    arena.execute()
+
+    assert arena.rooms() == []
+    assert operations.get_operation(arena.stack, "arena", queued.id).status == "canceled"
+    with pytest.raises(Conflict):
+        operations.cancel_operation(arena.stack, "arena", queued.id)
+
+
+def test_deleting_waits_for_a_pause_and_for_matches_and_leaves_the_namespace(arena, kube):
+    arena.apply(occupiedRooms="drain")
+    arena.cycle()
+    busy, _ = arena.rooms()
+    arena.mark(busy, "occupied")
+    deletion = schedulers.delete(arena.stack, "arena").operation_id
+
+    pause(arena.stack)
+    assert "paused" in arena.cycle()["summary"]
+    resume(arena.stack)
+    arena.converge()
+    assert arena.rooms() == [busy]
+
+    arena.mark(busy, "ready")
+    arena.converge()
+    assert arena.rooms() == []
+    assert "deletionTimestamp" not in kube.get("Namespace", "arena")["metadata"]
+    assert operations.get_operation(arena.stack, "arena", deletion).status == "finished"
+    with pytest.raises(NotFound):
+        schedulers.get(arena.stack, "arena")
+    assert arena.apply()["action"] == "created"
+
+
+def test_the_api_server_admits_the_examples(arena, sandbox, kube):
+    for path in (ROOT / "examples/schedulers").glob("*.yaml"):
+        sandbox.grant_rooms(path.stem)
+        assert sandbox.invoke("health_controller", {"apply": path.read_text()})["action"] == "created"
+
+    sandbox.invoke("health_controller", {})
+    sandbox.drain()
+
+    assert [len(kube.names("Pod", name)) for name in ("arena", "duels", "lobby")] == [4, 3, 5]
+
+
+def test_the_sample_events_run(arena, sandbox, monkeypatch):
+    monkeypatch.setattr(health, "MAX_CYCLES", 1)
+    for path in sorted((ROOT / "events/health_controller").glob("*.json")):  # apply.json comes first
+        assert "errors" not in sandbox.invoke("health_controller", json.loads(path.read_text())), path
+
+    stale = json.loads((ROOT / "events/add_executor/add-rooms.json").read_text())
+    assert sandbox.invoke("add_executor", stale) == {"batchItemFailures": []}
+    assert arena.rooms() == [], "an operation that does not hold its slot does nothing"

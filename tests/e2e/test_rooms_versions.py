@@ -1,0 +1,158 @@
+"""Versions, validation and rollback, through the handlers and the command line."""
+
+import json
+
+import pytest
+
+from podsteward.adapters.schedulers import SchedulerStore
+from podsteward.cli.commands import rollout
+from podsteward.cli.main import main
+from podsteward.model.errors import BadInput
+from podsteward.rooms.errors import AlreadyExists, ChangeUnderWay, Conflict, NotFound
+from podsteward.services.rooms import operations, schedulers
+from tests.support.arena import Arena
+from tests.support.rooms import document, raw
+
+
+@pytest.fixture
+def arena(sandbox, monkeypatch):
+    return Arena(sandbox, monkeypatch)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main(list(arguments))
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_a_rollout_ends_no_match_and_can_be_undone(arena, run, monkeypatch):
+    arena.apply(occupiedRooms="drain")
+    arena.cycle()
+    busy, _ = arena.rooms()
+    arena.mark(busy, "occupied")
+
+    assert arena.apply("game:2", occupiedRooms="drain")["action"] == "validating"
+    assert arena.apply("game:2", occupiedRooms="drain")["action"] == "unchanged"
+    reports = arena.converge()
+    assert reports[-1]["phase"] == "draining"
+    assert (arena.rooms("v1.0.0"), len(arena.rooms("v2.0.0"))) == ([busy], 1)
+    assert "1 updated, 1 old" in run("rollout", "status", "arena")[1]
+    assert run("rollout", "status", "arena", "--watch", "--timeout", "0")[0] == 1
+    assert [room["name"] for room in json.loads(run("rooms", "--status", "occupied", "-o", "json")[1])["rooms"]] == [
+        busy
+    ]
+
+    assert run("rollout", "undo", "arena") == (0, "scheduler arena: switched to v1.0.0\n")
+    assert "waiting for the next health cycle" in run("rollout", "status", "arena")[1]
+    monkeypatch.setattr(rollout, "_wait", arena.cycle)
+    status, lines = run("rollout", "status", "arena", "--watch")
+    assert (status, lines.splitlines()[-1].partition("| ")[2]) == (0, "v1.0.0 is rolled out to 2 rooms")
+    assert arena.rooms() == arena.rooms("v1.0.0")
+    assert busy in run("rooms", "arena")[1]
+    assert [line.split()[::2] for line in run("rollout", "history", "arena")[1].splitlines()[1:]] == [
+        ["v2.0.0"],
+        ["v1.0.0", "active"],
+    ]
+
+
+def test_w14_scaling_goes_on_while_a_bad_version_fails_its_validation(arena, run):
+    arena.apply()
+    arena.apply("game:2-image-pull-error")
+
+    first, *_ = arena.converge()
+
+    assert (first["operation"]["amount"], first["validation"]["operation"]["amount"]) == (2, 1)
+    assert len(arena.rooms("v1.0.0")) == len(arena.rooms()) == 2
+    assert [entry.version for entry, _ in schedulers.versions(arena.stack, "arena")] == ["v1.0.0"]
+    status, said = run("rollout", "status", "arena")
+    assert status == 1
+    assert "v2.0.0 failed its validation, and v1.0.0 stays active: container game: ImagePullBackOff" in said
+
+    assert arena.apply()["action"] == "unchanged"
+    arena.plan()
+    assert run("rollout", "status", "arena")[0] == 0, "applying the document that runs settles the failure"
+
+
+def test_a_version_that_kubernetes_refuses_fails_its_validation(arena):
+    arena.apply(roomsReplicas=0)
+    arena.apply(
+        spec={"template": {"spec": {"containers": [{"name": "Not_A_Name", "image": "game:2"}]}}}, roomsReplicas=0
+    )
+
+    for _ in range(4):
+        arena.cycle()
+        arena.skip(30)
+
+    change = schedulers.get(arena.stack, "arena").ledger.changes[-1]
+    assert change.status == "error"
+    assert "Not_A_Name" in change.history[-1].event
+
+
+def test_w14_a_version_that_goes_bad_after_the_switch_rolls_back(arena, sandbox, run):
+    def only_the_validation_room_works(pod):
+        labels = pod["metadata"]["labels"]
+        works = labels["podsteward/version"] == "v1.0.0" or "podsteward/validation" in labels
+        return "ready" if works else "crash-loop"
+
+    sandbox.kubelet.choose = only_the_validation_room_works
+    arena.apply(roomsReplicas=3)
+    arena.cycle()
+    before = arena.rooms()
+    arena.apply("game:2", roomsReplicas=3)
+
+    reports = arena.converge()
+
+    assert [report["version"] for report in reports[:3]] == ["v1.0.0", "v2.0.0", "v1.0.0"]
+    assert arena.rooms() == before
+    status, said = run("rollout", "status", "arena")
+    assert status == 1
+    assert "v2.0.0 was rolled back to v1.0.0, as its rooms fail: container game: CrashLoopBackOff" in said
+    assert run("rollout", "undo", "arena")[0] == 2, "undo must not lead back into the bad version"
+    assert arena.apply("game:3", roomsReplicas=3)["version"] == "v3.0.0"
+
+
+def test_numbering_and_refusals(arena):
+    stack = arena.stack
+    assert schedulers.create(stack, raw(document(version="v7.0.0"))).version == "v1.0.0"
+    assert schedulers.new_version(stack, raw(document())).version == "v1.1.0"
+    assert schedulers.patch(stack, "arena", {"rooms_replicas": "4"}).version == "v1.2.0"
+    schedulers.switch(stack, "arena", "v1.0.0")
+    assert schedulers.patch(stack, "arena", {"game": "other"}).version == "v1.3.0"
+    assert schedulers.get(stack, "arena").scheduler.rooms_replicas == 0
+    assert schedulers.get(stack, "arena", "v1.2.0").scheduler.rooms_replicas == 4
+
+    for error, attempt in [
+        (AlreadyExists, lambda: schedulers.create(stack, raw(document()))),
+        (NotFound, lambda: schedulers.switch(stack, "arena", "v9.0.0")),
+        (NotFound, lambda: schedulers.delete(stack, "x" * 5000)),
+        (Conflict, lambda: schedulers.patch(stack, "arena", {"name": "arena"})),
+        (BadInput, lambda: schedulers.patch(stack, "arena", {"namespace": "elsewhere"})),
+    ]:
+        with pytest.raises(error):
+            attempt()
+
+    major = schedulers.patch(stack, "arena", {"spec": {"containers": [{"ports": []}]}})
+    assert (major.action, major.version) == ("validating", "v2.0.0")
+    with pytest.raises(ChangeUnderWay):
+        schedulers.switch(stack, "arena", "v1.0.0")
+    operations.cancel_operation(stack, "arena", major.operation_id)
+    assert schedulers.get(stack, "arena").ledger.state == "in-sync"
+
+
+def test_of_two_concurrent_edits_one_wins(arena, monkeypatch):
+    schedulers.create(arena.stack, raw(document()))
+    both_read = schedulers.read_ledger(arena.stack, "arena")
+    with monkeypatch.context() as racing:
+        racing.setattr(schedulers, "read_ledger", lambda *_: both_read)
+        schedulers.patch(arena.stack, "arena", {"roomsReplicas": 1})
+        with pytest.raises(Conflict):
+            schedulers.patch(arena.stack, "arena", {"roomsReplicas": 2})
+
+    ledger = schedulers.get(arena.stack, "arena").ledger
+    assert SchedulerStore(arena.stack.table).document("arena", ledger.find("v1.1.0"))["roomsReplicas"] == 1
+    assert sum("expiresAt" in item for item in arena.stack.table.query("version/arena")) == 1, "the loser's document"

@@ -1,0 +1,54 @@
+"""The scheduler `arena` in the sandbox, driven through the real handlers."""
+
+from datetime import UTC, datetime, timedelta
+
+from podsteward.rooms.status_patch import status_patch
+from podsteward.services import clock
+from podsteward.services.remote import open_stack
+from tests.support.rooms import document
+
+
+class Arena:
+    def __init__(self, sandbox, monkeypatch):
+        self.sandbox, self.kube = sandbox, sandbox.kube
+        self._ahead = timedelta()
+        monkeypatch.setattr(clock, "now", lambda: datetime.now(UTC) + self._ahead)
+        sandbox.grant_rooms("arena")
+        self.stack = open_stack(sandbox.stack.name).stack
+
+    def skip(self, seconds):
+        """Move podsteward's clock on; the cluster's stays."""
+        self._ahead += timedelta(seconds=seconds)
+
+    def apply(self, image="game:1", **settings):
+        usual = {"roomsReplicas": 2, "maxSurge": "100%", "readiness": "probe", "timeouts": {"startup": "1h"}}
+        return self.sandbox.invoke("health_controller", {"apply": document(image, **usual | settings)})
+
+    def plan(self, **event):
+        """One cycle's report. Its operation stays in the queue."""
+        return self.sandbox.invoke("health_controller", {"scheduler": "arena", **event})["schedulers"][0]
+
+    def cycle(self):
+        """One cycle's report, once its operation is done and the pods have started or gone."""
+        report = self.plan()
+        self.execute()
+        return report
+
+    def execute(self):
+        assert not any(delivery.failed for delivery in self.sandbox.drain())
+        self.sandbox.settle("arena")
+
+    def converge(self):
+        """Cycle until one has nothing to do. Returns each cycle's report."""
+        reports = [self.cycle()]
+        while reports[-1]["operation"] or reports[-1].get("validation"):
+            reports.append(self.cycle())
+            assert len(reports) < 20, reports
+        return reports
+
+    def rooms(self, version=""):
+        labels = f"podsteward/version={version}" if version else "podsteward/version"
+        return self.kube.names("Pod", "arena", labels=labels)
+
+    def mark(self, room, status):
+        self.kube.patch("Pod", room, "arena", status_patch(status, clock.now()))
