@@ -54,13 +54,14 @@ def print_explanation(story: Json) -> None:
 def _rows(entry: Json) -> list[tuple[str, str, str, str]]:
     rows = [("scope", "", "", line) for line in entry["scope"]]
     for title, key in (("rule", "rules"), ("protection", "protections"), ("guard", "guards")):
-        plain: dict[str, list[str]] = {}
+        quiet: dict[tuple[str, str], list[str]] = {}  # checks with the same thing to say share a row
         for line in entry[key]:
-            if line["message"]:
+            if line["result"] not in ("passes", "off"):
                 rows.append((title, line["code"], line["result"], line["message"]))
             else:
-                plain.setdefault(line["result"], []).append(line["code"])
-        rows += [(title, "", result, ", ".join(codes)) for result, codes in sorted(plain.items(), reverse=True)]
+                quiet.setdefault((line["result"], line["message"]), []).append(line["code"])
+        for (result, note), codes in sorted(quiet.items(), reverse=True):
+            rows.append((title, "", result, ", ".join(codes) + (f" ({note})" if note else "")))
     if entry["verdict"] == "spared":
         rows.append(
             ("due", "", "", f"{entry['due']}, if the pod stays as it is" if entry["due"] else "not by time alone")

@@ -32,6 +32,10 @@ def reap_if(flagged: bool, why: Callable[[], str], due: datetime | None = None) 
     return Answer(Vote.REAP, why) if flagged else Answer(Vote.SPARE, why, due)
 
 
+def reap(why: str) -> Answer:
+    return Answer(Vote.REAP, lambda: why)
+
+
 def spare(why: str, *, doubt: bool = False) -> Answer:
     return Answer(Vote.SPARE, lambda: why, doubt=doubt)
 

@@ -37,9 +37,6 @@ def longer_than(limit: timedelta, state: str, clock: Clock, now: datetime) -> An
     over = now - since > limit
 
     def why() -> str:
-        comparison = "over" if over else "within"
-        return (
-            f"{state} for {show_duration(now - since)} since {name}, {comparison} the limit of {show_duration(limit)}"
-        )
+        return f"{state} for {show_duration(now - since)} since {name}, {'over' if over else 'within'} the limit"
 
     return reap_if(over, why, since + limit if since.year < 9000 else None)

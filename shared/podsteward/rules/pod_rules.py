@@ -8,7 +8,7 @@ from podsteward.model.durations import parse_time, show_time
 from podsteward.model.pod import ContainerStatus, Pod
 from podsteward.model.text import count, quote
 from podsteward.rules import clocks
-from podsteward.rules.answers import Answer, Setting, reap_if, spare
+from podsteward.rules.answers import Answer, Setting, reap, reap_if, spare
 
 Words = tuple[str, ...]
 
@@ -16,14 +16,14 @@ Words = tuple[str, ...]
 def chaos(pod: Pod, setting: Setting[float], now: datetime) -> Answer:
     roll = setting.dice(pod)
     hit = roll < setting.value
-    return reap_if(hit, lambda: f"rolled {roll:.3f}, {'below' if hit else 'not below'} the chance of {setting.value:g}")
+    return reap_if(hit, lambda: f"rolled {roll:.3f}, {'below' if hit else 'not below'} the chance")
 
 
 def container_status(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
     for status in _containers(pod):
         if status.state.reason in setting.value:
-            return _listed(f"container {status.name}'s state", status.state.reason, setting.value)
-    return reap_if(False, lambda: f"no container waits or has ended with {', '.join(setting.value)}")
+            return reap(f"container {status.name} is in {status.state.reason}")
+    return spare("no container is in a listed state")
 
 
 def pod_status(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
@@ -53,18 +53,17 @@ def unready(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
 def restarts(pod: Pod, setting: Setting[int], now: datetime) -> Answer:
     total = sum(status.restart_count for status in _containers(pod))
     reached = total >= setting.value
-    return reap_if(reached, lambda: f"{count(total, 'restart')}, {'at least' if reached else 'under'} {setting.value}")
+    return reap_if(reached, lambda: f"{count(total, 'restart')}, {'enough' if reached else 'too few'}")
 
 
 def exit_code(pod: Pod, setting: Setting[tuple[int, ...]], now: datetime) -> Answer:
-    codes = tuple(map(str, setting.value))
     for status in _containers(pod):
         # A crash-looping container spends most of its time waiting, with its exit on record as the last state.
         end = status.last_state.terminated if status.state.waiting else status.state.terminated
         ordinary_init = end and end.exit_code == 0 and status not in pod.status.container_statuses
         if end and end.exit_code in setting.value and not ordinary_init:
-            return _listed(f"container {status.name}'s exit code", str(end.exit_code), codes)
-    return reap_if(False, lambda: f"no container has exited with {', '.join(codes)}")
+            return reap(f"container {status.name} exited with {end.exit_code}")
+    return spare("no container has exited with a listed code")
 
 
 def time_in_state(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
@@ -105,7 +104,7 @@ def expired(pod: Pod, setting: Setting[str], now: datetime) -> Answer:
     except ValueError:
         return spare(f"{key} is {quote(text)}; write 2027-01-31 or 2027-01-31T18:00:00Z", doubt=True)
     over = now > expiry
-    return reap_if(over, lambda: f"{'expired' if over else 'expires'} at {show_time(expiry)}, says {key}", expiry)
+    return reap_if(over, lambda: f"{'expired' if over else 'expires'} at {show_time(expiry)}", expiry)
 
 
 def _containers(pod: Pod) -> Iterable[ContainerStatus]:
@@ -114,6 +113,4 @@ def _containers(pod: Pod) -> Iterable[ContainerStatus]:
 
 def _listed(subject: str, value: str, listed: Words) -> Answer:
     found = value in listed
-    return reap_if(
-        found, lambda: f"{subject} is {value or 'empty'}, {'one' if found else 'none'} of {', '.join(listed)}"
-    )
+    return reap_if(found, lambda: f"{subject} is {value or 'empty'}{'' if found else ', which is not listed'}")

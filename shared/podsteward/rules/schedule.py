@@ -39,7 +39,9 @@ class Schedule:
     def next_after(self, moment: datetime) -> datetime:
         if not self.cron:
             return moment + self.every
-        return next(CronSim(self.cron, moment.astimezone(self.zone)), datetime.max.replace(tzinfo=UTC)).astimezone(UTC)
+        times = (time.astimezone(UTC) for time in CronSim(self.cron, moment.astimezone(self.zone)))
+        # Within a repeated hour, cronsim starts from the wall clock and may answer with the past.
+        return next((time for time in times if time > moment), datetime.max.replace(tzinfo=UTC))
 
 
 def parse_zone(name: str) -> tzinfo:
