@@ -36,6 +36,12 @@ class StoredPolicy:
         except (ValueError, KeyError, TypeError) as error:
             raise UnknownFormat(f"the stored policy {self.name} is damaged; apply it again") from error
 
+    def holds(self, data: dict[str, Any]) -> bool:
+        try:
+            return self.data() == data
+        except UnknownFormat:
+            return False
+
 
 class PolicyStore:
     def __init__(self, table: Table) -> None:
@@ -68,5 +74,5 @@ class PolicyStore:
         writes = [(archived, "attribute_not_exists(pk)", None), ({"pk": CURRENT, "sk": name, **fields}, "", None)]
         return revision if self._table.put_together(writes) else None
 
-    def delete(self, name: str) -> bool:
-        return self._table.delete(CURRENT, name, "attribute_exists(pk)")
+    def delete(self, name: str) -> None:
+        self._table.delete(CURRENT, name)

@@ -38,6 +38,12 @@ def print_json(data: Any) -> None:
     print(json.dumps(data, indent=2))
 
 
+def as_yaml(data: Any, *, sort_keys: bool = False) -> str:
+    from podsteward.config.parsing import write_yaml
+
+    return write_yaml(data, sort_keys=sort_keys)
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
     """Aligned like kubectl's. A cell that is a list takes a line for each item; only the last column may be one."""
     lines = [list(headers)] if any(headers) else []

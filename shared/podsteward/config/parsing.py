@@ -67,6 +67,11 @@ def document_from(value: object, source: str) -> RawDocument:
     return documents[0] if isinstance(value, str) else RawDocument(source, documents[0].data)
 
 
+def write_yaml(data: Any, *, sort_keys: bool = False) -> str:
+    """Text that `parse_documents`, and any YAML 1.1 reader, reads back as the same data."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=sort_keys, width=120)
+
+
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep; flatten it"
 _TOO_MANY = f"holds more than {MAX_VALUES} values, with aliases expanded; split the file or use fewer aliases"
@@ -91,6 +96,11 @@ class _Loader(yaml.BaseLoader):
         return node
 
 
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
 _PLAIN_TYPES = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -99,7 +109,8 @@ _PLAIN_TYPES = {
     "merge": r"<<",
 }
 for _name, _pattern in _PLAIN_TYPES.items():
-    _Loader.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
+    for _resolver in (_Loader, _Dumper):
+        _resolver.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
 
 
 class _Reader:

@@ -1,0 +1,98 @@
+"""`podsteward apply` and `podsteward diff`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from podsteward.cli import options
+from podsteward.cli.options import DEFAULT_STACK
+from podsteward.cli.output import as_yaml, say, warn, working
+from podsteward.model.errors import BadInput, Fault
+
+if TYPE_CHECKING:
+    from podsteward.config.documents import Document
+    from podsteward.services.remote import Remote
+
+EXIT_DIFFERENT = 1  # as `diff` and `kubectl diff` have it
+
+
+def register(app: typer.Typer) -> None:
+    epilog = options.examples("podsteward apply -f policies/ --dry-run", "podsteward apply -f arena.yaml --stack games")
+    app.command(epilog=epilog, rich_help_panel="Manage")(apply)
+    app.command(epilog=options.examples("podsteward diff -f policies/"), rich_help_panel="Manage")(diff)
+
+
+def apply(
+    files: options.FilesOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and preview, but store nothing.")] = False,
+    preview: Annotated[bool, typer.Option(help="Ask the functions what the documents would do now.")] = True,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """Store documents in a stack, and show what they would remove now. If one is invalid, none is stored."""
+    from podsteward.services import catalog
+    from podsteward.services.remote import open_stack
+
+    documents = _documents(files)
+    remote = open_stack(stack, profile, region)
+    rehearsed = [catalog.apply(remote.stack, document, dry_run=True) for document in documents]
+    for document in documents:
+        for warning in document.settings.warnings:
+            warn(f"{document.title}: {warning}")
+    if preview:
+        _preview(remote, documents)
+    for document, would in zip(documents, rehearsed, strict=True):
+        say(f"{would} (dry run)" if dry_run else catalog.apply(remote.stack, document))
+    if remote.stack.settings.dry_run:
+        warn(f"the stack {stack} is in a dry run, and changes no pod until it is deployed with DryRun=false")
+
+
+def _preview(remote: "Remote", documents: list["Document"]) -> None:
+    from podsteward.cli.plan_view import print_plan
+    from podsteward.config.documents import SCHEDULER
+
+    policies = [document.raw.data for document in documents if document.kind != SCHEDULER]
+    try:
+        with working("Asking what this would do now"):
+            for document in documents:
+                if document.kind == SCHEDULER:  # refused if its namespace is not granted
+                    remote.invoke("HealthControllerFunction", {"apply": document.raw.data, "dryRun": True})
+            reply = remote.invoke("ReaperFunction", {"preview": policies}) if policies else None
+    except Fault as fault:
+        raise Fault(f"{fault}\nNothing was stored. Run `podsteward doctor`, or apply with --no-preview.") from fault
+    if reply:
+        print_plan(reply)
+
+
+def diff(
+    files: options.FilesOption = None,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """Show how documents differ from the stored ones. Exits with 1 if any does."""
+    from difflib import unified_diff
+
+    from podsteward.services import catalog
+    from podsteward.services.remote import open_stack
+
+    def lines(data: dict[str, Any] | None) -> list[str]:
+        return as_yaml(data, sort_keys=True).splitlines() if data else []
+
+    documents = _documents(files)
+    deployed, changes = open_stack(stack, profile, region).stack, list[str]()
+    for document in documents:
+        stored, wanted = catalog.compare(deployed, document)
+        changes += unified_diff(lines(stored), lines(wanted), document.title, document.raw.source, lineterm="")
+    for line in changes:
+        say(line)
+    raise typer.Exit(EXIT_DIFFERENT if changes else 0)
+
+
+def _documents(files: list[str] | None) -> list["Document"]:
+    from podsteward.config.documents import load_files
+
+    if not files:
+        raise BadInput("there is nothing to work from; give -f FILE")
+    return load_files(files)

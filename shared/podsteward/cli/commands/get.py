@@ -1,0 +1,99 @@
+"""`podsteward get` and `podsteward delete`."""
+
+from dataclasses import asdict, astuple
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from podsteward.cli import options
+from podsteward.cli.options import DEFAULT_STACK
+from podsteward.cli.output import as_yaml, print_json, print_table, say
+from podsteward.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from podsteward.services.catalog import Entry
+
+Names = Annotated[list[str] | None, typer.Argument(metavar="[policy/NAME | scheduler/NAME]", show_default=False)]
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    YAML = "yaml"
+    JSON = "json"
+
+
+def register(app: typer.Typer) -> None:
+    epilog = options.examples("podsteward get", "podsteward get policy/crash-loops --version 2 | podsteward apply -f -")
+    app.command(epilog=epilog, rich_help_panel="Manage")(get)
+    epilog = options.examples("podsteward delete policy/crash-loops", "podsteward delete -f arena.yaml")
+    app.command(epilog=epilog, rich_help_panel="Manage")(delete)
+
+
+def get(
+    names: Names = None,
+    version: Annotated[str | None, typer.Option(help="Print this version, not the active one.")] = None,
+    versions: Annotated[bool, typer.Option("--versions", help="List the document's versions.")] = False,
+    output: Annotated[Format | None, typer.Option("-o", "--output", help="A table for lists, else YAML.")] = None,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """List the stored documents, or print one."""
+    from podsteward.services import catalog
+    from podsteward.services.remote import open_stack
+
+    family, wanted = _split(names)
+    if len(wanted) > 1 or ((version or versions) and not wanted):
+        raise BadInput("name one document, such as policy/crash-loops")
+    deployed = open_stack(stack, profile, region).stack
+    title = catalog.resolve(deployed, wanted[0]) if wanted else None
+    if title is None:
+        _print_entries([entry for entry in catalog.entries(deployed) if entry.title.startswith(family)], output)
+    elif versions:
+        _print_entries(catalog.versions(deployed, title), output)
+    elif output is Format.JSON:
+        print_json(catalog.fetch(deployed, title, version))
+    else:
+        print(as_yaml(catalog.fetch(deployed, title, version)), end="")
+
+
+def delete(
+    names: Names = None,
+    files: options.FilesOption = None,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """Delete stored documents. A scheduler's rooms go with it; its namespace stays."""
+    from podsteward.config.documents import load_files
+    from podsteward.services import catalog
+    from podsteward.services.remote import open_stack
+
+    titles, (_, wanted) = [document.title for document in load_files(files or [])], _split(names)
+    if not titles and not wanted:
+        raise BadInput("name a document, such as policy/crash-loops, or give -f FILE")
+    deployed = open_stack(stack, profile, region).stack
+    for line in catalog.delete(deployed, [*titles, *(catalog.resolve(deployed, name) for name in wanted)]):
+        say(line)
+
+
+def _split(words: list[str] | None) -> tuple[str, list[str]]:
+    """kubectl's `policy a b` as the family and `policy/a`, `policy/b`."""
+    from podsteward.services.catalog import family_named
+
+    if words and (family := family_named(words[0])):
+        return family, [f"{family}/{name}" for name in words[1:]]
+    return "", words or []
+
+
+def _print_entries(entries: list["Entry"], output: Format | None) -> None:
+    listing = {"documents": [asdict(entry) for entry in entries]}
+    if output is Format.JSON:
+        print_json(listing)
+    elif output is Format.YAML:
+        print(as_yaml(listing), end="")
+    elif entries:
+        print_table(["NAME", "KIND", "VERSION", "STATE"], map(astuple, entries))
+    else:
+        say("Nothing is stored; `podsteward apply -f FILE` stores a document.")
