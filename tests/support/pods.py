@@ -1,0 +1,116 @@
+"""Pods, policies and plans for the reaper's unit tests."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+
+from podsteward.config.documents import load_policy
+from podsteward.config.environment_policy import load_environment_policy
+from podsteward.config.parsing import document_from
+from podsteward.model.durations import parse_duration, show_time
+from podsteward.model.kinds import PODS, SNAPSHOT_KINDS
+from podsteward.model.snapshot import Snapshot
+from podsteward.rules.hearing import Situation, every_pod
+from podsteward.rules.memory import Memory
+from podsteward.rules.plan import plan_reaping
+
+ROOT = Path(__file__).parents[2]
+CASES = ROOT / "tests" / "cases"
+NOW = datetime(2026, 6, 10, 12, tzinfo=UTC)  # a Wednesday
+
+
+def ago(duration):
+    return show_time(NOW - parse_duration(duration))
+
+
+def later(duration):
+    return NOW + parse_duration(duration)
+
+
+def pod(name="p", namespace="ns", *, age="2h", phase="Running", ready=True, changed=None, owner="web", **parts):
+    """A pod as kubectl prints it. `owner` is a Deployment's name, `Kind/name` or None; `parts` go where they belong."""
+    kind, _, owner_name = (owner or "").rpartition("/")
+    labels = {"app": owner_name} if owner else {}
+    if owner and not kind:
+        kind, labels, owner_name = "ReplicaSet", labels | {"pod-template-hash": "abc"}, f"{owner_name}-abc"
+    metadata = {"name": name, "namespace": namespace, "uid": f"{namespace}-{name}", "creationTimestamp": ago(age)}
+    metadata["labels"] = labels | parts.pop("labels", {})
+    metadata["ownerReferences"] = [{"kind": kind, "name": owner_name, "uid": owner_name}] if owner else []
+    metadata |= {key: parts.pop(key) for key in ("annotations", "deletionTimestamp", "finalizers") if key in parts}
+    condition = {
+        "type": "Ready",
+        "status": str(ready and phase == "Running"),
+        "lastTransitionTime": ago(changed or age),
+    }
+    status = {"phase": phase, "startTime": ago(age), "conditions": [condition]} | parts.pop("status", {})
+    return {"kind": "Pod", "metadata": metadata, "spec": {"nodeName": f"node-{name}"} | parts, "status": status}
+
+
+def container(name="main", restarts=0, last=None, **state):
+    return {"name": name, "restartCount": restarts, "state": state, "lastState": last or {}}
+
+
+def budget(app="web", allowed=1, *, healthy=3, needed=2, name=None, observed=1, **spec):
+    status = {"disruptionsAllowed": allowed, "currentHealthy": healthy, "desiredHealthy": needed}
+    return {
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": name or app, "namespace": "ns", "generation": 1},
+        "spec": {"selector": {"matchLabels": {"app": app}}} | spec,
+        "status": status | {"observedGeneration": observed},
+    }
+
+
+def snapshot(*objects):
+    by_kind = {PODS: []}
+    for item in objects:
+        kind = SNAPSHOT_KINDS[item["kind"]]
+        by_kind.setdefault(kind, []).append(msgspec.convert(item, kind.model))
+    return Snapshot(by_kind)
+
+
+def env_policy(**variables):
+    return load_environment_policy(variables)
+
+
+def policy(name="test", **document):
+    return load_policy(document_from({"kind": "ReaperPolicy", "name": name, **document}, "test"))
+
+
+def unguarded(name="test", guards=None, **document):
+    off = dict.fromkeys(("caps", "workload", "loop", "massMatch"), False)
+    return policy(name, guards=off | (guards or {}), **document)
+
+
+def plans(policies, *objects, now=NOW, memory=None, seed=""):
+    return plan_reaping(policies, Situation(snapshot(*objects), now, seed, memory or Memory(), every_pod))
+
+
+def plan(one_policy, *objects, **options):
+    return plans([one_policy], *objects, **options)[0]
+
+
+def ruling(one_policy, subject, *others, **options):
+    metadata = subject["metadata"]
+    return plan(one_policy, subject, *others, **options).rulings[f"{metadata['namespace']}/{metadata['name']}"]
+
+
+def removed(policy_plan):
+    return [chosen.pod.name for chosen in policy_plan.removals]
+
+
+def codes(one_ruling):
+    return [reason.code for reason in one_ruling.reasons]
+
+
+def text(one_ruling):
+    return "; ".join(reason.message for reason in one_ruling.reasons)
+
+
+def holds(policy_plan):
+    """The codes that hold each held pod."""
+    held = (one for one in policy_plan.rulings.values() if one.verdict == "held")
+    return {one.pod.name: [reason.code for reason in one.deciding.holds] for one in held}
+
+
+MINUTE = timedelta(minutes=1)
