@@ -1,0 +1,125 @@
+"""A tour of both cycles in the sandbox, through the handlers that `sam deploy` ships."""
+
+from collections import Counter
+from datetime import timedelta
+from typing import Any
+
+from podsteward.cli.output import console, say
+from podsteward.cli.plan_view import print_plan
+from podsteward.model import room_labels
+from podsteward.model.errors import Fault
+from podsteward.sandbox import Sandbox
+from podsteward.sandbox.builders import deployment, pdb, pod
+
+SHOP, ARENA = "shop", "arena"
+ROOMS = 8
+MAX_CYCLES = 30
+PARAMETERS = {"DryRun": "false", "MaxUnready": "10m", "Evict": "true", "Protections": "local-storage"}
+HOUR = timedelta(hours=1)
+
+
+def run_demo() -> None:
+    _heading("Starting etcd, the API server, its controllers and moto on 127.0.0.1")
+    with Sandbox(PARAMETERS) as sandbox:
+        _reap(sandbox)
+        _roll(sandbox)
+        _check(sandbox)
+    say()
+    say("The sandbox is gone. To try your own cluster, read-only: podsteward plan -f examples/policies")
+
+
+def _heading(text: str) -> None:
+    console().print(f"\n== {text}", style="bold", soft_wrap=True)
+
+
+def _reap(sandbox: Sandbox) -> None:
+    _heading("The reaper, with MAX_UNREADY=10m EVICT=true PROTECTIONS=local-storage")
+    ill: dict[str, Any] = {"behaviour": "unready", "age": HOUR}
+    sandbox.namespace(SHOP)
+    sandbox.run(
+        pod("healthy", SHOP, age=HOUR),
+        pod("crashing", SHOP, behaviour="crash-loop", age=HOUR),
+        pod("hung", SHOP, **ill),
+        pod("slow-starter", SHOP, annotations={"pod-reaper/max-unready": "1d"}, **ill),
+        pod("cache", SHOP, spec={"volumes": [{"name": "data", "emptyDir": {}}]}, **ill),
+        pod("dns", SHOP, spec={"priorityClassName": "system-cluster-critical"}, **ill),
+        deployment("db", SHOP, **ill),
+        pdb("db", SHOP, min_available=1),
+    )
+    print_plan(sandbox.invoke("reaper", {}))
+    sandbox.drain()
+    say()
+    say("The remove executor checked each pod again, and left these Events:")
+    for event in sandbox.kube.list("Event", SHOP):
+        if event["reason"].startswith("Podsteward"):
+            say(f"  {event['reason']}  {event['regarding']['name']}")
+    story = sandbox.invoke("reaper", {"explain": f"{SHOP}/slow-starter"})["policies"][0]
+    say()
+    say(f"And slow-starter? It is {story['verdict']} until {story['due']}: {story['summary']}")
+
+
+def _roll(sandbox: Sandbox) -> None:
+    sandbox.grant_rooms(ARENA)
+    for title, rooms, image in (
+        ("The health controller starts a scheduler with 4 rooms", 4, "game:1"),
+        (f"It scales up to {ROOMS}", ROOMS, "game:1"),
+        ("It rolls from v1 to v2: a validation room first, then a surge of 25% at a time", ROOMS, "game:2"),
+    ):
+        _heading(title)
+        say(sandbox.invoke("health_controller", {"apply": _scheduler(rooms, image)})["summary"])
+        _cycle_until_steady(sandbox)
+
+
+def _scheduler(rooms: int, image: str) -> dict[str, Any]:
+    size = {"cpu": "100m", "memory": "64Mi"}
+    ports = [{"name": "play", "protocol": "udp", "port": 7777}]
+    game = {"name": "game", "image": image, "imagePullPolicy": "IfNotPresent", "ports": ports}
+    return {
+        "name": ARENA,
+        "game": ARENA,
+        "roomsReplicas": rooms,
+        "maxSurge": "25%",
+        "readiness": "probe",
+        "occupiedRooms": "drain",
+        "portRange": {"start": 40000, "end": 60000},
+        "spec": {"terminationGracePeriod": "30s", "containers": [game | {"requests": size, "limits": size}]},
+    }
+
+
+def _cycle_until_steady(sandbox: Sandbox) -> None:
+    for number in range(1, MAX_CYCLES + 1):
+        report = sandbox.invoke("health_controller", {})["schedulers"][0]
+        executed = sandbox.drain()
+        sandbox.settle()
+        fleet = " ".join(f"{version}={rooms}" for version, rooms in sorted(_fleet(sandbox).items()))
+        say(f"  cycle {number:<2} {report['summary']}  ->  {fleet}")
+        if report["phase"] == "steady" and not executed:
+            return
+    raise Fault(f"the fleet did not settle in {MAX_CYCLES} cycles")
+
+
+def _fleet(sandbox: Sandbox) -> Counter[str]:
+    """Rooms by major version, as the API server has them."""
+    rooms = sandbox.kube.list("Pod", ARENA, labels=f"{room_labels.SCHEDULER},!{room_labels.VALIDATION}")
+    return Counter(room["metadata"]["labels"][room_labels.VERSION].partition(".")[0] for room in rooms)
+
+
+def _check(sandbox: Sandbox) -> None:
+    _heading("Checking the cluster")
+    left = set(sandbox.kube.names("Pod", SHOP))
+    queues = [sandbox.queue(executor) for executor in ("add_executor", "remove_executor")]
+    checks = {
+        "the ill pods are gone": not left & {"crashing", "hung"},
+        "the healthy, the annotated and the protected pods are there": left
+        >= {"healthy", "slow-starter", "cache", "dns"},
+        "the pod under the PDB was never evicted": not any(
+            event["reason"] == "PodstewardRemoved" and event["regarding"]["name"].startswith("db-")
+            for event in sandbox.kube.list("Event", SHOP)
+        ),
+        f"there are {ROOMS} rooms, all of v2": _fleet(sandbox) == {"v2": ROOMS},
+        "no message is left in a queue": not any(queue.depth() or queue.dead_letters() for queue in queues),
+    }
+    for claim, holds in checks.items():
+        say(f"  {'ok    ' if holds else 'FAILED'}  {claim}")
+    if not all(checks.values()):
+        raise Fault("the cluster is not as the demo should leave it")
