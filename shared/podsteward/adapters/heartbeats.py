@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 from podsteward.adapters.table import Item, Table, check_format, epoch
+from podsteward.rooms.reports import later_than
 from podsteward.rooms.room import Heartbeat, Report
 
 FORMAT = 1
@@ -32,27 +33,38 @@ class Heartbeats:
         )
 
     def begin_change(self, scheduler: str, room: str, report: Report, now: datetime) -> str:
-        """Record the ping, with its report as unapplied. Returns the id for `finish_change`."""
+        """Record the ping, with its report as unapplied. Returns the id for `finish_change`.
+
+        Empty, with nothing written, if the room has already reported a later stage of its end.
+        """
         change_id = uuid4().hex
-        self._table.put(
-            {
-                "pk": _partition(scheduler),
-                "sk": room,
-                "formatVersion": FORMAT,
-                "seenAt": epoch(now),
-                "expiresAt": epoch(now + KEPT_FOR),
-                "roomStatus": report.status,
-                "runningMatches": report.matches,
-                "changeId": change_id,
-            }
-        )
-        return change_id
+        item = {
+            "pk": _partition(scheduler),
+            "sk": room,
+            "formatVersion": FORMAT,
+            "seenAt": epoch(now),
+            "expiresAt": epoch(now + KEPT_FOR),
+            "roomStatus": report.status,
+            "runningMatches": report.matches,
+            "changeId": change_id,
+        }
+        later = {f":{status}": status for status in later_than(report.status)}
+        condition = f"attribute_not_exists(pk) OR NOT (roomStatus IN ({', '.join(later)}))" if later else ""
+        return change_id if self._table.put(item, condition, later) else ""
+
+    def is_latest(self, scheduler: str, room: str, change_id: str) -> bool:
+        """Whether this change is still the one that waits to be applied."""
+        return (self._table.get(_partition(scheduler), room) or {}).get("changeId") == change_id
 
     def finish_change(self, scheduler: str, room: str, change_id: str) -> bool:
-        """The pod shows the report. False if a later ping has begun a change, which this patch may have undone."""
+        """The pod shows the report. False if a later ping has begun a change."""
         return self._table.update(
             _partition(scheduler), room, "REMOVE changeId", "changeId = :own", {":own": change_id}
         )
+
+    def of_room(self, scheduler: str, room: str) -> Heartbeat | None:
+        item = self._table.get(_partition(scheduler), room)
+        return _heartbeat(item) if item else None
 
     def of_scheduler(self, scheduler: str) -> dict[str, Heartbeat]:
         return {item["sk"]: _heartbeat(item) for item in self._table.query(_partition(scheduler))}
@@ -61,6 +73,9 @@ class Heartbeats:
         """By room: the report that may not be on its pod, and the id for `finish_change`."""
         items = (check_format(item, FORMAT) for item in self._table.query(_partition(scheduler)))
         return {item["sk"]: (_report(item), item["changeId"]) for item in items if "changeId" in item}
+
+    def forget(self, scheduler: str, room: str) -> None:
+        self._table.delete(_partition(scheduler), room)
 
 
 def _partition(scheduler: str) -> str:

@@ -31,6 +31,10 @@ class StackSettings:
     add_queue: str = ""
     remove_queue: str = ""
     namespaces: tuple[str, ...] = ()  # the only ones that the reaper may read; empty means all
+    api_url: str = ""
+    event_bus: str = ""
+    health_function: str = ""
+    upkeep_function: str = ""
 
 
 def load_stack_settings(environment: Mapping[str, str]) -> StackSettings:
@@ -44,6 +48,10 @@ def load_stack_settings(environment: Mapping[str, str]) -> StackSettings:
         add_queue=variables.read("ADD_QUEUE_URL", str, ""),
         remove_queue=variables.read("REMOVE_QUEUE_URL", str, ""),
         namespaces=variables.read("WATCH_NAMESPACES", lambda text: tuple(map(check_dns_label, split_list(text))), ()),
+        api_url=variables.read("ROOMS_API_URL", str, ""),
+        event_bus=variables.read("EVENT_BUS_NAME", str, ""),
+        health_function=variables.read("HEALTH_FUNCTION", str, ""),
+        upkeep_function=variables.read("UPKEEP_FUNCTION", str, ""),
     )
     variables.finish()
     return settings

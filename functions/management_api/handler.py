@@ -1,0 +1,10 @@
+"""Answers operators and matchmakers: schedulers, versions, operations and allocation, behind IAM."""
+
+from typing import Any
+
+from podsteward.services.api.management_routes import api
+from podsteward.services.stack import LambdaContext, begin
+
+
+def handler(event: object, context: LambdaContext) -> dict[str, Any]:
+    return api.answer(begin(context), event)

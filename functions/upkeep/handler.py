@@ -1,0 +1,10 @@
+"""Releases expired allocations, applies reports whose patch failed, and keeps each scheduler's PDB."""
+
+from typing import Any
+
+from podsteward.services.api.upkeep import handle_event
+from podsteward.services.stack import LambdaContext, begin
+
+
+def handler(event: object, context: LambdaContext) -> dict[str, Any]:
+    return handle_event(begin(context), event)

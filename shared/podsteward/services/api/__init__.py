@@ -1,0 +1,1 @@
+"""The HTTP API, and the upkeep that shares its right to patch rooms."""

@@ -1,0 +1,112 @@
+"""What the health cycle asks for, since it cannot patch: late reports, expired allocations, and the PDB."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from pydantic import StrictBool
+
+from podsteward.adapters.heartbeats import Heartbeats
+from podsteward.adapters.transport import Refusal
+from podsteward.config.schema import Name, Schema
+from podsteward.model import room_labels
+from podsteward.model.cluster import BudgetSpec
+from podsteward.model.errors import Fault
+from podsteward.model.kinds import BUDGETS
+from podsteward.model.pod import Pod
+from podsteward.rooms.budget import budget_manifest, budget_name
+from podsteward.rooms.errors import Conflict, NotFound
+from podsteward.rooms.room import allocation_expired
+from podsteward.rooms.status_patch import status_patch
+from podsteward.services import clock
+from podsteward.services.api.pings import apply_report
+from podsteward.services.api.room_pods import RoomPods
+from podsteward.services.console import Reply, answer
+from podsteward.services.logs import log
+from podsteward.services.rooms import schedulers
+from podsteward.services.rooms.cycle import list_rooms
+from podsteward.services.stack import Invocation
+
+WRAP_UP_SECONDS = 15  # the cycle asks again for what is left
+
+
+class UpkeepEvent(Schema):
+    scheduler: Name
+    namespace: Name
+    deleted: StrictBool = False
+
+
+def handle_event(invocation: Invocation, event: object) -> Reply:
+    return answer(event, UpkeepEvent, partial(_upkeep, invocation))
+
+
+def _upkeep(invocation: Invocation, event: UpkeepEvent) -> Reply:
+    if invocation.stack.settings.dry_run:
+        return {"summary": "The stack is in a dry run, so nothing was changed."}
+    stored = None
+    with suppress(NotFound):
+        stored = schedulers.get(invocation.stack, event.scheduler)
+    # The event may be late, so the record decides: a namesake may have been created since.
+    if not stored or stored.scheduler.namespace != event.namespace or (event.deleted and stored.ledger.deletion):
+        _set_budget(invocation, event, wanted=False)
+        return {"summary": f"{event.scheduler} is deleted, and has no PodDisruptionBudget."}
+    try:
+        if not stored.ledger.deletion:
+            _set_budget(invocation, event, wanted=True)
+    finally:
+        done = _tend_rooms(RoomPods(invocation, stored.scheduler))
+    return {"summary": f"{event.scheduler} is kept up.", **done}
+
+
+def _set_budget(invocation: Invocation, event: UpkeepEvent, *, wanted: bool) -> None:
+    kubernetes, stack = invocation.kubernetes, invocation.stack.settings.name
+    manifest = budget_manifest(stack, event.scheduler, event.namespace)
+    try:
+        if found := kubernetes.get(BUDGETS, budget_name(stack, event.scheduler), event.namespace):
+            if found.labels.get(room_labels.STACK) != stack:
+                log.warning("budget left alone: it is not this stack's", budget=found.key)
+                return
+            if wanted and found.spec == msgspec.convert(manifest["spec"], BudgetSpec):
+                return
+            kubernetes.delete(BUDGETS, found)
+        if wanted:
+            kubernetes.create(BUDGETS, event.namespace, manifest)
+    except Refusal as refusal:
+        # Another upkeep was first; or the namespace is gone, and its grant and its budget with it.
+        if refusal.status not in (404, 409) and (wanted or refusal.status != 403):
+            raise
+        if refusal.status == 409 and not wanted:  # its status moved on, and nobody will ask again
+            raise
+
+
+def _tend_rooms(rooms: RoomPods) -> dict[str, int]:
+    name, heartbeats = rooms.scheduler.name, Heartbeats(rooms.stack.table)
+    # Heartbeats first: a room that had pinged by then, and is missing from the later list, is gone for good.
+    heard, unapplied = heartbeats.of_scheduler(name), heartbeats.unapplied(name)
+    pods = {pod.name: pod for pod in list_rooms(rooms.invocation, rooms.scheduler.namespace, [name])}
+    chores: list[tuple[str, str, Callable[[], object]]] = []
+    for room, pod in pods.items():
+        if room in unapplied:
+            chores.append(("reportsApplied", room, partial(apply_report, rooms, room, *unapplied[room])))
+        elif allocation_expired(rooms.scheduler, pod, clock.now()) and not pod.terminating:
+            chores.append(("allocationsReleased", room, partial(_release, rooms, pod)))
+    chores += [("heartbeatsForgotten", room, partial(heartbeats.forget, name, room)) for room in heard.keys() - pods]
+    done: Counter[str] = Counter()
+    for kind, room, chore in chores:
+        if rooms.invocation.seconds_left() < WRAP_UP_SECONDS:
+            break
+        try:
+            with suppress(NotFound, Conflict):
+                chore()
+                done[kind] += 1
+        except Fault as fault:
+            log.warning("upkeep of a room failed", scheduler=name, room=room, error=str(fault))
+    return dict(done)
+
+
+def _release(rooms: RoomPods, pod: Pod) -> None:
+    if not (released := rooms.patch(pod, status_patch("ready", clock.now()))):
+        raise Conflict("the room has changed, perhaps by being confirmed")
+    rooms.announce_change(pod, released)
