@@ -11,6 +11,8 @@ from typing import Any
 import pydantic
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
+from podsteward.config.descheduler.config_map import unwrap
+from podsteward.config.descheduler.policy import DeschedulerPolicyDocument, load_descheduler_policy
 from podsteward.config.files import read_text, source_name
 from podsteward.config.parsing import RawDocument, parse_documents
 from podsteward.config.reaper_policy import ReaperPolicyDocument, load_reaper_policy
@@ -33,6 +35,7 @@ class DocumentKind:
 
 KINDS: Mapping[str, DocumentKind] = {
     "ReaperPolicy": DocumentKind(ReaperPolicyDocument, load_reaper_policy),
+    "DeschedulerPolicy": DocumentKind(DeschedulerPolicyDocument, load_descheduler_policy),
     SCHEDULER: DocumentKind(SchedulerDocument, load_scheduler),
 }
 
@@ -50,6 +53,7 @@ class Document:
 
 
 def load_document(raw: RawDocument) -> Document:
+    raw = unwrap(raw)
     kind = SCHEDULER if is_scheduler(raw.data) else raw.data.get("kind")
     if kind is None:
         raise BadInput(raw.problem(["kind"], "is missing; add kind: ReaperPolicy, or a game if this is a scheduler"))
@@ -90,7 +94,10 @@ def load_files(paths: Iterable[str]) -> list[Document]:
     for raw in (raw for path in paths for file in noting(_files_in, path) for raw in noting(_parse_file, file)):
         for document in noting(lambda raw: [load_document(raw)], raw):
             if (first := documents.setdefault(document.title, document)) is not document:
-                problems.append(raw.problem(["name"], f"{document.title} is also in {first.raw.source}; rename one"))
+                key = ["podsteward", "name"] if document.kind == "DeschedulerPolicy" else ["name"]
+                problems.append(
+                    document.raw.problem(key, f"{document.title} is also in {first.raw.source}; rename one")
+                )
     if problems:
         raise BadInput(*problems)
     return list(documents.values())

@@ -50,6 +50,7 @@ class ProtectionsBlock(Schema):
     min_replicas: Annotated[int | None, _off_or(parse_whole_number, "2")] = None
     min_pod_age: Annotated[timedelta | None, _off_or(parse_duration, "10m")] = None
     no_eviction: bool | None = None
+    node_fit: bool | None = None
 
     @pydantic.model_validator(mode="after")
     def _classes_need_pvc(self) -> Self:

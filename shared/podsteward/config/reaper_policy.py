@@ -1,5 +1,6 @@
 """`kind: ReaperPolicy`. Its `rules` and `overrides` blocks are made from the registry of rules."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from math import ceil
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -7,18 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import pydantic
 from pydantic.alias_generators import to_camel
 
+from podsteward.config.descheduler.strategies import StrategiesBlock, finder_for, strategies_in
 from podsteward.config.guards import GuardsBlock
 from podsteward.config.parsing import RawDocument
 from podsteward.config.protections import REAPER_POLICY_DEFAULTS, ProtectionsBlock
 from podsteward.config.schema import Duration, Name, Schema, from_list, from_text, validate
 from podsteward.config.scope import ScopeBlock
 from podsteward.model.errors import BadInput
+from podsteward.model.selectors import Selector
 from podsteward.rules.ordering import ORDERS
 from podsteward.rules.overrides import ActiveRule, Bounds
 from podsteward.rules.policy import ENVIRONMENT_POLICY, Policy, Search
 from podsteward.rules.registry import RULES, STUCK_TERMINATING, Rule
 from podsteward.rules.rule_set import RuleSet
 from podsteward.rules.schedule import Schedule, parse_schedule
+from podsteward.rules.strategies.survey import NodePool
 
 KIND = "ReaperPolicy"
 
@@ -81,6 +85,7 @@ class ReaperPolicyDocument(Schema):
     dry_run: bool = False
     scope: ScopeBlock | None = None
     rules: RulesBlock | None = None
+    strategies: StrategiesBlock | None = None
     overrides: OverridesBlock | None = None
     protections: ProtectionsBlock | None = None
     guards: GuardsBlock | None = None
@@ -99,18 +104,33 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
         REAPER_POLICY_DEFAULTS, _how_to_lift, finished_pods_may_go=True
     )
     scope = (document.scope or ScopeBlock()).build()
-    reports_only = any(active.rule is STUCK_TERMINATING for active in rules) and not document.force
+    rule_set = RuleSet(rules, document.order, other_clocks=True)
+    pool = NodePool(scope.node_labels or Selector(), scope.nodes)
+    by_strategy = tuple(
+        Search(name, finder_for(arguments, pool, rule_set if rules else None), scope, protections)
+        for name, arguments in strategies_in(document.strategies)
+    )
     return Policy(
         name=document.name,
-        searches=(Search("rules", RuleSet(rules, document.order, other_clocks=True), scope, protections),),
+        searches=by_strategy or (Search("rules", rule_set, scope, protections),),
         guards=(document.guards or GuardsBlock()).build(on_by_default=True),
         schedule=document.schedule,
         evict=document.action == "evict",
         grace_seconds=whole_seconds(document.grace_period),
         force=document.force,
         dry_run=document.dry_run,
-        warnings=("maxTerminating only reports stuck pods; add force: true to delete them",) if reports_only else (),
+        warnings=tuple(_warnings(raw, document, rules)),
     )
+
+
+def _warnings(raw: RawDocument, document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) -> Iterator[str]:
+    if any(active.rule is STUCK_TERMINATING for active in rules) and not document.force:
+        yield "maxTerminating only reports stuck pods; add force: true to delete them"
+    strategies = dict(strategies_in(document.strategies))
+    if strategies and "order" in document.model_fields_set:
+        yield raw.problem(["order"], "has no effect, since each strategy has its own order")
+    for name, arguments in strategies.items():
+        yield from (raw.problem(["strategies", name, *path], message) for path, message in arguments.warnings())
 
 
 def whole_seconds(grace: timedelta | None) -> int | None:
@@ -139,8 +159,10 @@ def _conflicts(document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) ->
         for rule in RULES
         if getattr(document.overrides, _field(rule), None) and rule.code not in in_use
     ]
-    if not rules:
-        conflicts.append((["rules"], "the policy has no rule; add one, such as maxDuration: 24h"))
+    if not rules and not any(strategies_in(document.strategies)):
+        conflicts.append((["rules"], "the policy has no rule; add one, such as maxDuration: 24h, or a strategy"))
+    elif document.strategies is not None and not any(strategies_in(document.strategies)):
+        conflicts.append((["strategies"], "is empty; add a strategy, or remove the key"))
     if document.force and STUCK_TERMINATING.code not in in_use:
         conflicts.append((["force"], "is only for stuck terminating pods; add rules.maxTerminating, or remove force"))
     return conflicts

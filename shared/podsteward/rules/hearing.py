@@ -49,7 +49,7 @@ class Hearing:
         self.now = situation.now
         self.dice = dice_from(f"{situation.seed}/{plan.policy.name}")
         self.is_watched = situation.watched
-        self.gate = Gate(search.protections, self.snapshot, self.now)
+        self.gate = Gate(search.protections, self.snapshot, self.now, admission.ledger.chosen_by, self.in_full)
         self.ledger = admission.ledger
         self.in_scope: list[Pod] = []
         self._coming = iter(search.scope.select(self.snapshot))
@@ -65,22 +65,30 @@ class Hearing:
             self.in_scope.append(pod)
             yield pod
 
+    def in_full(self, pod: Pod) -> bool:
+        """Whether this pod is being explained, so that its reasons should name every node."""
+        return self._thorough and self.is_watched(pod)
+
+    def alert(self, code: str, message: str) -> None:
+        """Something that keeps the search from working, and needs a person."""
+        self._plan.alerts.append(Reason(code, message))
+
     def spare(self, pod: Pod, answers: Answers) -> None:
         if not self.is_watched(pod) and not any(answer.doubt for answer in answers.values()):
             return
         what_if = self._what_if(pod, answers) if self._thorough else ((), ())
         self._record(pod, Finding(self._search.name, Verdict.SPARED, answers, *what_if))
 
-    def flag(self, pod: Pod, answers: Answers) -> bool:
+    def flag(self, pod: Pod, answers: Answers, *, one_of_many: bool = False) -> bool:
         """True if the pod goes in this cycle, now or by an earlier search of this policy."""
         if self.ledger.chosen_by.get(pod.key) == self._plan.policy.name:
             self._record(pod, Finding(self._search.name, Verdict.REMOVE, answers))
             return True
         protections = protections_against(pod, answers, self._plan.policy, self.gate)
-        asked = not protections or (self._thorough and self.is_watched(pod))
+        asked = not protections or self.in_full(pod)
         holds = self._admission.holds(pod, answers) if asked else []
         verdict = Verdict.PROTECTED if protections else Verdict.HELD if holds else Verdict.REMOVE
-        ruling = self._record(pod, Finding(self._search.name, verdict, answers, protections, holds))
+        ruling = self._record(pod, Finding(self._search.name, verdict, answers, protections, holds, one_of_many))
         if verdict is Verdict.REMOVE:
             self._admission.admit(pod)
             self._plan.removals.append(ruling)

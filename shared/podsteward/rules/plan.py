@@ -7,12 +7,13 @@ from datetime import datetime
 from podsteward.model.durations import show_duration, show_time
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
+from podsteward.model.quantities import NotAQuantity
 from podsteward.rules.admission import Admission, Brakes, Ledger
 from podsteward.rules.hearing import Hearing, Situation
 from podsteward.rules.memory import PolicyMemory
 from podsteward.rules.policy import Policy
 from podsteward.rules.protections import CannotPlan
-from podsteward.rules.verdicts import PolicyPlan, Verdict
+from podsteward.rules.verdicts import PolicyPlan
 
 
 def plan_reaping(policies: Iterable[Policy], situation: Situation) -> list[PolicyPlan]:
@@ -21,7 +22,7 @@ def plan_reaping(policies: Iterable[Policy], situation: Situation) -> list[Polic
     for policy in sorted(policies, key=lambda policy: policy.name):
         try:
             attempt = _plan_policy(policy, situation, ledger)
-        except CannotPlan as why:
+        except (CannotPlan, NotAQuantity) as why:
             plans.append(PolicyPlan(policy, skipped=str(why)))
             continue
         plans.append(attempt.plan)
@@ -80,7 +81,7 @@ def _attempt(policy: Policy, situation: Situation, ledger: Ledger, brakes: Brake
         in_scope = list({id(pod): pod for pod in in_scope + pods}.values()) if in_scope else pods
     plan.in_scope = len(in_scope)
     plan.stopped_owners = set(admission.stopped)
-    plan.alerts = [Reason("loop", message) for _, message in sorted(admission.stopped.items())]
+    plan.alerts += [Reason("loop", message) for _, message in sorted(admission.stopped.items())]
     return _Attempt(plan, admission.ledger, in_scope)
 
 
@@ -91,7 +92,7 @@ def _mass_match(attempt: _Attempt) -> str | None:
         return pod.status.phase == "Running" and (policy.force or not pod.terminating)
 
     guard, rulings = policy.guards.mass_match, attempt.plan.rulings.values()
-    flagged = sum(is_running(ruling.pod) and ruling.verdict is not Verdict.SPARED for ruling in rulings)
+    flagged = sum(is_running(ruling.pod) and ruling.is_wanted for ruling in rulings)
     if guard is None or flagged < guard.min_pods:
         return None
     return guard.objection(policy.name, flagged, sum(map(is_running, attempt.in_scope)))

@@ -1,13 +1,14 @@
 """Evictability: each protection is its own check, and the gate runs them all."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from podsteward.model import room_labels
 from podsteward.model.durations import show_duration
-from podsteward.model.kinds import BUDGETS, CLAIMS, NAMESPACES, PRIORITY_CLASSES
+from podsteward.model.kinds import BUDGETS, CLAIMS, NAMESPACES, NODES, PRIORITY_CLASSES
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Selector
@@ -15,6 +16,8 @@ from podsteward.model.snapshot import Snapshot
 from podsteward.model.text import count
 from podsteward.rules.budgets import budgets_over
 from podsteward.rules.needs import Needs, Reach, needing
+from podsteward.rules.strategies.fit import Fit
+from podsteward.rules.strategies.indexes import NodeIndex
 
 EVICT_ANNOTATION = "descheduler.alpha.kubernetes.io/evict"
 PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
@@ -41,6 +44,8 @@ class Protections:
     failed_bare_pods_may_go: bool = False
     autoscaler_annotations: bool = True  # `no-eviction` honours Karpenter's and the cluster autoscaler's too
     finished_pods_may_go: bool = False  # a finished pod has no work to protect
+    fit_nodes: Selector = field(default_factory=Selector)  # where `node-fit` looks
+    promises_room: bool = True  # `node-fit` subtracts the room that earlier victims will take
 
     @property
     def checks(self) -> list["Check"]:
@@ -58,17 +63,34 @@ class Protections:
 class Gate:
     """One policy's protections over one snapshot."""
 
-    def __init__(self, settings: Protections, snapshot: Snapshot, now: datetime) -> None:
+    def __init__(
+        self,
+        settings: Protections,
+        snapshot: Snapshot,
+        now: datetime,
+        victims: Collection[str] = (),
+        in_full: Callable[[Pod], bool] = lambda pod: False,
+    ) -> None:
+        """`victims` grows as the cycle chooses pods. `in_full` says whose reasons may be as long as they need."""
         self.settings = settings
         self.snapshot = snapshot
         self.now = now
         self.threshold = self._threshold()
+        self.in_full = in_full
+        self._victims = victims if settings.promises_room else ()
         self._checks = settings.checks
 
-    def failed(self, pod: Pod) -> list[Reason]:
+    @cached_property
+    def fit(self) -> Fit:
+        nodes = (
+            node for node in self.snapshot.all(NODES) if node.ready and self.settings.fit_nodes.matches(node.labels)
+        )
+        return Fit(self.snapshot, NodeIndex(nodes), self._victims)
+
+    def failed(self, pod: Pod, but: Collection[str] = ()) -> list[Reason]:
         """Every check that the pod fails. None means that it is evictable."""
         waived = self.waiver(pod)
-        causes = ((check, check.cause(pod, self)) for check in self._checks if not waived(check))
+        causes = ((check, check.cause(pod, self)) for check in self._checks if not (check.code in but or waived(check)))
         return [Reason(check.code, self._with_fix(check, cause)) for check, cause in causes if cause]
 
     def waiver(self, pod: Pod) -> Callable[["Check"], str | None]:
@@ -216,6 +238,12 @@ def _no_eviction(pod: Pod, gate: Gate) -> str | None:
     return f"asks to stay, with the annotation {', '.join(asking)}" if asking else None
 
 
+def _node_fit(pod: Pod, gate: Gate) -> str | None:
+    if gate.fit.elsewhere(pod):
+        return None
+    return f"fits no other node: {gate.fit.why_not(pod, in_full=gate.in_full(pod))}"
+
+
 @dataclass(frozen=True)
 class Check:
     code: str
@@ -244,4 +272,5 @@ CHECKS = (
     Check("min-replicas", _min_replicas, needing(reach=Reach.NAMESPACE)),
     Check("min-pod-age", _min_pod_age, guards_work=False),
     Check("no-eviction", _no_eviction),
+    Check("node-fit", _node_fit, needing(NODES, reach=Reach.CLUSTER), annotation_lifts=False),
 )

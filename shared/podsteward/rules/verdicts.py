@@ -32,6 +32,7 @@ class Finding:
     answers: Answers
     protections: Sequence[Reason] = ()
     holds: Sequence[Reason] = ()
+    one_of_many: bool = False  # any pod of its node would do, so the search goes on to the next if this one stays
 
     @property
     def reasons(self) -> list[Reason]:
@@ -63,6 +64,14 @@ class Ruling:
     def reasons(self) -> list[Reason]:
         alike = (finding for finding in self.findings if finding.verdict is self.verdict)
         return list(dict.fromkeys(reason for finding in alike for reason in finding.reasons))
+
+    @property
+    def is_wanted(self) -> bool:
+        """Flagged for its own sake, or chosen. A pod that was only tried in passing says nothing of a mass match."""
+        return any(
+            finding.verdict is Verdict.REMOVE or not (finding.verdict is Verdict.SPARED or finding.one_of_many)
+            for finding in self.findings
+        )
 
     @property
     def doubts(self) -> list[str]:

@@ -1,0 +1,58 @@
+"""What a pod asks of a node, counted as Kubernetes counts it."""
+
+from collections.abc import Iterable, Mapping
+
+from podsteward.model.pod import Container, Pod
+from podsteward.model.quantities import Quantity, thousandths
+
+Amounts = dict[str, int]  # by resource, in thousandths of its unit
+ONE_SLOT: Amounts = {"pods": 1000}
+
+
+def amounts(quantities: Mapping[str, Quantity]) -> Amounts:
+    return {resource: thousandths(quantity) for resource, quantity in quantities.items()}
+
+
+def total(parts: Iterable[Amounts]) -> Amounts:
+    result: Amounts = {}
+    for part in parts:
+        for resource, amount in part.items():
+            result[resource] = result.get(resource, 0) + amount
+    return result
+
+
+def container_requests(container: Container) -> Amounts:
+    return amounts(container.resources.requests) if container.resources else {}
+
+
+def pod_requests(pod: Pod) -> Amounts:
+    """The most that the pod needs at any moment of its life, with its overhead and its one slot on the node."""
+    sidecars: Amounts = {}
+    starting = []
+    for container in pod.spec.init_containers:
+        starting.append(total([sidecars, container_requests(container)]))
+        if container.restart_policy == "Always":
+            sidecars = starting[-1]
+    peak = total([sidecars, *map(container_requests, pod.spec.containers)])
+    for stage in starting:
+        peak |= {resource: max(amount, peak.get(resource, 0)) for resource, amount in stage.items()}
+    if pod.spec.resources:
+        shared = amounts(pod.spec.resources.requests).items()
+        peak |= {name: amount for name, amount in shared if name in ("cpu", "memory") or name.startswith("hugepages-")}
+    return (total([peak, amounts(pod.spec.overhead)]) if pod.spec.overhead else peak) | ONE_SLOT
+
+
+def qos_class(pod: Pod) -> str:
+    """The API server sets it on every pod. A hand-made snapshot may not, and limits are not read."""
+    if pod.status.qos_class:
+        return pod.status.qos_class
+    requests = pod_requests(pod)
+    return "Burstable" if requests.get("cpu") or requests.get("memory") else "BestEffort"
+
+
+def show_amount(resource: str, amount: int) -> str:
+    if resource == "cpu":
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        return f"{round(amount / 1000 / 2**20, 1):.12g}Mi"
+    return f"{amount / 1000:.12g}"
