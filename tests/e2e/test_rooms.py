@@ -84,6 +84,20 @@ def test_w8_a_room_that_was_chosen_idle_and_is_in_use_since_stays(arena, sandbox
     assert results(arena) == ["removed", "skipped", "skipped"]
 
 
+def test_a_remove_that_comes_late_leaves_serving_rooms_to_the_next_cycle(arena):
+    arena.apply()
+    arena.cycle()
+    arena.apply(roomsReplicas=1)
+    arena.plan()
+
+    arena.skip(61)
+    arena.execute()
+    assert len(arena.rooms()) == 2
+
+    arena.cycle()
+    assert len(arena.rooms()) == 1
+
+
 def test_a_full_quota_causes_a_back_off_with_the_cause_on_show(arena, kube):
     def limit(pods):
         metadata = {"name": "few", "namespace": "arena"}

@@ -78,10 +78,22 @@ def test_w14_scaling_goes_on_while_a_bad_version_fails_its_validation(arena, run
     assert run("rollout", "status", "arena")[0] == 0, "applying the document that runs settles the failure"
 
 
-def test_a_version_that_kubernetes_refuses_fails_its_validation(arena):
+def test_a_validation_room_gets_its_own_version_s_time_to_start(arena):
+    arena.apply(roomsReplicas=0, timeouts={"startup": "1m"})
+    arena.apply("game:2-pending", roomsReplicas=0, timeouts={"startup": "10m"})
+    arena.cycle()
+
+    arena.skip(300)
+    assert arena.plan()["validation"] == {"summary": "validating v2.0.0, attempt 1 of 3", "operation": None}
+    arena.skip(301)
+    assert "not ready within 10m" in arena.plan()["validation"]["summary"]
+
+
+def test_a_misspelt_key_in_a_template_fails_its_validation(arena):
     arena.apply(roomsReplicas=0)
     arena.apply(
-        spec={"template": {"spec": {"containers": [{"name": "Not_A_Name", "image": "game:2"}]}}}, roomsReplicas=0
+        spec={"template": {"spec": {"containers": [{"name": "game", "image": "game:2", "readinesProbe": {}}]}}},
+        roomsReplicas=0,
     )
 
     for _ in range(4):
@@ -90,7 +102,7 @@ def test_a_version_that_kubernetes_refuses_fails_its_validation(arena):
 
     change = schedulers.get(arena.stack, "arena").ledger.changes[-1]
     assert change.status == "error"
-    assert "Not_A_Name" in change.history[-1].event
+    assert "readinesProbe" in change.history[-1].event
 
 
 def test_w14_a_version_that_goes_bad_after_the_switch_rolls_back(arena, sandbox, run):

@@ -1,6 +1,6 @@
 """Whether a room that a cycle chose for removal may still go, now that it has been read again."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from podsteward.model import room_labels
 from podsteward.model.operation import Target
@@ -9,6 +9,8 @@ from podsteward.rooms.room import NEVER_PINGED, SILENT, Room
 from podsteward.rooms.scheduler import Scheduler
 from podsteward.rooms.steps import CHOSEN_AS_DEAD
 
+PLAN_GOOD_FOR = timedelta(minutes=1)  # later, the rooms that were to take over may themselves be gone
+
 
 def objection(
     scheduler: Scheduler,
@@ -16,6 +18,7 @@ def objection(
     room: Room,
     *,
     planned_under: str,
+    plan_age: timedelta = timedelta(),
     deleting: bool,
     since: datetime | None,
     now: datetime,
@@ -30,6 +33,8 @@ def objection(
         return "the room has recovered"
     if planned_under and scheduler.is_old(planned_under) and not deleting:
         return f"{scheduler.version} has become the active version"
+    if room.serving and plan_age > PLAN_GOOD_FOR and not deleting:
+        return "the plan is over a minute old; the next cycle counts the rooms again"
     if room.status not in room_labels.IN_USE:
         return None
     if target.chosen_as not in room_labels.IN_USE:

@@ -5,15 +5,8 @@ from typing import Annotated
 
 import typer
 
-from podsteward.cli.options import (
-    DEFAULT_STACK,
-    Output,
-    OutputOption,
-    ProfileOption,
-    RegionOption,
-    StackOption,
-    examples,
-)
+from podsteward.cli import options
+from podsteward.cli.options import DEFAULT_STACK, Output, examples
 
 POLL_SECONDS = 2.0
 SchedulerArgument = Annotated[str, typer.Argument(help="The scheduler's name.")]
@@ -31,10 +24,10 @@ def status(
     scheduler: SchedulerArgument,
     watch: Annotated[bool, typer.Option("-w", "--watch", help="Print each step until the rollout ends.")] = False,
     timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop watching after this, and fail.")] = None,
-    output: OutputOption = Output.TABLE,
-    stack: StackOption = DEFAULT_STACK,
-    profile: ProfileOption = None,
-    region: RegionOption = None,
+    output: options.OutputOption = Output.TABLE,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
 ) -> None:
     """Show how far the latest change has got. The exit status is 1 if it failed or was rolled back."""
     import json
@@ -84,10 +77,10 @@ def _wait() -> None:
 
 def history(
     scheduler: SchedulerArgument,
-    output: OutputOption = Output.TABLE,
-    stack: StackOption = DEFAULT_STACK,
-    profile: ProfileOption = None,
-    region: RegionOption = None,
+    output: options.OutputOption = Output.TABLE,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
 ) -> None:
     """List the stored versions, newest first."""
     from podsteward.cli.output import print_json, print_table
@@ -106,9 +99,9 @@ def history(
 def undo(
     scheduler: SchedulerArgument,
     to: Annotated[str | None, typer.Option(metavar="VERSION", help="This version, not the one before.")] = None,
-    stack: StackOption = DEFAULT_STACK,
-    profile: ProfileOption = None,
-    region: RegionOption = None,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
 ) -> None:
     """Go back to the version that was active before, or cancel one that is still being validated."""
     from podsteward.cli.output import say

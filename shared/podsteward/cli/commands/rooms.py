@@ -4,16 +4,8 @@ from typing import Annotated
 
 import typer
 
-from podsteward.cli.options import (
-    DEFAULT_STACK,
-    NamespaceOption,
-    Output,
-    OutputOption,
-    ProfileOption,
-    RegionOption,
-    StackOption,
-    examples,
-)
+from podsteward.cli import options
+from podsteward.cli.options import DEFAULT_STACK, Output, examples
 
 
 def register(app: typer.Typer) -> None:
@@ -24,11 +16,11 @@ def register(app: typer.Typer) -> None:
 def rooms(
     scheduler: Annotated[str | None, typer.Argument(help="Only this scheduler's rooms.")] = None,
     status: Annotated[str | None, typer.Option(help="Only rooms with this status, such as ready.")] = None,
-    namespace: NamespaceOption = None,
-    output: OutputOption = Output.TABLE,
-    stack: StackOption = DEFAULT_STACK,
-    profile: ProfileOption = None,
-    region: RegionOption = None,
+    namespace: options.NamespaceOption = None,
+    output: options.OutputOption = Output.TABLE,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
 ) -> None:
     """List game rooms with their version and status. It needs no access to the cluster."""
     from podsteward.cli.output import print_json, warn

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from podsteward.adapters.room_pods import create_strictly
 from podsteward.adapters.schedulers import STATE_KEPT_FOR, SchedulerStore
 from podsteward.adapters.transport import Refusal
 from podsteward.model.errors import PassingFault
@@ -111,7 +112,7 @@ class _Addition:
         environment = room_environment(invocation, scheduler, name)
         manifest = room_manifest(scheduler, name, invocation.stack.settings.name, environment, self._operation.trial)
         try:
-            pod = self._kubernetes.create(PODS, scheduler.namespace, manifest)
+            pod = create_strictly(self._kubernetes, scheduler.namespace, manifest)
         except Refusal as refusal:
             # A full quota refuses before the name is looked at, even when an earlier delivery made this very pod.
             found = self._find(name) if refusal.status == 409 or name in self._outcomes else None

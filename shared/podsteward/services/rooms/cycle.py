@@ -17,7 +17,6 @@ from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, printable
-from podsteward.rooms.room import read_room
 from podsteward.services import clock
 from podsteward.services.logs import log
 from podsteward.services.pause import why_paused
@@ -95,7 +94,7 @@ def _take_turns(
                 with suppress(Fault):
                     member.blocked(_tidy(fault), now, not_granted=isinstance(fault, NotGranted))
                 raise
-            return member.run([read_room(member.scheduler, pod, now, heard) for pod in pods], now)
+            return member.run(pods, heard, now)
         except Exception as error:
             return _failed(member.name, error)
 

@@ -42,6 +42,7 @@ class _RoomCheck:
                 target,
                 read_room(scheduler, pod, now, heartbeats),
                 planned_under=self._operation.version,
+                plan_age=now - self._operation.created_at,
                 deleting=bool(ledger.deletion),
                 since=ledger.since,
                 now=now,

@@ -13,11 +13,13 @@ from podsteward.adapters.schedulers import STATE_KEPT_FOR, SchedulerStore
 from podsteward.adapters.slots import Slot
 from podsteward.model.errors import Fault
 from podsteward.model.operation import AddRooms, RemoveRooms
+from podsteward.model.pod import Pod
+from podsteward.model.room_labels import VALIDATION
 from podsteward.rooms.brakes import is_bad_version, spare_the_unheard
 from podsteward.rooms.ledger import PROBATION, SWITCH, Ledger, new_change
 from podsteward.rooms.memory import FleetState, FleetStatus, Memory, Refusals
 from podsteward.rooms.plan import Plan, Situation, plan_cycle
-from podsteward.rooms.room import Room
+from podsteward.rooms.room import Heartbeats, Room, read_room
 from podsteward.rooms.scheduler import Scheduler
 from podsteward.rooms.steps import Add, Step
 from podsteward.rooms.validation import Trial, plan_trial
@@ -69,7 +71,8 @@ class SchedulerCycle:
     def _ledger(self) -> Ledger:
         return self._stored.value
 
-    def run(self, rooms: Sequence[Room], now: datetime) -> Turn:
+    def run(self, pods: Sequence[Pod], heartbeats: Heartbeats, now: datetime) -> Turn:
+        rooms = self._read(pods, heartbeats, now)
         plan = self._plan(rooms, now)
         tried = spare_the_unheard(rooms) if plan.mass_silence else rooms
         trial = plan_trial(self.scheduler, self._ledger, tried, self._situation(validation_slot(self.name), now))
@@ -111,6 +114,12 @@ class SchedulerCycle:
         )
         state = structs.replace(before, status=status) if before else FleetState(status, scheduler_uid=self._ledger.uid)
         self._store.states.swap(self.name, self._state, state, now + STATE_KEPT_FOR)
+
+    def _read(self, pods: Sequence[Pod], heartbeats: Heartbeats, now: datetime) -> list[Room]:
+        """A validation room gets the timeouts of the version that it tries, which may start more slowly."""
+        candidate = self._ledger.candidate
+        tried = load_stored(self.name, self._store.document(self.name, candidate)) if candidate else self.scheduler
+        return [read_room(tried if VALIDATION in pod.labels else self.scheduler, pod, now, heartbeats) for pod in pods]
 
     def _slot(self, name: str) -> Slot:
         return self._cycle.slots.get(name) or Slot(name)
