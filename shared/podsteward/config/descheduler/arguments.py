@@ -23,7 +23,8 @@ class Arguments(Block):
     kind: str = ""
 
     def warnings(self) -> Iterator[Note]:
-        yield from (([key], IGNORED) for key, value in (("apiVersion", self.api_version), ("kind", self.kind)) if value)
+        if self.api_version or self.kind:
+            yield ["kind" if self.kind else "apiVersion"], IGNORED
 
 
 class OwnerKinds(Block):

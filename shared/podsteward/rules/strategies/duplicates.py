@@ -42,15 +42,15 @@ class Duplicates(Strategy):
         sizes: Counter[_Group] = Counter()
         copies: dict[_Group, list[Pod]] = defaultdict(list)
         originals: dict[tuple[str, tuple[_Group, ...]], Pod] = {}
-        for pod in survey.counted(self._owned(survey)):
+        for pod in reversed(survey.counted(self._owned(survey))):  # as in every strategy, first names go first
             sizes.update(groups := _groups(pod))
             if originals.setdefault((pod.spec.node_name, groups), pod) is pod:
-                survey.spare([pod], f"is the first pod of its owner on {pod.spec.node_name}, which always stays")
+                survey.spare([pod], f"is the one pod of its owner that always stays on {pod.spec.node_name}")
                 continue
             for group in groups:
                 copies[group].append(pod)
         for group, pods in sorted(copies.items()):
-            _thin_out(survey, group, pods, sizes[group], targets(frozenset(map(demands_of, pods))))
+            _thin_out(survey, group, pods[::-1], sizes[group], targets(frozenset(map(demands_of, pods))))
 
     def _owned(self, survey: Survey) -> Iterable[Pod]:
         for pod in survey.pods:
@@ -69,7 +69,7 @@ def _groups(pod: Pod) -> tuple[_Group, ...]:
 
 
 def _thin_out(survey: Survey, group: _Group, copies: list[Pod], size: int, targets: int) -> None:
-    """`copies` leaves out the first pod on each node."""
+    """`copies` leaves out the one pod that stays on each node."""
     owner = f"{group.kind} {group.owner}"
     if targets < 2:
         survey.spare(copies, f"is a duplicate, but fewer than 2 nodes suit the pods of {owner}")
@@ -80,6 +80,7 @@ def _thin_out(survey: Survey, group: _Group, copies: list[Pod], size: int, targe
             f"{node} runs {len(pods) + 1} of the {count(size, 'evictable pod')} of {owner}, "
             f"and an even share over {targets} nodes is {share}"
         )
-        survey.spare(pods[: share - 1], f"{why}; this one is within the share")
-        for pod in pods[share - 1 :]:
+        excess = max(0, len(pods) + 1 - share)
+        survey.spare(pods[excess:], f"{why}; this one is within the share")
+        for pod in pods[:excess]:
             survey.submit(pod, reap_if(True, why.__str__))

@@ -32,8 +32,9 @@ class NodeAffinity(Strategy):
         fit = Fit(survey.snapshot, survey.nodes)
         if not self.types:
             survey.spare(survey.pods, "nodeAffinityType lists no known type")
+        pods = sorted(survey.pods, key=lambda pod: pod.spec.node_name)
         for judge in self._judges(survey.nodes):
-            for pod in survey.pods:
+            for pod in pods:
                 answer = judge(pod)
                 if answer.vote is Vote.REAP and not (fit.stays(pod) or fit.elsewhere(pod)):
                     answer = reap_if(False, partial(_nowhere, answer, fit, pod, survey.hearing.in_full(pod)))

@@ -25,7 +25,13 @@ class SinglePodStrategy(Strategy):
         return (pod.spec.node_name,)
 
     def propose(self, survey: Survey) -> None:
-        for pod in sorted(survey.pods, key=lambda pod: (self.rank(pod), pod.key)):
+        flagged = []
+        for pod in survey.arriving():
+            if all(answer.vote is Vote.REAP for answer in self.criteria(pod, survey.node_of(pod), survey.now)):
+                flagged.append(pod)
+            elif survey.hearing.is_watched(pod):
+                survey.submit(pod, self.recheck(pod, survey.nodes, survey.now))
+        for pod in sorted(flagged, key=lambda pod: (self.rank(pod), pod.key)):
             survey.submit(pod, self.recheck(pod, survey.nodes, survey.now))
 
     def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> Answer:

@@ -1,6 +1,6 @@
 """What all strategies share: the nodes and pods that they see, and the way they propose a pod."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -88,7 +88,7 @@ class StrategyFinder:
 
     def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> Answers:
         unseen = self.unseen(pod, snapshot)
-        answer = spare(unseen) if unseen else self.strategy.recheck(pod, self.pool.nodes(snapshot), now)
+        answer = spare(unseen) if unseen else self.strategy.recheck(pod, snapshot.derived(self.pool.nodes), now)
         return {self.strategy.code: answer} | (self.rules.recheck(pod, snapshot, now) if self.rules else {})
 
     def unseen(self, pod: Pod, snapshot: Snapshot) -> str | None:
@@ -110,20 +110,23 @@ class Survey:
         self.hearing = hearing
         self.snapshot = hearing.snapshot
         self.now = hearing.now
-        self.nodes = finder.pool.nodes(self.snapshot)
+        self.nodes = self.snapshot.derived(finder.pool.nodes)
         self._finder = finder
         self._code = finder.strategy.code
 
     @cached_property
     def pods(self) -> list[Pod]:
-        """Those that the strategy may look at, by node and name. The others are spared here."""
-        seen, sees_finished = [], self._finder.strategy.sees_finished
+        """All of `arriving`, by name."""
+        return sorted(self.arriving(), key=lambda pod: pod.key)
+
+    def arriving(self) -> Iterator[Pod]:
+        """The pods that the strategy may look at, in no order. The others are spared here, so walk it once."""
+        sees_finished = self._finder.strategy.sees_finished
         for pod in self.hearing.pods():
             if pod.spec.node_name in self.nodes.by_name and (sees_finished or not pod.finished):
-                seen.append(pod)
+                yield pod
             else:
                 self.spare([pod], lambda pod: self._finder.unseen(pod, self.snapshot) or "")
-        return sorted(seen, key=lambda pod: (pod.spec.node_name, pod.key))
 
     def node_of(self, pod: Pod) -> Node:
         return self.nodes.by_name[pod.spec.node_name]

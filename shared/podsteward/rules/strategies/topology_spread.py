@@ -12,7 +12,7 @@ from podsteward.model.affinity import Demands, demands_of, node_affinity
 from podsteward.model.cluster import Node
 from podsteward.model.placement import SpreadConstraint, Toleration
 from podsteward.model.pod import Pod
-from podsteward.model.selectors import Selector
+from podsteward.model.selectors import Requirement, Selector
 from podsteward.rules.answers import reap_if
 from podsteward.rules.needs import Needs, Reach
 from podsteward.rules.strategies.fit import Occupancy, Shape, list_misfits
@@ -70,8 +70,8 @@ class TopologySpread(Strategy):
         for pod in pods:
             for written in pod.spec.topology_spread_constraints:
                 if written.when_unsatisfiable in self.kinds and (selector := written.label_selector) is not None:
-                    own = {key: pod.labels[key] for key in written.match_label_keys if key in pod.labels}
-                    selector = Selector(own | selector.match_labels, selector.match_expressions)
+                    own = (Requirement(k, "In", (pod.labels[k],)) for k in written.match_label_keys if k in pod.labels)
+                    selector = Selector(selector.match_labels, (*selector.match_expressions, *own))
                     parts = written.topology_key, written.max_skew, str(selector), _honoured(written, pod)
                     found[_Constraint(pod.namespace, *parts)] = selector
         return found

@@ -58,7 +58,7 @@ class Utilization(Strategy):
         meter = Meter(survey.snapshot, self.thresholds, measured=self.measured)
         loads = [load for node in survey.nodes if (load := meter.node(node))]
         if unknown := sorted(survey.nodes.by_name.keys() - {load.node.name for load in loads}):
-            why = f"no node is balanced while {count(len(unknown), 'node')} lack metrics, such as {unknown[0]}"
+            why = f"metrics are missing for {count(len(unknown), 'node')}, such as {unknown[0]}, so no pod moves"
             survey.hearing.alert("no-metrics", f"{why}; check metrics-server, or save its metrics in the snapshot")
             survey.spare(survey.pods, why)
             return

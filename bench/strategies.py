@@ -1,0 +1,141 @@
+"""How each strategy's planning time grows with the cluster: `python -m bench.strategies`."""
+
+import argparse
+import gc
+import random
+import time
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from podsteward.config.documents import load_policy
+from podsteward.config.parsing import RawDocument
+from podsteward.model.cluster import Node
+from podsteward.model.durations import show_time
+from podsteward.model.kinds import NODES, PODS
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Snapshot
+from podsteward.rules.hearing import Situation
+from podsteward.rules.plan import plan_reaping
+from podsteward.rules.policy import Policy
+
+Json = dict[str, Any]
+Cluster = tuple[list[Node], list[Pod]]
+
+NOW = datetime(2027, 1, 1, tzinfo=UTC)
+ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
+PODS_PER_NODE, REPLICAS, NAMESPACES = 30, 10, 5
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+LIFETIME = {"maxPodLifeTimeSeconds": 80 * 3600}
+CASES: list[tuple[str, str, Json, Json]] = [  # extension point, plugin, its arguments, the evictor's
+    ("deschedule", "PodLifeTime", LIFETIME, {}),
+    ("deschedule", "PodLifeTime", LIFETIME, {"nodeFit": True}),
+    ("deschedule", "RemoveFailedPods", {}, {}),
+    ("deschedule", "RemovePodsHavingTooManyRestarts", {"podRestartThreshold": 9}, {}),
+    ("deschedule", "RemovePodsViolatingNodeTaints", {}, {}),
+    ("deschedule", "RemovePodsViolatingNodeAffinity", {"nodeAffinityType": [REQUIRED, PREFERRED]}, {}),
+    ("deschedule", "RemovePodsViolatingInterPodAntiAffinity", {}, {}),
+    ("balance", "RemovePodsViolatingTopologySpreadConstraint", {}, {}),
+    ("balance", "RemoveDuplicates", {}, {}),
+    ("balance", "LowNodeUtilization", {"thresholds": {"pods": 20}, "targetThresholds": {"pods": 35}}, {}),
+    ("balance", "HighNodeUtilization", {"thresholds": {"pods": 20}}, {}),
+]
+
+
+def _node(number: int) -> Json:
+    name = f"node-{number:05}"
+    labels = {HOST: name, ZONE: f"zone-{number % 3}", "pool": f"pool-{number % 4}"}
+    return {
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"taints": [{"key": "dedicated", "effect": "NoSchedule"}] if number % 20 == 0 else []},
+        "status": {"allocatable": {"cpu": "16", "memory": "64Gi", "pods": "110"}},
+    }
+
+
+def _placement(workload: int) -> Json:
+    """Of six workloads, one has each kind of demand."""
+    own = {"labelSelector": {"matchLabels": {"app": f"app-{workload}"}}}
+    pool = {"matchExpressions": [{"key": "pool", "operator": "In", "values": [f"pool-{workload % 4}"]}]}
+    spread = {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", **own}
+    choices: list[Json] = [
+        {},
+        {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [pool]}}}},
+        {"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 10, "preference": pool}]}}},
+        {"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": HOST, **own}]}}},
+        {"topologySpreadConstraints": [{"topologyKey": ZONE, **spread}]},
+        {"topologySpreadConstraints": [{"topologyKey": HOST, **spread}]},
+    ]
+    return choices[workload % len(choices)]
+
+
+def _pod(workload: int, replica: int, node: int, dice: random.Random) -> Json:
+    app, created = f"app-{workload}", show_time(NOW - timedelta(hours=dice.randrange(100)))
+    requests = {"cpu": f"{50 + workload % 400}m", "memory": f"{128 + workload}Mi"}
+    return {
+        "metadata": {
+            "name": f"{app}-{replica}",
+            "namespace": f"team-{workload % NAMESPACES}",
+            "labels": {"app": app},
+            "creationTimestamp": created,
+            "ownerReferences": [{"kind": "ReplicaSet", "name": app, "uid": app}],
+        },
+        "spec": {
+            "nodeName": f"node-{node:05}",
+            "containers": [{"image": app, "resources": {"requests": requests}}],
+            **_placement(workload),
+        },
+        "status": {
+            "phase": "Failed" if dice.random() < 0.03 else "Running",
+            "qosClass": "Burstable",
+            "containerStatuses": [{"restartCount": dice.randrange(10)}],
+        },
+    }
+
+
+def made_up_cluster(size: int) -> Cluster:
+    """Nodes and workloads grow with the pods. Each workload crowds onto six nodes, so every strategy has work."""
+    dice, nodes = random.Random(size), size // PODS_PER_NODE
+    pods = []
+    for workload in range(size // REPLICAS):
+        homes = dice.sample(range(nodes), 6)
+        pods += [_pod(workload, replica, dice.choice(homes), dice) for replica in range(REPLICAS)]
+    return msgspec.convert(list(map(_node, range(nodes))), list[Node]), msgspec.convert(pods, list[Pod])
+
+
+def _policy(point: str, plugin: str, arguments: Json, evictor: Json) -> Policy:
+    configs = [{"name": "DefaultEvictor", "args": evictor}, {"name": plugin, "args": arguments}]
+    profile = {"name": "bench", "pluginConfig": configs, "plugins": {point: {"enabled": [plugin]}}}
+    document = {"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", "profiles": [profile]}
+    return load_policy(RawDocument("bench", document))
+
+
+def _measure(policy: Policy, cluster: Cluster) -> tuple[float, int]:
+    """CPU seconds of one plan on a fresh snapshot, so that building the indexes counts; and the pods flagged."""
+    situation = Situation(Snapshot({NODES: cluster[0], PODS: cluster[1]}), NOW)
+    gc.collect()
+    start = time.process_time()
+    (plan,) = plan_reaping([policy], situation)
+    return time.process_time() - start, len(plan.rulings)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pods", type=int, default=3000, help="the smaller cluster; the larger has ten times as many")
+    parser.add_argument("--runs", type=int, default=5, help="the fastest run counts")
+    options = parser.parse_args(arguments)
+    clusters = made_up_cluster(options.pods), made_up_cluster(10 * options.pods)
+    print(f"| Strategy | {options.pods:,} pods | {10 * options.pods:,} pods | Ratio | Pods flagged |\n{'|---' * 5}|")
+    for point, plugin, plugin_arguments, evictor in CASES:
+        policy = _policy(point, plugin, plugin_arguments, evictor)
+        runs = [[_measure(policy, cluster) for cluster in clusters] for _ in range(options.runs)]
+        (small, few), (large, many) = map(min, zip(*runs, strict=True))
+        name = f"{plugin} with nodeFit" if evictor else plugin
+        print(
+            f"| {name} | {small * 1000:.0f} ms | {large * 1000:.0f} ms | {large / small:.1f} | {few:,} and {many:,} |"
+        )
+
+
+if __name__ == "__main__":
+    main()

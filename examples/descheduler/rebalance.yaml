@@ -1,0 +1,12 @@
+# The descheduler's strategies in a ReaperPolicy, where every guard is on.
+kind: ReaperPolicy
+name: rebalance
+schedule: "@every 10m"
+scope:
+  namespaces: {exclude: [kube-system]}
+strategies:
+  RemovePodsViolatingTopologySpreadConstraint: {}
+  RemoveDuplicates: {excludeOwnerKinds: [Job]}
+protections:
+  nodeFit: true
+  minPodAge: 10m
