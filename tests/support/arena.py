@@ -36,7 +36,11 @@ class Arena:
 
     def execute(self):
         assert not any(delivery.failed for delivery in self.sandbox.drain())
-        self.sandbox.settle("arena")
+        # Not `settle`: Kubernetes does not recount a PDB when a room's new label takes it out of the selector.
+        self.kube.wait_until(lambda: all("containerStatuses" in pod["status"] for pod in self._staying()))
+
+    def _staying(self):
+        return [pod for pod in self.kube.list("Pod", "arena") if "deletionTimestamp" not in pod["metadata"]]
 
     def converge(self):
         """Cycle until one has nothing to do. Returns each cycle's report."""
