@@ -531,6 +531,7 @@ Resources:
         Variables:
           ADD_QUEUE_URL: !Ref AddQueue
           REMOVE_QUEUE_URL: !Ref RemoveQueue
+          UPKEEP_FUNCTION: !Ref UpkeepFunction
       EventInvokeConfig: # the next tick is the retry
         MaximumRetryAttempts: 0
         MaximumEventAgeInSeconds: 60
@@ -563,6 +564,9 @@ Resources:
               - Effect: Allow
                 Action: [sqs:SendMessage]
                 Resource: [!GetAtt AddQueue.Arn, !GetAtt RemoveQueue.Arn]
+              - Effect: Allow
+                Action: [lambda:InvokeFunction]
+                Resource: !GetAtt UpkeepFunction.Arn
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt HealthControllerLogs.Arn
@@ -597,6 +601,7 @@ Resources:
       Environment:
         Variables:
           ADD_QUEUE_URL: !Ref AddQueue
+          ROOMS_API_URL: !GetAtt HttpApi.ApiEndpoint
       Events:
         Operations:
           Type: SQS
@@ -649,6 +654,271 @@ Resources:
     Condition: HasRooms
     Properties:
       LogGroupName: !Sub /aws/lambda/${AWS::StackName}-add-executor
+      RetentionInDays: !Ref LogRetentionDays
+
+  # ---- HTTP API and event bus
+
+  HttpApi:
+    Type: AWS::Serverless::HttpApi
+    Condition: HasRooms
+    Properties:
+      Auth:
+        EnableIamAuthorizer: true
+        DefaultAuthorizer: AWS_IAM
+      AccessLogSettings:
+        DestinationArn: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:${HttpApiLogs}
+        # The route's pattern and never the path, which may hold a room's token.
+        Format: >-
+          {"request":"$context.requestId","route":"$context.routeKey","status":"$context.status",
+          "ms":"$context.responseLatency","from":"$context.identity.sourceIp","caller":"$context.identity.userArn"}
+
+  HttpApiLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasRooms
+    Properties:
+      LogGroupName: !Sub /aws/vendedlogs/${AWS::StackName}-api
+      RetentionInDays: !Ref LogRetentionDays
+
+  EventBus:
+    Type: AWS::Events::EventBus
+    Condition: HasRooms
+    Properties:
+      Name: !Sub ${AWS::StackName}-rooms
+
+  # ---- Rooms API: open to the internet, so it writes only heartbeats, and lists and invokes nothing
+
+  RoomsApiFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasRooms
+    DependsOn: RoomsApiAccessEntry
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-rooms-api
+      Description: Takes the pings and events of rooms, each checked against the room's token
+      CodeUri: functions/rooms_api/
+      Role: !GetAtt RoomsApiRole.Arn
+      LoggingConfig: {LogGroup: !Ref RoomsApiLogs}
+      Timeout: 29 # API Gateway waits 30 seconds
+      MemorySize: 512
+      Environment:
+        Variables:
+          EVENT_BUS_NAME: !Ref EventBus
+      Events:
+        TokenInHeader:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /scheduler/{scheduler}/rooms/{room}/{action}
+            Auth: {Authorizer: NONE} # the function checks the room's token
+        TokenInPath:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /token/{token}/scheduler/{scheduler}/rooms/{room}/{action}
+            Auth: {Authorizer: NONE} # the function checks the room's token
+
+  RoomsApiRole:
+    Type: AWS::IAM::Role
+    Condition: HasRooms
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      Policies:
+        - PolicyName: rooms-api
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["heartbeat/*", scheduler, signing-key]
+              - Effect: Allow
+                Action: [dynamodb:PutItem, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["heartbeat/*"]
+              - Effect: Allow
+                Action: [events:PutEvents]
+                Resource: !GetAtt EventBus.Arn
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt RoomsApiLogs.Arn
+
+  RoomsApiAccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: HasRooms
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt RoomsApiRole.Arn
+      KubernetesGroups: [!Sub "${AWS::StackName}:rooms-api"]
+
+  RoomsApiLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasRooms
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-rooms-api
+      RetentionInDays: !Ref LogRetentionDays
+
+  # ---- Management API: behind IAM
+
+  ManagementApiFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasRooms
+    DependsOn: ManagementApiAccessEntry
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-management-api
+      Description: Manages schedulers and allocates rooms
+      CodeUri: functions/management_api/
+      Role: !GetAtt ManagementApiRole.Arn
+      LoggingConfig: {LogGroup: !Ref ManagementApiLogs}
+      Timeout: 29 # API Gateway waits 30 seconds
+      Environment:
+        Variables:
+          EVENT_BUS_NAME: !Ref EventBus
+          HEALTH_FUNCTION: !Ref HealthControllerFunction
+      Events:
+        Allocate:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: POST
+            Path: /scheduler/{scheduler}/rooms/allocate
+        Schedulers:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /schedulers
+        UnderSchedulers:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /schedulers/{proxy+}
+
+  ManagementApiRole:
+    Type: AWS::IAM::Role
+    Condition: HasRooms
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      Policies:
+        - PolicyName: management-api
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["allocation/*", fleet, "heartbeat/*", "operation/*", scheduler, slot, "version/*"]
+              - Effect: Allow
+                Action: [dynamodb:PutItem, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["allocation/*", debounce, "heartbeat/*", "operation/*", scheduler, "version/*"]
+              - Effect: Allow
+                Action: [lambda:InvokeFunction]
+                Resource: !GetAtt HealthControllerFunction.Arn
+              - Effect: Allow
+                Action: [events:PutEvents]
+                Resource: !GetAtt EventBus.Arn
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ManagementApiLogs.Arn
+
+  ManagementApiAccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: HasRooms
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt ManagementApiRole.Arn
+      KubernetesGroups: [!Sub "${AWS::StackName}:management-api"]
+
+  ManagementApiLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasRooms
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-management-api
+      RetentionInDays: !Ref LogRetentionDays
+
+  # ---- Upkeep: it invokes nothing, so no chain of invocations can loop
+
+  UpkeepFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasRooms
+    DependsOn: UpkeepAccessEntry
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-upkeep
+      Description: Releases expired allocations, applies late reports and keeps each scheduler's PDB
+      CodeUri: functions/upkeep/
+      Role: !GetAtt UpkeepRole.Arn
+      LoggingConfig: {LogGroup: !Ref UpkeepLogs}
+      Environment:
+        Variables:
+          EVENT_BUS_NAME: !Ref EventBus
+      EventInvokeConfig: # a deleted scheduler's PDB is asked for only once
+        MaximumRetryAttempts: 2
+        MaximumEventAgeInSeconds: 3600
+
+  UpkeepRole:
+    Type: AWS::IAM::Role
+    Condition: HasRooms
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      Policies:
+        - PolicyName: upkeep
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["heartbeat/*", scheduler]
+              - Effect: Allow
+                Action: [dynamodb:DeleteItem, dynamodb:Query, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["heartbeat/*"]
+              - Effect: Allow
+                Action: [events:PutEvents]
+                Resource: !GetAtt EventBus.Arn
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt UpkeepLogs.Arn
+
+  UpkeepAccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: HasRooms
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt UpkeepRole.Arn
+      KubernetesGroups: [!Sub "${AWS::StackName}:upkeep"]
+
+  UpkeepLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasRooms
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-upkeep
       RetentionInDays: !Ref LogRetentionDays
 
   # ---- Remove executor
@@ -741,6 +1011,14 @@ Outputs:
   RemoveExecutorFunction:
     Description: Removes pods
     Value: !Ref RemoveExecutorFunction
+  ApiUrl:
+    Condition: HasRooms
+    Description: The base URL for game servers, matchmakers and operators
+    Value: !GetAtt HttpApi.ApiEndpoint
+  EventBusName:
+    Condition: HasRooms
+    Description: Carries room, player and status events
+    Value: !Ref EventBus
   AddQueueUrl:
     Condition: HasRooms
     Description: Add operations that wait for their executor

@@ -77,7 +77,9 @@ def test_cycles_cannot_change_pods_and_rooms_need_a_grant(sandbox):
     assert who_may(sandbox, "create", "pods", "default") == set()
     assert who_may(sandbox, "delete", "pods", "arena") == {"remove_executor"}
     assert who_may(sandbox, "create", "pods/eviction", "default") == {"remove_executor"}
-    assert not who_may(sandbox, "patch", "pods", "arena") & {"reaper", "health_controller"}
+    assert who_may(sandbox, "patch", "pods", "arena") == {"rooms_api", "management_api", "upkeep"}
+    assert who_may(sandbox, "patch", "pods", "default") == set()
+    assert "rooms_api" not in who_may(sandbox, "list", "pods", "arena") | who_may(sandbox, "get", "pods", "default")
     assert "health_controller" in who_may(sandbox, "list", "pods", "arena") - who_may(
         sandbox, "list", "pods", "default"
     )

@@ -2,6 +2,9 @@
 
 import json
 import re
+from collections import defaultdict
+from copy import deepcopy
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -177,9 +180,69 @@ def test_roles_grant_no_wildcards_and_only_their_own_queues():
     stack = deploy()
     for function in stack.functions.values():
         granted = statements(stack, function.key)
-        assert "*" not in json.dumps(granted)
+        assert "*" not in json.dumps([(statement["Action"], statement["Resource"]) for statement in granted])
         queues = {stack.queue_url(arn) for arn in re.findall(r"arn:aws:sqs:[^\"]+", json.dumps(granted))}
         assert queues == {url for name, url in function.environment.items() if name.endswith("_QUEUE_URL")}
+
+
+def test_no_resources_refer_to_each_other_in_a_circle():
+    """SAM turns a function's HttpApi event round: it is the API that refers to the function."""
+    resources, needs = deepcopy(TEMPLATE["Resources"]), defaultdict(set)
+    for name, resource in resources.items():
+        for event in resource.get("Properties", {}).get("Events", {}).values():
+            if event["Type"] == "HttpApi":
+                needs[event["Properties"].pop("ApiId")["Ref"]].add(name)
+        found = re.findall(r'(?:"(?:Ref|Fn::GetAtt|DependsOn)": "|\$\{)(\w+)', json.dumps(resource))
+        needs[name] |= resources.keys() & found
+
+    order = list(TopologicalSorter(needs).static_order())
+
+    assert order.index("RoomsApiFunction") < order.index("HttpApi") < order.index("AddExecutorFunction")
+
+
+def test_no_function_can_set_itself_off_again():
+    """Lambda would cut such a chain after 16 rounds."""
+    stack = deploy()
+    started_by = {function.arn: key for key, function in stack.functions.items()}
+    started_by |= {source["Queue"]: function.key for function, source in events(stack, "SQS")}
+    starts = {
+        key: {
+            started_by[arn]
+            for statement in statements(stack, key)
+            if {"lambda:InvokeFunction", "sqs:SendMessage"} & set(statement["Action"])
+            for arn in re.findall(r"arn:[^\"]+", json.dumps(statement["Resource"]))
+        }
+        for key in stack.functions
+    }
+
+    TopologicalSorter(starts).prepare()
+    assert starts["management_api"] == {"health_controller"}
+    assert starts["health_controller"] == {"add_executor", "remove_executor", "upkeep"}
+    assert starts["rooms_api"] == set()
+
+
+def test_the_access_log_holds_no_path():
+    line = deploy().resources("AWS::Serverless::HttpApi")["HttpApi"]["AccessLogSettings"]["Format"]
+
+    assert "\n" not in line
+    assert {field.removeprefix("$context.") for field in json.loads(line).values()} == {
+        "requestId",
+        "routeKey",
+        "status",
+        "responseLatency",
+        "identity.sourceIp",
+        "identity.userArn",
+    }
+
+
+def test_the_open_function_writes_only_heartbeats():
+    stack = deploy()
+    writes = [one for one in statements(stack, "rooms_api") if re.search(r"dynamodb:(?!GetItem)", str(one["Action"]))]
+
+    assert {route.function for route in stack.routes if route.authorizer != "AWS_IAM"} == {"rooms_api"}
+    assert [one["Condition"] for one in writes] == [
+        {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": ["heartbeat/*"]}}
+    ]
 
 
 def test_network_interface_rights_come_only_with_a_vpc():
@@ -200,4 +263,6 @@ def test_without_rooms_only_the_reaper_s_half_is_left():
     stack = deploy(Rooms="false")
 
     assert {"reaper", "remove_executor"} <= stack.functions.keys()
-    assert not re.search(r"(?i)\badd|health", " ".join([*given_names(stack), *stack.outputs, *stack.groups]))
+    assert not re.search(
+        r"(?i)\badd|health|api|upkeep|rooms|bus", " ".join([*given_names(stack), *stack.outputs, *stack.groups])
+    )

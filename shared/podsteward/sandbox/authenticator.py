@@ -113,9 +113,13 @@ def _signature(query: dict[str, str], host: str, region: str, cluster: str, secr
     signed = "&".join(f"{key}={quote(query[key], safe='')}" for key in sorted(query) if key != "X-Amz-Signature")
     headers = f"host:{host}\nx-k8s-aws-id:{cluster}\n"
     request = "\n".join(["GET", "/", signed, headers, query["X-Amz-SignedHeaders"], hashlib.sha256().hexdigest()])
-    scope = [query["X-Amz-Date"][:8], region, "sts", "aws4_request"]
-    digest = hashlib.sha256(request.encode()).hexdigest()
+    return sign(request, query["X-Amz-Date"], region, "sts", secret)
+
+
+def sign(canonical_request: str, date: str, region: str, service: str, secret: str) -> str:
+    scope = [date[:8], region, service, "aws4_request"]
+    digest = hashlib.sha256(canonical_request.encode()).hexdigest()
     key = f"AWS4{secret}".encode()
-    for part in (*scope, "\n".join([query["X-Amz-Algorithm"], query["X-Amz-Date"], "/".join(scope), digest])):
+    for part in (*scope, "\n".join([_FIXED["X-Amz-Algorithm"], date, "/".join(scope), digest])):
         key = hmac.digest(key, part.encode(), "sha256")
     return key.hex()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from podsteward.model import room_labels
 from podsteward.sandbox import builders
 from podsteward.sandbox.kube import Kube, KubeError, Object, path_of, wait_until
 from podsteward.sandbox.kubelet import has_status
@@ -79,6 +80,8 @@ def _pod_is_settled(pod: Object) -> bool:
 
 
 def _budget_is_current(kube: Kube, budget: Object) -> bool:
+    if room_labels.SCHEDULER in budget["metadata"].get("labels", ()):
+        return _is_observed(budget)  # it allows nothing, and Kubernetes does not recount when a pod's label leaves it
     healthy = sum(_has_condition(pod, "Ready", "True") for pod in _selected(kube, budget))
     status = budget["status"]
     return _is_observed(budget) and not status.get("disruptedPods") and status["currentHealthy"] == healthy

@@ -21,6 +21,7 @@ from podsteward.sandbox.aws_server import AwsServer
 from podsteward.sandbox.control_plane import ControlPlane
 from podsteward.sandbox.environments import function_environment, operator_environment, own_client
 from podsteward.sandbox.functions import Container, invoke_here, parse_logs
+from podsteward.sandbox.gateway import Gateway
 from podsteward.sandbox.kube import Object, wait_until
 from podsteward.sandbox.kubelet import Kubelet
 from podsteward.sandbox.processes import Processes
@@ -45,10 +46,11 @@ class Sandbox:
         stack_name: str = DEFAULT_STACK,
         controllers: bool = True,
         audit: bool = False,
+        api_port: int = 0,
     ) -> None:
         """Without `controllers` there is no scheduler and no kubelet either: pods stay as they are written."""
         self._parameters = {"ClusterName": "sandbox", **(parameters or {})}
-        self._controllers, self._audit = controllers, audit
+        self._controllers, self._audit, self._api_port = controllers, audit, api_port
         self._deploy = partial(Stack, name=stack_name, account=str(next(_accounts)))
         self.stack = self._deploy(self._parameters)
         self._cleanup = ExitStack()
@@ -56,6 +58,7 @@ class Sandbox:
         self._clients: dict[str, Any] = {}
         self._client_lock = threading.Lock()
         self._idle: defaultdict[str, list[Container]] = defaultdict(list)
+        self._busy: set[Container] = set()
         self._handed_out: list[Container] = []
         self._node_versions: set[str] = set()
         self._namespace_numbers = itertools.count(1)
@@ -65,9 +68,11 @@ class Sandbox:
             self.processes = Processes()
             cleanup.callback(self.processes.close)
             self.authenticator = Authenticator(lambda: self.stack)
-            self.aws = AwsServer(lambda: self.stack, self.authenticator, self._invoke_warm)
+            self.aws = AwsServer(lambda: self.stack, self.authenticator, self.invoke_warm)
             cleanup.callback(self.aws.close)
-            self._deploy = partial(self._deploy, endpoint=self.aws.url)
+            self.api = Gateway(lambda: self.stack, self.invoke_warm, self._api_port)
+            cleanup.callback(self.api.close)
+            self._deploy = partial(self._deploy, endpoint=self.aws.url, api_endpoint=self.api.url)
             self.control_plane = ControlPlane(
                 self.processes, webhook_url=self.aws.webhook_url, controllers=self._controllers, audit=self._audit
             )
@@ -188,20 +193,27 @@ class Sandbox:
         self._handed_out.append(Container(self.processes, definition, environment, python=python, code=code, path=path))
         return self._handed_out[-1]
 
-    def _invoke_warm(self, function: str, event: object) -> Any:
+    def invoke_warm(self, function: str, event: object) -> Any:
         """Lambda's Invoke: use an idle container if it is still current, or else start one."""
         environment = self.environment(function)
         try:
             container = self._idle[function].pop()
             if container.environment != environment or not container.alive:
                 container.close()
-                return self._invoke_warm(function, event)
+                return self.invoke_warm(function, event)
         except IndexError:
             container = Container(self.processes, self.stack.functions[function], environment)
+        self._busy.add(container)
         try:
             return container.invoke(event)
         finally:
+            self._busy.discard(container)
             self._idle[function].append(container)
+
+    def stop_invocations(self) -> None:
+        """End every `invoke_warm` that is under way."""
+        for container in list(self._busy):
+            container.close()
 
     # Queues
 

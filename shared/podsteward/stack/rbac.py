@@ -33,11 +33,13 @@ def manifests(
     reaper = _load(files.REAPER_RBAC, stack)
     if not namespaces and not rooms:
         return reaper
-    grant = _load(files.ROOMS_RBAC, stack)
+    granted = _load(files.ROOMS_RBAC, stack)
+    grant = [manifest for manifest in granted if "namespace" in manifest["metadata"]]
     return [
         *(_cluster_reads(manifest) for manifest in reaper if cluster_reads),
         *(_confined(manifest, namespace) for namespace in dict.fromkeys(namespaces) for manifest in reaper),
         *(_confined(manifest, namespace) for namespace in dict.fromkeys(rooms) for manifest in grant),
+        *(manifest for manifest in granted if rooms and manifest not in grant),
     ]
 
 

@@ -61,6 +61,20 @@ class Function:
     events: list[dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class HttpRoute:
+    method: str
+    path: str
+    function: str
+    authorizer: str  # AWS_IAM or NONE
+
+    def parameters(self, path: str) -> dict[str, str] | None:
+        """None if the path is not this route's."""
+        pattern = re.sub(r"\{(\w+)(\+?)\}", lambda one: f"(?P<{one[1]}>{'.+' if one[2] else '[^/]+'})", self.path)
+        found = re.fullmatch(pattern, path)
+        return found.groupdict() if found else None
+
+
 class Stack:
     """What a deploy of the template with these parameters would make."""
 
@@ -72,6 +86,7 @@ class Stack:
         region: str = "us-east-1",
         account: str = "123456789012",
         endpoint: str = "http://127.0.0.1",
+        api_endpoint: str = "http://127.0.0.1",
     ) -> None:
         self.name, self.region, self.account, self._endpoint = name, region, account, endpoint
         self._template = load_template()
@@ -83,6 +98,7 @@ class Stack:
             "AWS::Partition": "aws",
             "AWS::URLSuffix": "amazonaws.com",
             "AWS::NoValue": _NO_VALUE,
+            "HttpApi.ApiEndpoint": api_endpoint,
         }
         self._resources = self._enabled("Resources")
         assertions = [one for rule in self._template["Rules"].values() for one in rule["Assertions"]]
@@ -123,6 +139,21 @@ class Stack:
                 )
             )
         return {function.key: function for function in functions}
+
+    @cached_property
+    def routes(self) -> list[HttpRoute]:
+        routes = []
+        for function in self.functions.values():
+            for given in (event["Properties"] for event in function.events if event["Type"] == "HttpApi"):
+                default = self.resources("AWS::Serverless::HttpApi")["HttpApi"]["Auth"]["DefaultAuthorizer"]
+                authorizer = given.get("Auth", {}).get("Authorizer", default)
+                routes.append(HttpRoute(given["Method"], given["Path"], function.key, authorizer))
+        return routes
+
+    def route_for(self, method: str, path: str) -> HttpRoute | None:
+        """No two of the template's routes match one request, so API Gateway's order of precedence plays no part."""
+        matching = (route for route in self.routes if route.parameters(path) is not None)
+        return next((route for route in matching if route.method in ("ANY", method)), None)
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:
