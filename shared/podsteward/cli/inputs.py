@@ -1,6 +1,6 @@
 """What `plan` and `explain` decide from: documents, an env file, a time, and a saved or a live cluster."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from podsteward.config.documents import load_files
 from podsteward.config.env_file import read_env_file
 from podsteward.config.environment_policy import OFF, load_environment_policy
 from podsteward.config.files import STDIN, source_name
-from podsteward.config.snapshot_file import read_snapshot_file
+from podsteward.config.snapshot_file import LEFT_OUT, read_snapshot_file
 from podsteward.model import room_labels
 from podsteward.model.durations import parse_time, show_time
 from podsteward.model.errors import BadInput
@@ -98,16 +98,19 @@ class SavedCluster:
         return self._snapshot.pods
 
     def _situation(self, policies: list[Policy], spared: bool) -> Situation:
-        # Every cluster has nodes and namespaces, so a snapshot without them has left them out.
-        blind = {
-            policy.name: f"{self._source} has no {kind.plural}, which the policy needs; save them too"
-            for policy in policies
-            for kind in (NODES, NAMESPACES)
-            if kind in policy.kinds and not self._snapshot.has(kind)
-        }
-        return Situation(
-            self._snapshot, self._now, show_time(self._now), watched=every_pod if spared else no_pod, blind=blind
-        )
+        blind = {policy.name: f"{self._source} {gap}" for policy in policies for gap in self._gaps(policy)}
+        watched = every_pod if spared else no_pod
+        return Situation(self._snapshot, self._now, show_time(self._now), watched=watched, blind=blind)
+
+    def _gaps(self, policy: Policy) -> Iterator[str]:
+        """What the policy reads, and the file has certainly left out."""
+        for kind in (NODES, NAMESPACES):  # every cluster has some
+            if kind in policy.kinds and not self._snapshot.has(kind):
+                yield f"has no {kind.plural}, which the policy needs; save them too"
+        selectors = filter(None, (search.scope.annotations for search in policy.searches))
+        for key in (part.key for selector in selectors for part in selector.match_expressions if part.values):
+            if any(pod.annotations.get(key) == LEFT_OUT for pod in self._snapshot.pods):
+                yield f"lacks the values of the annotation {key}; save it with --keep-annotation {key}"
 
 
 class LiveCluster:

@@ -11,6 +11,7 @@ from podsteward.model.errors import BadInput
 from podsteward.model.kinds import PODS, SNAPSHOT_KINDS, Kind
 from podsteward.model.snapshot import Snapshot
 
+LEFT_OUT = "(left out by podsteward snapshot)"  # stands for an annotation's value
 _HOW = "save one with `kubectl get pods,nodes,namespaces,pdb,pvc,priorityclasses -A -o json`"
 
 

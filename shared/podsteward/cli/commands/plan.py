@@ -1,17 +1,24 @@
 """`podsteward plan`."""
 
+from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.options import Output
 from podsteward.cli.output import print_json, warn, working
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    HTML = "html"
 
 
 def register(app: typer.Typer) -> None:
     epilog = options.examples(
         "podsteward plan -f examples/policies/crash-loops.yaml --context staging",
+        "podsteward plan -f policies/ -o html > plan.html",
         "kubectl get pods,nodes,pdb -A -o json | podsteward plan --env-file reaper.env --snapshot - -o json",
     )
     app.command(epilog=epilog, rich_help_panel="Try and ask")(plan)
@@ -26,10 +33,11 @@ def plan(
     now: options.NowOption = None,
     namespace: options.NamespaceOption = None,
     spared: Annotated[bool, typer.Option("--all", help="List spared pods too.")] = False,
-    output: options.OutputOption = Output.TABLE,
+    output: Annotated[Format, typer.Option("-o", "--output", help="html is one page, for a review.")] = Format.TABLE,
 ) -> None:
     """Show what one cycle would do, and why. Changes nothing, and needs no AWS."""
     from podsteward.cli.inputs import check_stdin_once, open_cluster, read_inputs, read_now
+    from podsteward.cli.plan_page import render_page
     from podsteward.cli.plan_view import print_plan, print_warnings
     from podsteward.model.durations import show_time
     from podsteward.rooms.plan import plan_offline
@@ -51,4 +59,7 @@ def plan(
     for warning in inputs.warnings:
         warn(warning)
     print_warnings(report)
-    (print_json if output is Output.JSON else print_plan)(report)
+    if output is Format.HTML:
+        print(render_page(report), end="")
+    else:
+        (print_json if output is Format.JSON else print_plan)(report)
