@@ -1,6 +1,5 @@
 """How each strategy's planning time grows with the cluster: `python -m bench.strategies`."""
 
-import argparse
 import gc
 import random
 import time
@@ -120,17 +119,14 @@ def _measure(policy: Policy, cluster: Cluster) -> tuple[float, int]:
     return time.process_time() - start, len(plan.rulings)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pods", type=int, default=3000, help="the smaller cluster; the larger has ten times as many")
-    parser.add_argument("--runs", type=int, default=5, help="the fastest run counts")
-    options = parser.parse_args(arguments)
-    clusters = made_up_cluster(options.pods), made_up_cluster(10 * options.pods)
-    print(f"| Strategy | {options.pods:,} pods | {10 * options.pods:,} pods | Ratio | Pods flagged |\n{'|---' * 5}|")
+def main(pods: int = 3000, runs: int = 7) -> None:
+    """The larger cluster has ten times the pods. The two take turns, and the fastest run of each counts."""
+    clusters = made_up_cluster(pods), made_up_cluster(10 * pods)
+    print(f"| Strategy | {pods:,} pods | {10 * pods:,} pods | Ratio | Pods flagged |\n{'|---' * 5}|")
     for point, plugin, plugin_arguments, evictor in CASES:
         policy = _policy(point, plugin, plugin_arguments, evictor)
-        runs = [[_measure(policy, cluster) for cluster in clusters] for _ in range(options.runs)]
-        (small, few), (large, many) = map(min, zip(*runs, strict=True))
+        results = [[_measure(policy, cluster) for cluster in clusters] for _ in range(runs)]
+        (small, few), (large, many) = map(min, zip(*results, strict=True))
         name = f"{plugin} with nodeFit" if evictor else plugin
         print(
             f"| {name} | {small * 1000:.0f} ms | {large * 1000:.0f} ms | {large / small:.1f} | {few:,} and {many:,} |"

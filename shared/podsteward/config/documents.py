@@ -58,7 +58,8 @@ def load_document(raw: RawDocument) -> Document:
     if kind is None:
         raise BadInput(raw.problem(["kind"], "is missing; add kind: ReaperPolicy, or a game if this is a scheduler"))
     if not isinstance(kind, str) or kind not in KINDS:
-        raise BadInput(raw.problem(["kind"], f"{quote(str(kind))} is not known; {suggest(str(kind), KINDS)}"))
+        fix = suggest(str(kind), [*KINDS, "ConfigMap"])
+        raise BadInput(raw.problem(["kind"], f"{quote(str(kind))} is not known; {fix}"))
     settings = KINDS[kind].load(raw)
     if isinstance(settings, Policy):
         settings = replace(settings, fingerprint=sha256(json.dumps(raw.data, sort_keys=True).encode()).hexdigest()[:16])
