@@ -3,18 +3,28 @@
 import re
 from typing import Any
 
-from pydantic.alias_generators import to_camel
-
 from podsteward.config.guards import GuardsBlock, WindowsBlock
 from podsteward.config.parsing import RawDocument
 from podsteward.config.protections import ProtectionsBlock
 from podsteward.config.schema import S, validate
 from podsteward.model.errors import BadInput
-from podsteward.model.text import quote, split_list, suggest
+from podsteward.model.text import camel_case, quote, split_list, suggest
 from podsteward.rules.protections import CHECKS
 
 
 def parse_protections(text: str) -> ProtectionsBlock:
+    return _validated(ProtectionsBlock, protections_block(text))
+
+
+def parse_guards(text: str) -> GuardsBlock:
+    return _validated(GuardsBlock, guards_block(text))
+
+
+def parse_time_windows(text: str) -> WindowsBlock:
+    return _validated(WindowsBlock, windows_block(text))
+
+
+def protections_block(text: str) -> dict[str, Any]:
     """`no-owner,local-storage,min-replicas=2`."""
     always = {check.code: check.always for check in CHECKS}
     block: dict[str, Any] = {}
@@ -22,22 +32,22 @@ def parse_protections(text: str) -> ProtectionsBlock:
         if code not in always:
             raise ValueError(f"{quote(code)} is not a protection; {suggest(code, always)}")
         if not always[code]:
-            block[_camel(code)] = value
-    return _validated(ProtectionsBlock, block)
+            block[camel_case(code)] = value
+    return block
 
 
-def parse_guards(text: str) -> GuardsBlock:
+def guards_block(text: str) -> dict[str, Any]:
     """`workload,loop,caps.per-node=2`."""
     block: dict[str, dict[str, Any]] = {}
     for path, value in _entries(text):
         guard, dot, setting = path.partition(".")
         if guard == "windows":
             raise ValueError("time windows have their own variable; set TIME_WINDOWS")
-        block.setdefault(_camel(guard), {})[_camel(setting) if dot else "enabled"] = value
-    return _validated(GuardsBlock, block)
+        block.setdefault(camel_case(guard), {})[camel_case(setting) if dot else "enabled"] = value
+    return block
 
 
-def parse_time_windows(text: str) -> WindowsBlock:
+def windows_block(text: str) -> dict[str, Any]:
     """`Mon-Fri 09:00-17:00; not 2026-12-24..2027-01-02; TZ=Europe/Berlin`."""
     block: dict[str, Any] = {}
     for entry in re.sub(r"\s*,\s*", ",", text).split(";"):
@@ -57,7 +67,7 @@ def parse_time_windows(text: str) -> WindowsBlock:
             block.setdefault(side, []).append(window)
     if not block.keys() & {"allow", "deny"}:
         raise ValueError(f"{quote(text)} has no window; write one such as Mon-Fri 09:00-17:00")
-    return _validated(WindowsBlock, block)
+    return block
 
 
 def _entries(text: str) -> list[tuple[str, str | bool]]:
@@ -70,10 +80,6 @@ def _entries(text: str) -> list[tuple[str, str | bool]]:
 
 def _dashed(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", name.strip()).lower().replace("daemon-set", "daemonset")
-
-
-def _camel(name: str) -> str:
-    return to_camel(name.replace("-", "_"))
 
 
 def _validated(schema: type[S], block: dict[str, Any]) -> S:

@@ -6,7 +6,6 @@ from math import ceil
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic.alias_generators import to_camel
 
 from podsteward.config.descheduler.strategies import StrategiesBlock, finder_for, strategies_in
 from podsteward.config.guards import GuardsBlock
@@ -16,15 +15,14 @@ from podsteward.config.schema import Duration, Name, Schema, from_list, from_tex
 from podsteward.config.scope import ScopeBlock
 from podsteward.model.errors import BadInput
 from podsteward.model.selectors import Selector
+from podsteward.model.text import camel_case
 from podsteward.rules.ordering import ORDERS
-from podsteward.rules.overrides import ActiveRule, Bounds
+from podsteward.rules.overrides import ANYTHING, ActiveRule, Bounds
 from podsteward.rules.policy import ENVIRONMENT_POLICY, Policy, Search
 from podsteward.rules.registry import RULES, STUCK_TERMINATING, Rule
 from podsteward.rules.rule_set import RuleSet
 from podsteward.rules.schedule import Schedule, parse_schedule
 from podsteward.rules.strategies.survey import NodePool
-
-KIND = "ReaperPolicy"
 
 
 def _not_reserved(name: str) -> str:
@@ -93,6 +91,8 @@ class ReaperPolicyDocument(Schema):
     action: Literal["evict", "delete"] = "evict"
     grace_period: Duration | None = None
     force: bool = False
+    run_duration: Duration | None = None
+    compatibility: Literal["pod-reaper"] | None = None  # clocks, annotations and finished pods as under variables
 
 
 def load_reaper_policy(raw: RawDocument) -> Policy:
@@ -101,10 +101,10 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
     if problems := [raw.problem(path, message) for path, message in _conflicts(document, rules)]:
         raise BadInput(*problems)
     protections = (document.protections or ProtectionsBlock()).build(
-        REAPER_POLICY_DEFAULTS, _how_to_lift, finished_pods_may_go=True
+        REAPER_POLICY_DEFAULTS, _how_to_lift, finished_pods_may_go=not document.compatibility
     )
     scope = (document.scope or ScopeBlock()).build()
-    rule_set = RuleSet(rules, document.order, other_clocks=True)
+    rule_set = RuleSet(rules, document.order, other_clocks=not document.compatibility)
     pool = NodePool(scope.node_labels or Selector(), scope.nodes)
     by_strategy = tuple(
         Search(name, finder_for(arguments, pool, rule_set if rules else None), scope, protections)
@@ -119,6 +119,7 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
         grace_seconds=whole_seconds(document.grace_period),
         force=document.force,
         dry_run=document.dry_run,
+        run_duration=document.run_duration,
         warnings=tuple(_warnings(raw, document, rules)),
     )
 
@@ -139,16 +140,19 @@ def whole_seconds(grace: timedelta | None) -> int | None:
 
 
 def _how_to_lift(code: str) -> str:
-    key = f"protections.{to_camel(code.replace('-', '_'))}"
+    key = f"protections.{camel_case(code)}"
     return f"remove {key}" if code.endswith("selector") else f"set {key}: false"
 
 
 def _active_rules(document: ReaperPolicyDocument) -> tuple[ActiveRule, ...]:
     active = []
     for rule in RULES:
-        if (value := getattr(document.rules, _field(rule), None)) is not None:
-            bounds = getattr(document.overrides, _field(rule), None)
-            active.append(ActiveRule(rule, value, f"rules.{rule.key}", bounds.build() if bounds else None))
+        value, written = (getattr(block, _field(rule), None) for block in (document.rules, document.overrides))
+        bounds = written.build() if written else None
+        if document.compatibility and bounds == Bounds():
+            bounds = ANYTHING
+        if value is not None or (bounds and document.compatibility):
+            active.append(ActiveRule(rule, value, f"rules.{rule.key}", bounds))
     return tuple(active)
 
 

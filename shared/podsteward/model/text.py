@@ -33,6 +33,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"use one of: {', '.join(by_lower.values())}" if by_lower else "there is none to choose from"
 
 
+def camel_case(dashed: str) -> str:
+    first, *others = dashed.split("-")
+    return first + "".join(word.title() for word in others)
+
+
 def split_list(text: str) -> tuple[str, ...]:
     """The items of a comma-separated list, trimmed and without repeats."""
     items = tuple(dict.fromkeys(item.strip() for item in text.split(",") if item.strip()))

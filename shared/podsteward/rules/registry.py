@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from podsteward.model.pod import Pod
+from podsteward.model.text import camel_case
 from podsteward.rules import pod_rules
 from podsteward.rules.answers import Answer, Setting
 from podsteward.rules.value_types import CHANCE, CODES, DURATION, KEY, NUMBER, PHASES, WORDS, ValueType
@@ -25,8 +26,7 @@ class Rule(Generic[T]):
     @property
     def key(self) -> str:
         """In a document: `maxDuration`."""
-        first, *others = self.code.split("-")
-        return first + "".join(word.title() for word in others)
+        return camel_case(self.code)
 
     @property
     def variable(self) -> str:

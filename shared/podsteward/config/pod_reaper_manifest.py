@@ -1,0 +1,91 @@
+"""A pod-reaper Deployment, rewritten as a ReaperPolicy that makes the same decisions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from podsteward.config.documents import load_policy
+from podsteward.config.environment_policy import POLICY_VARIABLES, STACK_VARIABLES, load_environment_policy
+from podsteward.config.parsing import RawDocument
+from podsteward.config.policy_from_variables import as_document
+from podsteward.model.errors import BadInput
+
+Json = dict[str, Any]
+_OURS = (*POLICY_VARIABLES, *STACK_VARIABLES)
+_ADD_IT = "add that ConfigMap to the input, or write the values into `env`"
+
+
+def import_policies(documents: Sequence[RawDocument], source: str) -> list[Json]:
+    """One policy for each container that sets pod-reaper's variables. ConfigMaps among the documents are read."""
+    try:
+        objects = [item for raw in documents for item in raw.data.get("items", [raw.data])]
+        policies = [policy for item in objects for policy in _policies_of(item, objects, source)]
+    except (AttributeError, KeyError, TypeError) as error:
+        raise BadInput(f"{source}: is not a valid manifest; try `kubectl get deployment NAME -o yaml`") from error
+    if not policies:
+        raise BadInput(f"{source}: no container sets any of pod-reaper's variables; give its Deployment")
+    return policies
+
+
+def _policies_of(workload: Json, objects: Sequence[Json], source: str) -> Iterator[Json]:
+    spec = workload.get("spec") or {}
+    if "jobTemplate" in spec:
+        raise BadInput(f"{source}: a CronJob has two schedules; import it as a Deployment, and set `schedule` yourself")
+    containers = spec.get("template", workload).get("spec", {}).get("containers") or []
+    reapers = [one for one in containers if "reaper" in one.get("image", "") or _sets_a_variable(one)]
+    for container in reapers:
+        name = workload["metadata"]["name"] + (f"-{container['name']}" if len(reapers) > 1 else "")
+        place = f"{source}: container {container['name']}"
+        variables = _Environment(workload, objects, place).of(container)
+        if policy := load_environment_policy(variables, place):
+            document = as_document(name.replace(".", "-")[:63].rstrip("-"), policy, variables)
+            load_policy(RawDocument(place, document))
+            yield document
+
+
+def _sets_a_variable(container: Json) -> bool:
+    """NAMESPACE alone says nothing: many a sidecar has it."""
+    return any(
+        entry["name"] in POLICY_VARIABLES and entry["name"] != "NAMESPACE" for entry in container.get("env") or []
+    )
+
+
+class _Environment:
+    """A value that cannot be known is an error, since a lost condition would reap more."""
+
+    def __init__(self, workload: Json, objects: Sequence[Json], place: str) -> None:
+        self._namespace = workload["metadata"].get("namespace")
+        self._maps = {
+            item["metadata"]["name"]: item.get("data") or {} for item in objects if item.get("kind") == "ConfigMap"
+        }
+        self._place = place
+
+    def of(self, container: Json) -> dict[str, str]:
+        values: dict[str, Any] = {}
+        for bulk in container.get("envFrom") or []:
+            found = self._config_map("envFrom", bulk.get("configMapRef", {}).get("name"))
+            values |= {bulk.get("prefix", "") + key: value for key, value in found.items()}
+        values |= {entry["name"]: self._value(entry) for entry in container.get("env") or [] if entry["name"] in _OURS}
+        return {name: "" if value is None else str(value) for name, value in values.items() if name in _OURS}
+
+    def _value(self, entry: Json) -> Any:
+        name, origin = entry["name"], entry.get("valueFrom")
+        if not origin:
+            return entry.get("value")
+        if origin.get("fieldRef", {}).get("fieldPath") == "metadata.namespace" and self._namespace:
+            return self._namespace
+        reference = origin.get("configMapKeyRef", {})
+        found = self._config_map(name, reference.get("name"))
+        if reference["key"] not in found and not reference.get("optional"):
+            raise BadInput(
+                f"{self._place}: {name}: the ConfigMap {reference['name']} has no {reference['key']}; add it"
+            )
+        return found.get(reference["key"])
+
+    def _config_map(self, key: str, name: str | None) -> Mapping[str, Any]:
+        if name is None:
+            raise BadInput(
+                f"{self._place}: {key}: comes from a source that cannot be read here; write its value instead"
+            )
+        if name not in self._maps:
+            raise BadInput(f"{self._place}: {key}: comes from the ConfigMap {name}; {_ADD_IT}")
+        return dict(self._maps[name])

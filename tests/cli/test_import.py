@@ -1,0 +1,112 @@
+import json
+
+import pytest
+import yaml
+
+from tests.support.cli import podsteward
+from tests.support.pods import CASES, ROOT, pod
+
+RECORDED = [case for case in json.loads((CASES / "pod-reaper.json").read_text()) if case["cluster"] == "cluster-1.json"]
+SETTINGS = [case["env"] for case in RECORDED if not case.get("refused")] + [
+    {"MAX_DURATION": "1h", "MAX_PODS": "30", "POD_SORTING_STRATEGY": "youngest-first", "EVICT": "true"},
+    {
+        "MAX_DURATION": "1h",
+        "PROTECTIONS": "no-owner,min-replicas=5",
+        "GUARDS": "workload,caps.per-node=1",
+        "MAX_PODS": "9",
+    },
+    {"MAX_DURATION": "1h", "TIME_WINDOWS": "Sat,Sun", "HONOR_ANNOTATIONS": "false", "RUN_DURATION": "1h"},
+    {"RULES_ENABLED": "Duration"},
+]
+EXTRA_PODS = [
+    pod("asks-more", annotations={"pod-reaper/max-duration": "900d"}),
+    pod("asks-less", annotations={"pod-reaper/max-duration": "1m"}),
+    pod("garbled", annotations={"pod-reaper/pod-statuses": ","}, status={"reason": "Evicted"}),
+    pod("unstarted", phase="Pending", status={"startTime": None}),
+    pod("critical", phase="Failed", priority=2_000_000_000),
+]
+
+
+def deployment(*containers):
+    metadata = {"name": "reaper", "namespace": "tools"}
+    return {
+        "kind": "Deployment",
+        "metadata": metadata,
+        "spec": {"template": {"spec": {"containers": list(containers)}}},
+    }
+
+
+def container(name="main", **variables):
+    env = [
+        {"name": key, **(value if isinstance(value, dict) else {"value": value})} for key, value in variables.items()
+    ]
+    return {"name": name, "image": "example.com/tool", "env": env}
+
+
+@pytest.fixture
+def run_import(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*documents):
+        (tmp_path / "manifest.yaml").write_text(yaml.safe_dump_all(documents))
+        return podsteward("import", "-f", "manifest.yaml")
+
+    return run
+
+
+@pytest.mark.parametrize("variables", SETTINGS, ids=str)
+def test_the_policy_makes_the_same_decisions(run_import, tmp_path, variables):
+    cluster = json.loads((CASES / "cluster-1.json").read_text())["items"]
+    (tmp_path / "cluster.json").write_text(json.dumps({"items": cluster + EXTRA_PODS}))
+    (tmp_path / "policy.yaml").write_text(run_import(deployment(container(**variables))).out)
+    (tmp_path / "env").write_text("".join(f"{name}={value}\n" for name, value in variables.items()))
+
+    def decisions(*source):
+        report = podsteward(
+            "plan", *source, "--snapshot", "cluster.json", "--now", RECORDED[0]["now"], "--all", "-o", "json"
+        )
+        return [(one["namespace"], one["name"], one["verdict"]) for one in report.json["pods"]]
+
+    assert decisions("-f", "policy.yaml") == decisions("--env-file", "env") != []
+
+
+def test_each_reaping_container_becomes_a_policy_with_its_config_map(run_import):
+    own_namespace = {"valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}
+    chaos = container("chaos", CHAOS_CHANCE=".01", NAMESPACE=own_namespace, DRY_RUN="true", GRACE_PERIOD="0s")
+    old = container("old", MAX_DURATION={"valueFrom": {"configMapKeyRef": {"name": "limits", "key": "age"}}})
+    limits = {"kind": "ConfigMap", "metadata": {"name": "limits"}, "data": {"age": "2h"}}
+
+    first, second = yaml.safe_load_all(
+        run_import(deployment(chaos, old, container("proxy", NAMESPACE="x")), limits).out
+    )
+
+    assert (first["name"], first["scope"], first["dryRun"], first["gracePeriod"]) == (
+        "reaper-chaos",
+        {"namespaces": ["tools"]},
+        True,
+        "0s",
+    )
+    assert (second["name"], second["rules"], second["action"]) == ("reaper-old", {"maxDuration": "2h"}, "delete")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "says"),
+    [
+        (deployment(container(MAX_DURATION={"valueFrom": {"secretKeyRef": {}}})), "MAX_DURATION: comes from a source"),
+        (
+            deployment(container(MAX_DURATION="1h") | {"envFrom": [{"configMapRef": {"name": "more"}}]}),
+            "ConfigMap more",
+        ),
+        (deployment(container(MAX_DURATION="soon")), "manifest.yaml: container main: MAX_DURATION"),
+        (deployment(container(OTHER="1")), "no container sets"),
+        (deployment("main"), "not a valid manifest"),
+    ],
+)
+def test_a_value_that_cannot_be_known_is_refused(run_import, manifest, says):
+    ran = run_import(manifest)
+    assert (ran.status, ran.out) == (2, "")
+    assert says in ran.err
+
+
+def test_the_example_imports():
+    assert "maxDuration: 2h" in podsteward("import", "-f", ROOT / "examples" / "pod-reaper-deployment.yaml").out
