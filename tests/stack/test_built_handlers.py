@@ -12,6 +12,7 @@ from podsteward.sandbox.builders import pod
 from podsteward.sandbox.lambda_python import lambda_python
 from podsteward.stack import files
 from tests.stack.built import BUILD, LAYER
+from tests.support.api import ALLOCATE, ArenaApi, http_event, reply_of
 
 pytestmark = pytest.mark.built
 
@@ -52,3 +53,17 @@ def test_the_built_health_controller_and_add_executor_make_rooms(sandbox, kube, 
     execute_next(sandbox, built("add_executor"))
 
     assert len(kube.names("Pod", namespace)) == event["apply"]["roomsReplicas"]
+
+
+def test_the_built_api_and_upkeep_allocate_confirm_and_shield_a_room(sandbox, kube, built, monkeypatch):
+    arena = ArenaApi(sandbox, monkeypatch)
+    arena.start()
+    kube.delete("PodDisruptionBudget", "", "arena")
+
+    room = reply_of(built("management_api").invoke(http_event("POST", ALLOCATE, signed=True))).json["roomId"]
+    ping = f"/token/{arena.token(room)}/scheduler/arena/rooms/{room}/ping"
+    built("rooms_api").invoke(http_event("PUT", ping, {"status": "occupied"}))
+    built("upkeep").invoke({"scheduler": "arena", "namespace": "arena"})
+
+    assert arena.status(room) == arena.events("Room Status Changed")[-1]["status"] == "occupied"
+    assert kube.names("PodDisruptionBudget", "arena") == ["arena.podsteward"]

@@ -95,8 +95,8 @@ def _directions(box: "Sandbox", namespaces: list[str]) -> str:
     variables = {name: value for name, value in box.operator_env.items() if name.startswith(_EXPORTED)}
     variables |= {"PODSTEWARD_STACK": box.stack.name, "API_URL": url}
     signed = (
-        f'curl -sS --aws-sigv4 aws:amz:{box.stack.region}:execute-api --user "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY"'
-        ' -H "X-Amz-Security-Token: $AWS_SESSION_TOKEN"'
+        f"curl -sS --aws-sigv4 aws:amz:{box.stack.region}:execute-api"
+        ' --user "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" -H "X-Amz-Security-Token: $AWS_SESSION_TOKEN"'
     )
     script = [
         "unset AWS_PROFILE AWS_DEFAULT_PROFILE",

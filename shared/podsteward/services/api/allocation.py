@@ -29,6 +29,7 @@ from podsteward.services.stack import Invocation
 TRIES_PER_LIST = 4  # after so many lost races, the list is too old to be worth going on with
 LAST_TRY_SECONDS = 10  # of the function's time; the rest is for the event and the health controller
 CLAIM_KEPT_FOR = timedelta(days=1)
+DROPPED_CLAIM = "podsteward/dropped-claim"
 _KEY = re.compile(r"[ -~]{0,200}")
 _NOT_FREE = ",".join([*sorted(room_labels.IN_USE), *ENDINGS])
 
@@ -77,11 +78,20 @@ class _Allocator:
                 expired = allocation_expired(self._scheduler, pod, clock.now())  # about to be released, so renew it
                 return self._take(pod) if expired else _reply(pod, self._rooms.host(pod))
             if pod.metadata.resource_version == seen.value.resource_version:
-                return self._take(pod)
+                return self._take(pod) if self._is_free(pod) else self._give_up_on(pod)
         pod = next(free, None)
         if pod is None:  # a repeat may just have taken the last room
             return self._take(None) if self._claims.get(self._key) == seen else None
         return self._take(pod) if self._claim(seen, pod) else None
+
+    def _give_up_on(self, pod: Pod) -> Allocation | None:
+        """Any change to the pod stops a repeat that is still trying to take it."""
+        self._rooms.patch(pod, {"metadata": {"annotations": {DROPPED_CLAIM: pod.metadata.resource_version}}})
+        return None
+
+    def _is_free(self, pod: Pod) -> bool:
+        heartbeat = Heartbeats(self._stack.table).of_room(self._scheduler.name, pod.name)
+        return is_free(self._scheduler, pod, heartbeat, clock.now()) and bool(self._rooms.host(pod))
 
     def _claim(self, seen: Stored[Claim] | None, pod: Pod) -> bool:
         claim = Claim(pod.name, pod.metadata.resource_version)
@@ -99,7 +109,7 @@ class _Allocator:
 
     def _free_rooms(self) -> Iterator[Pod]:
         """Ends only when a whole list holds no free room."""
-        scheduler, heartbeats = self._scheduler, Heartbeats(self._stack.table)
+        scheduler = self._scheduler
         selector = (
             f"{room_labels.STACK}={self._stack.settings.name},{room_labels.SCHEDULER}={scheduler.name},"
             f"{room_labels.STATUS} notin ({_NOT_FREE})"
@@ -112,8 +122,7 @@ class _Allocator:
             for pod in waiting:
                 self._check_time()
                 self._ready_left -= 1
-                heartbeat = heartbeats.of_room(scheduler.name, pod.name)
-                if not (is_free(scheduler, pod, heartbeat, clock.now()) and self._rooms.host(pod)):
+                if not self._is_free(pod):
                     unfit.add(pod.uid)
                     continue
                 yield pod

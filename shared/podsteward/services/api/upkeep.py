@@ -13,7 +13,7 @@ from podsteward.adapters.transport import Refusal
 from podsteward.config.schema import Name, Schema
 from podsteward.model import room_labels
 from podsteward.model.cluster import BudgetSpec
-from podsteward.model.errors import Fault
+from podsteward.model.errors import Fault, PassingFault
 from podsteward.model.kinds import BUDGETS
 from podsteward.model.pod import Pod
 from podsteward.rooms.budget import budget_manifest, budget_name
@@ -30,6 +30,7 @@ from podsteward.services.rooms.cycle import list_rooms
 from podsteward.services.stack import Invocation
 
 WRAP_UP_SECONDS = 15  # the cycle asks again for what is left
+BUDGET_ATTEMPTS = 3
 
 
 class UpkeepEvent(Schema):
@@ -61,24 +62,29 @@ def _upkeep(invocation: Invocation, event: UpkeepEvent) -> Reply:
 
 
 def _set_budget(invocation: Invocation, event: UpkeepEvent, *, wanted: bool) -> None:
+    for _ in range(BUDGET_ATTEMPTS):
+        try:
+            return _write_budget(invocation, event, wanted=wanted)
+        except Refusal as refusal:
+            if refusal.status == 403 and not wanted:  # a namespace that is deleted takes its grant and its budget along
+                return None
+            if refusal.status not in (404, 409):  # those mean that Kubernetes or another upkeep got in between
+                raise
+    raise PassingFault(f"the PodDisruptionBudget of {event.scheduler} keeps changing")
+
+
+def _write_budget(invocation: Invocation, event: UpkeepEvent, *, wanted: bool) -> None:
     kubernetes, stack = invocation.kubernetes, invocation.stack.settings.name
     manifest = budget_manifest(stack, event.scheduler, event.namespace)
-    try:
-        if found := kubernetes.get(BUDGETS, budget_name(stack, event.scheduler), event.namespace):
-            if found.labels.get(room_labels.STACK) != stack:
-                log.warning("budget left alone: it is not this stack's", budget=found.key)
-                return
-            if wanted and found.spec == msgspec.convert(manifest["spec"], BudgetSpec):
-                return
-            kubernetes.delete(BUDGETS, found)
-        if wanted:
-            kubernetes.create(BUDGETS, event.namespace, manifest)
-    except Refusal as refusal:
-        # Another upkeep was first; or the namespace is gone, and its grant and its budget with it.
-        if refusal.status not in (404, 409) and (wanted or refusal.status != 403):
-            raise
-        if refusal.status == 409 and not wanted:  # its status moved on, and nobody will ask again
-            raise
+    if found := kubernetes.get(BUDGETS, budget_name(stack, event.scheduler), event.namespace):
+        if found.labels.get(room_labels.STACK) != stack:
+            log.warning("budget left alone: it is not this stack's", budget=found.key)
+            return
+        if wanted and found.spec == msgspec.convert(manifest["spec"], BudgetSpec):
+            return
+        kubernetes.delete(BUDGETS, found)
+    if wanted:
+        kubernetes.create(BUDGETS, event.namespace, manifest)
 
 
 def _tend_rooms(rooms: RoomPods) -> dict[str, int]:

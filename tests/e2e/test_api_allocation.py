@@ -1,0 +1,222 @@
+"""Allocation, against a real API server."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from podsteward.adapters.aws import Aws
+from podsteward.adapters.kubernetes import Kubernetes
+from podsteward.config.stack import load_stack_settings
+from podsteward.model.errors import PassingFault
+from podsteward.services.api.allocation import allocate
+from podsteward.services.api.errors import NoRoomReady
+from podsteward.services.stack import Invocation, Stack
+from tests.support.api import ALLOCATE, watched_arena
+from tests.support.rooms import buffer
+
+
+@pytest.fixture
+def arena(sandbox, monkeypatch):
+    yield from watched_arena(sandbox, monkeypatch)
+
+
+@pytest.fixture
+def all_at_once(sandbox, monkeypatch):
+    """Allocates for each key in its own thread, as the management function. None stands for no room ready."""
+
+    def run(keys, meanwhile=lambda: None):
+        environment = sandbox.environment("management_api")
+        with monkeypatch.context() as patched:
+            for name, value in environment.items():
+                patched.setenv(name, value)
+            stack = Stack(load_stack_settings(environment), Aws())
+            stack.cluster.connection().authorization()
+            stack.aws.client("dynamodb")
+            patched.setattr("podsteward.services.api.room_pods.put_event", lambda *_: None)
+            gate = threading.Barrier(len(keys) + 1)
+
+            def ask(key):
+                gate.wait()
+                for _ in range(5):  # as a matchmaker does after a 503
+                    try:
+                        return allocate(Invocation(stack, key, lambda: 29, environment), "arena", key).room_id
+                    except NoRoomReady:
+                        return None
+                    except PassingFault:
+                        time.sleep(0.5)
+                raise AssertionError("it kept failing")
+
+            with ThreadPoolExecutor(len(keys)) as pool:
+                answers = [pool.submit(ask, key) for key in keys]
+                gate.wait()
+                meanwhile()
+                return [answer.result() for answer in answers]
+
+    return run
+
+
+def probed(arena, **settings):
+    arena.apply(**settings)
+    arena.cycle()
+    return arena.rooms()
+
+
+def test_with_no_room_ready_the_refusal_is_clear_and_retryable(arena):
+    (room,) = arena.start(roomsReplicas=1)
+
+    given, refused = arena.allocate(), arena.allocate()
+
+    assert (given.json["roomId"], given.json["success"]) == (room, True)
+    assert {key: given.json[key] for key in ("host", "ports")}.items() <= arena.as_room(
+        room, "GET", "address"
+    ).json.items()
+    assert (refused.status, refused.headers["Retry-After"]) == (429, "2")
+    assert refused.json == {
+        "code": 8,
+        "message": "no room of arena is ready; try again in a few seconds",
+        "details": [],
+    }
+    assert arena.manage("POST", "/scheduler/duels/rooms/allocate").status == 404
+
+
+def test_an_allocation_outlasts_ready_pings_and_expires_unless_confirmed(arena):
+    arena.start(timeouts={"allocation": "60s", "startup": "1h"})
+    confirmed, forgotten = (arena.allocate(idempotencyKey=key).json["roomId"] for key in "ab")
+    assert arena.ping(confirmed, "occupied")
+    assert arena.ping(forgotten, "ready")
+    assert arena.ping(forgotten, "ready", runningMatches=1)  # one that does reach the pod
+    arena.skip(30)
+    arena.upkeep()
+    assert arena.status(forgotten) == "allocated"
+
+    arena.skip(40)
+    arena.cycle()
+
+    assert (arena.status(confirmed), arena.status(forgotten)) == ("occupied", "ready")
+    assert arena.allocate().json["roomId"] == forgotten
+
+
+def test_a_probed_room_needs_no_ping_but_the_matchmaker_s_one(arena):
+    (room,) = probed(arena, roomsReplicas=1)
+    assert arena.allocate().json["roomId"] == room
+
+    assert arena.manage("PUT", f"/schedulers/arena/rooms/{room}/ping", {"status": "occupied"}).json["success"]
+    arena.skip(3000)
+    arena.cycle()
+
+    assert arena.status(room) == "occupied"
+    assert arena.manage("PUT", "/schedulers/arena/rooms/nobody/ping", {"status": "ready"}).status == 404
+
+
+def test_w16_a_key_gets_one_room_even_when_the_reply_to_its_patch_is_lost(arena, monkeypatch):
+    rooms, patch = probed(arena, roomsReplicas=3), Kubernetes.patch
+
+    def unanswered(*arguments):
+        patch(*arguments)
+        raise PassingFault("no answer from Kubernetes")
+
+    with monkeypatch.context() as broken:
+        broken.setattr(Kubernetes, "patch", unanswered)
+        assert arena.allocate(idempotencyKey="match 1").status == 503
+    room = arena.manage("POST", ALLOCATE, None, {"idempotency-key": "match 1"}).json["roomId"]
+    assert arena.ping(room, "occupied")
+
+    assert arena.allocate(idempotency_key="match 1").json["roomId"] == room
+    assert [one for one in rooms if arena.status(one)] == [room]
+    assert arena.allocate(idempotencyKey="match 2").json["roomId"] != room
+    assert arena.allocate(idempotencyKey="x" * 201).status == 400
+
+
+def test_a_key_whose_patch_never_landed_moves_on_if_its_room_is_no_longer_free(arena, monkeypatch):
+    rooms, tried = arena.start(), []
+
+    def unsent(_, kind, pod, change):
+        tried.append(pod.name)
+        raise PassingFault("no answer from Kubernetes")
+
+    with monkeypatch.context() as broken:
+        broken.setattr(Kubernetes, "patch", unsent)
+        assert arena.allocate(idempotencyKey="a").status == 503
+        assert not arena.ping(tried[0], "occupied")
+
+    assert {arena.allocate(idempotencyKey="a").json["roomId"]} == set(rooms) - {tried[0]}
+
+
+def test_w16_concurrent_repeats_of_a_key_get_one_room(arena, all_at_once):
+    rooms = probed(arena, roomsReplicas=5)
+    keys = list("abcd") * 6
+
+    given = set(zip(keys, all_at_once(keys), strict=True))
+
+    assert len(given) == 4
+    assert sorted(room for _, room in given) == [room for room in rooms if arena.status(room)]
+
+
+def test_w14_w16_the_validation_room_is_never_given_and_the_active_version_goes_first(arena, kube):
+    old = probed(arena, roomsReplicas=3)
+    arena.apply("game:2", roomsReplicas=3)
+    arena.cycle()
+    (validation,) = kube.names("Pod", "arena", labels="podsteward/validation")
+    assert arena.ping(validation, "ready")
+
+    assert sorted(arena.allocate().json["roomId"] for _ in old) == old
+    assert arena.allocate().status == 429
+    assert validation not in {event["roomId"] for event in arena.events("Room Status Changed")}
+
+    for room in old:
+        arena.mark(room, "ready")
+    arena.cycle()
+    assert [arena.allocate().json["version"] for _ in range(6)] == ["v2.0.0"] * 3 + ["v1.0.0"] * 3
+
+
+def test_w8_a_room_allocated_after_it_was_chosen_as_idle_is_not_removed(arena):
+    probed(arena, roomsReplicas=3)
+    arena.apply(roomsReplicas=0)
+    assert arena.plan()["operation"]["amount"] == 3
+
+    room = arena.allocate().json["roomId"]
+    arena.execute()
+
+    assert arena.rooms() == [room]
+
+
+def test_draining_the_buffer_starts_one_cycle_in_ten_seconds(arena, sandbox):
+    def woken():
+        return [event for function, event in sandbox.aws.queued_invocations if function == "health_controller"]
+
+    probed(arena, autoscaling=buffer(4))
+    arena.allocate()
+    assert woken() == []
+
+    assert [arena.allocate().status for _ in range(2)] == [200, 200]
+    assert woken() == [{"scheduler": "arena", "converge": True}]
+
+    arena.skip(11)
+    arena.break_aws("lambda:InvokeFunction")
+    assert arena.allocate().status == 200
+    sandbox.aws.intercept = None
+    arena.skip(11)
+    assert arena.allocate().status == 429
+    assert len(woken()) == 2
+
+
+def test_200_concurrent_allocations_during_a_scale_down(arena, sandbox, all_at_once):
+    rooms = probed(arena, roomsReplicas=80)
+    arena.apply(roomsReplicas=20)
+    chosen = arena.plan()["operation"]
+    assert chosen["kind"] == "remove"
+    queue, executor = sandbox.queue("remove_executor"), sandbox.container("remove_executor")
+    stale = {"messageId": "warm-up", "receiptHandle": "none", "body": "", "attributes": {}}
+    executor.invoke({"Records": [stale]})  # so that it is not still importing when the race is over
+    records, deliveries = queue.receive(), []
+
+    answers = all_at_once([""] * 200, lambda: deliveries.append(queue.deliver(records, executor.invoke)))
+
+    given, left = [room for room in answers if room], arena.rooms()
+    print(f"{len(given)} given, {len(rooms) - len(left)} removed of {chosen['amount']} chosen")
+    assert not deliveries[0].failed
+    assert len(given) == len(set(given)) >= 20
+    assert sorted(given) == left  # none both given and removed, and none refused while a room was free
+    assert {arena.status(room) for room in left} == {"allocated"}

@@ -1,0 +1,137 @@
+"""Clients of the HTTP API: one that calls the handlers in this process, and one that goes through the gateway."""
+
+import json
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from urllib.parse import parse_qsl
+
+import urllib3
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+from podsteward.sandbox.aws_server import error_reply
+from tests.support.arena import Arena
+
+ALLOCATE = "/scheduler/arena/rooms/allocate"
+API_FUNCTIONS = ("rooms_api", "management_api", "upkeep")
+
+
+@dataclass
+class Reply:
+    status: int
+    json: dict
+    headers: dict
+
+
+def http_event(method, target, body=None, headers=None, *, signed=False):
+    path, _, query = target.partition("?")
+    context = {"http": {"method": method, "path": path}, "stage": "$default"}
+    return {
+        "version": "2.0",
+        "rawPath": path,
+        "queryStringParameters": dict(parse_qsl(query)),
+        "headers": headers or {},
+        "body": body if body is None or isinstance(body, str) else json.dumps(body),
+        "requestContext": context | ({"authorizer": {"iam": {"userArn": "arn:aws:iam::1:user/a"}}} if signed else {}),
+    }
+
+
+def reply_of(result):
+    return Reply(result["statusCode"], json.loads(result["body"]), result["headers"])
+
+
+class ArenaApi(Arena):
+    """In this process, so that the clock can be moved and the log read."""
+
+    def manage(self, method, target, body=None, headers=None):
+        return reply_of(self.sandbox.invoke("management_api", http_event(method, target, body, headers, signed=True)))
+
+    def as_room(self, room, method, action, body=None, token=None):
+        headers = {"authorization": f"Bearer {token or self.token(room)}"}
+        event = http_event(method, f"/scheduler/arena/rooms/{room}/{action}", body, headers)
+        return reply_of(self.sandbox.invoke("rooms_api", event))
+
+    def ping(self, room, status, token=None, **fields):
+        reply = self.as_room(room, "PUT", "ping", {"status": status, **fields}, token)
+        assert reply.status == 200, reply
+        return reply.json["success"]
+
+    def allocate(self, **body):
+        return self.manage("POST", ALLOCATE, body)
+
+    def start(self, **settings):
+        """Rooms that have pinged `ready`."""
+        self.apply(**{"readiness": "ping"} | settings)
+        self.cycle()
+        assert all(self.ping(room, "ready") for room in self.rooms())
+        return self.rooms()
+
+    def variables(self, room):
+        container = self.kube.get("Pod", room, "arena")["spec"]["containers"][0]
+        return {one["name"]: one["value"] for one in container["env"]}
+
+    def token(self, room):
+        return self.variables(room)["PODSTEWARD_ROOM_TOKEN"]
+
+    def status(self, room):
+        return self.kube.get("Pod", room, "arena")["metadata"]["labels"].get("podsteward/status")
+
+    def upkeep(self, **event):
+        return self.sandbox.invoke("upkeep", {"scheduler": "arena", "namespace": "arena", **event})
+
+    def events(self, kind):
+        calls = (call for call in self.sandbox.aws.calls if call.action == "events:PutEvents")
+        entries = (entry for call in calls for entry in json.loads(call.body)["Entries"])
+        return [json.loads(entry["Detail"]) for entry in entries if entry["DetailType"] == kind]
+
+    def break_aws(self, action):
+        refusal = error_reply(400, "AccessDeniedException", "the-table-name")
+        self.sandbox.aws.intercept = lambda call, carry_out: refusal if call.action == action else carry_out()
+
+
+def over_http(sandbox, method, target, body=None, headers=None, *, signed=True):
+    """Signed by botocore, which shares no code with the gateway's check."""
+    data = b"" if body is None else json.dumps(body).encode()
+    request = AWSRequest(method, sandbox.stack.outputs["ApiUrl"] + target, headers, data)
+    if signed:
+        keys = (sandbox.operator_env[f"AWS_{key}"] for key in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"))
+        SigV4Auth(Credentials(*keys), "execute-api", sandbox.stack.region).add_auth(request)
+    with urllib3.PoolManager(retries=False, timeout=90) as pool:
+        reply = pool.request(method, request.url, body=data, headers=dict(request.headers))
+    return Reply(reply.status, reply.json(), dict(reply.headers))
+
+
+def calls_beyond_policy(sandbox):
+    """The sandbox enforces no IAM, and these functions' rights go by partition key."""
+    stack = sandbox.stack
+    roles = {stack.arn(name): role for name, role in stack.resources("AWS::IAM::Role").items()}
+    beyond = set()
+    for call in list(sandbox.aws.calls):
+        if call.caller in API_FUNCTIONS and call.action != "eks:DescribeCluster":
+            granted = roles[stack.functions[call.caller].role]["Policies"][0]["PolicyDocument"]["Statement"]
+            patterns = [
+                pattern
+                for statement in granted
+                if call.action in statement["Action"]
+                for pattern in statement.get("Condition", {})
+                .get("ForAllValues:StringLike", {})
+                .get("dynamodb:LeadingKeys", ["*"])
+            ]
+            if not any(fnmatchcase(_partition(call), pattern) for pattern in patterns):
+                beyond.add((call.caller, call.action, _partition(call)))
+    return beyond
+
+
+def _partition(call):
+    if not call.action.startswith("dynamodb:"):
+        return ""
+    body = json.loads(call.body)
+    key = body.get("Key") or body.get("Item")
+    return (key["pk"] if key else body["ExpressionAttributeValues"][":pk"])["S"]
+
+
+def watched_arena(sandbox, monkeypatch):
+    """The body of a fixture, which also fails its test for any call that IAM would refuse."""
+    yield ArenaApi(sandbox, monkeypatch)
+    assert calls_beyond_policy(sandbox) == set()
