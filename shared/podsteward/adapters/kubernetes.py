@@ -2,32 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 from urllib.parse import quote
 
-import msgspec
-
+from podsteward.adapters.replies import ListHead, accepted_for, decode, decode_items
 from podsteward.adapters.transport import Refusal, Transport
-from podsteward.model.errors import PassingFault
 from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.meta import Resource
 from podsteward.model.pod import Pod
 
 PAGE_SIZE = 500
-T = TypeVar("T")
-
-
-class _ListMetadata(msgspec.Struct):
-    next_page: str = msgspec.field(default="", name="continue")
-
-
-class _ListHead(msgspec.Struct):
-    metadata: _ListMetadata
-
-
-class _Page(msgspec.Struct, Generic[T]):
-    items: list[T] | None
 
 
 class Kubernetes:
@@ -36,32 +20,26 @@ class Kubernetes:
 
     def pages(self, kind: Kind[R], namespace: str = "", labels: str = "", fields: str = "") -> Iterator[Sequence[R]]:
         """One consistent list. The next page is on its way while the caller works on this one."""
-        query: dict[str, str | int] = {"limit": PAGE_SIZE, "labelSelector": labels, "fieldSelector": fields}
+        return (items for _, items in self._versioned_pages(kind, namespace, labels, fields))
 
-        def fetch(page: str) -> bytes:
-            return self.transport.call("GET", path_of(kind, namespace), query | {"continue": page})
-
-        with ThreadPoolExecutor(1) as background:
-            data: bytes | None = fetch("")
-            while data is not None:
-                next_page = _decode(data, _ListHead).metadata.next_page
-                coming: Future[bytes] | None = background.submit(fetch, next_page) if next_page else None
-                yield _decode(data, _page_type(kind)).items or ()
-                data = coming.result() if coming else None
+    def pod_pages(self, namespaces: Sequence[str], labels: str, fields: str) -> Iterator[Sequence[Pod]]:
+        """The pods that a reaper cycle decides on: a consistent list of each namespace."""
+        for namespace in namespaces:
+            yield from self.pages(PODS, namespace, labels, fields)
 
     def list(self, kind: Kind[R], namespace: str = "", labels: str = "", fields: str = "") -> Sequence[R]:
         return [item for page in self.pages(kind, namespace, labels, fields) for item in page]
 
     def get(self, kind: Kind[R], name: str, namespace: str = "") -> R | None:
         try:
-            return _decode(self.transport.call("GET", path_of(kind, namespace, name)), kind.model)
+            return decode(self.transport.call("GET", path_of(kind, namespace, name)), kind.model)
         except Refusal as refusal:
             if refusal.status == 404:
                 return None
             raise
 
     def create(self, kind: Kind[R], namespace: str, manifest: Mapping[str, Any]) -> R:
-        return _decode(self.transport.call("POST", path_of(kind, namespace), body=manifest), kind.model)
+        return decode(self.transport.call("POST", path_of(kind, namespace), body=manifest), kind.model)
 
     def patch(self, kind: Kind[R], item: R, change: Mapping[str, Any]) -> R:
         """A merge patch that applies only if the object is still as it was read; otherwise a 409 Refusal."""
@@ -72,7 +50,7 @@ class Kubernetes:
             body={**change, "metadata": metadata},
             headers={"Content-Type": "application/merge-patch+json"},
         )
-        return _decode(reply, kind.model)
+        return decode(reply, kind.model)
 
     def delete(self, kind: Kind[R], item: R, grace_seconds: int | None = None) -> None:
         """Only if the object is still as it was read; otherwise a 409 Refusal."""
@@ -89,6 +67,23 @@ class Kubernetes:
         }
         self.transport.call("POST", path_of(PODS, pod.namespace, pod.name) + "/eviction", body=eviction)
 
+    def _versioned_pages(
+        self, kind: Kind[R], namespace: str, labels: str, fields: str
+    ) -> Iterator[tuple[str, Sequence[R]]]:
+        query: dict[str, str | int] = {"limit": PAGE_SIZE, "labelSelector": labels, "fieldSelector": fields}
+        headers = {"Accept": accepted_for(kind.model)}
+
+        def fetch(page: str) -> bytes:
+            return self.transport.call("GET", path_of(kind, namespace), query | {"continue": page}, headers=headers)
+
+        with ThreadPoolExecutor(1) as background:
+            data: bytes | None = fetch("")
+            while data is not None:
+                head = decode(data, ListHead).metadata
+                coming: Future[bytes] | None = background.submit(fetch, head.next_page) if head.next_page else None
+                yield head.resource_version, decode_items(data, kind.model)
+                data = coming.result() if coming else None
+
 
 def path_of(kind: Kind[Any], namespace: str = "", name: str = "") -> str:
     root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
@@ -104,15 +99,3 @@ def _as_read(item: Resource) -> dict[str, str]:
 
 def _delete_options(item: Resource, grace_seconds: int | None) -> dict[str, Any]:
     return {"preconditions": _as_read(item)} | ({} if grace_seconds is None else {"gracePeriodSeconds": grace_seconds})
-
-
-@cache
-def _page_type(kind: Kind[R]) -> type[_Page[R]]:
-    return _Page[kind.model]  # type: ignore[name-defined]
-
-
-def _decode(data: bytes, model: type[T]) -> T:
-    try:
-        return msgspec.json.decode(data, type=model)
-    except msgspec.DecodeError as error:
-        raise PassingFault(f"a reply from Kubernetes is cut short or unreadable: {error}") from error

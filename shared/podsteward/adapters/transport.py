@@ -1,15 +1,17 @@
 """One HTTP call to the Kubernetes API: credentials, time-outs, retries, and its errors as ours."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import msgspec
 import urllib3
 
 from podsteward.adapters.connection import Connection
+from podsteward.adapters.replies import JSON, Status, decode
 from podsteward.model.errors import Fault, PassingFault
 from podsteward.model.text import clip
 
@@ -17,7 +19,7 @@ ATTEMPTS = 3
 CONNECT_SECONDS = 5.0
 READ_SECONDS = 30.0
 FIRST_PAUSE_SECONDS = 0.2
-JSON = "application/json"
+_HEADERS = {"Accept": JSON, "Accept-Encoding": "gzip", "Content-Type": JSON, "User-Agent": "podsteward"}
 
 
 class Refusal(Fault):
@@ -40,18 +42,16 @@ class _Busy(PassingFault):
         self.retry_after = retry_after
 
 
-class _Cause(msgspec.Struct):
-    reason: str = ""
-    message: str = ""
+class _Request(NamedTuple):
+    method: str
+    target: str
+    body: bytes | None
+    headers: Mapping[str, str]
+    read_seconds: float
+    streamed: bool = False
 
-
-class _Details(msgspec.Struct):
-    causes: list[_Cause] = []
-
-
-class _Status(msgspec.Struct):
-    message: str = ""
-    details: _Details = msgspec.field(default_factory=_Details)
+    def __str__(self) -> str:
+        return f"{self.method} {self.target.partition('?')[0]}"
 
 
 class Transport:
@@ -64,6 +64,10 @@ class Transport:
         self._lock = Lock()
         self._session: tuple[Connection, str | None] | None = None
 
+    @property
+    def host(self) -> str:
+        return self._open()[0].host
+
     def call(
         self,
         method: str,
@@ -73,19 +77,31 @@ class Transport:
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
         """The reply's body. Reads are retried; a write only if it certainly had no effect."""
-        parameters = urlencode({key: value for key, value in (query or {}).items() if value != ""})
-        target = f"{path}?{parameters}" if parameters else path
         payload = None if body is None else msgspec.json.encode(body)
+        request = _Request(method, _target(path, query or {}), payload, headers or {}, READ_SECONDS)
         attempt = 0
         while True:
             attempt += 1
             try:
-                return self._send(method, target, payload, headers or {}, renew=attempt == 1)
+                return self._send(request, renew=attempt == 1).data
             except _Busy as busy:
                 pause = max(busy.retry_after, FIRST_PAUSE_SECONDS * 2 ** (attempt - 1))
                 if attempt == ATTEMPTS or not (busy.untouched or method == "GET") or pause >= self._seconds_left():
                     raise
                 time.sleep(pause)
+
+    @contextmanager
+    def stream(self, path: str, query: Mapping[str, str | int], accept: str, seconds: int) -> Iterator[Iterator[bytes]]:
+        """The body of a GET that the server ends after `seconds`, as it arrives. It is tried once."""
+        request = _Request("GET", _target(path, query), None, {"Accept": accept}, 2 * seconds, streamed=True)
+        reply = self._send(request, renew=True)
+        try:
+            yield reply.stream()
+        except urllib3.exceptions.HTTPError as error:
+            raise PassingFault(f"the reply to {request} was cut short: {error}") from error
+        finally:
+            reply.close()  # the server may still be sending, so the connection cannot be used again
+            reply.release_conn()
 
     def _open(self, *, renew: bool = False, look_up: bool = False) -> tuple[Connection, str | None]:
         with self._lock:
@@ -94,45 +110,48 @@ class Transport:
                 self._session = connection, connection.authorization()
             return self._session
 
-    def _send(self, method: str, target: str, body: bytes | None, headers: Mapping[str, str], *, renew: bool) -> bytes:
-        request = f"{method} {target.partition('?')[0]}"
+    def _send(self, request: _Request, *, renew: bool) -> urllib3.BaseHTTPResponse:
         try:
-            reply = self._exchange(method, target, body, headers)
+            reply = self._exchange(request)
             if reply.status == 401 and renew:  # a token dies early when the credentials that signed it do
+                reply.drain_conn()
                 self._open(renew=True)
-                reply = self._exchange(method, target, body, headers)
+                reply = self._exchange(request)
+            if reply.status >= 300:
+                raise _failure(reply, str(request))
         except urllib3.exceptions.HTTPError as error:
             if isinstance(error, urllib3.exceptions.SSLError) and renew:  # the CA may have been rotated
                 self._open(renew=True, look_up=True)
             untouched = isinstance(error, urllib3.exceptions.ConnectTimeoutError)
             raise _Busy(f"no answer from Kubernetes to {request}: {error}", untouched=untouched) from error
-        if reply.status >= 300:
-            raise _failure(reply, request)
-        return reply.data
+        return reply
 
-    def _exchange(
-        self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> urllib3.BaseHTTPResponse:
+    def _exchange(self, request: _Request) -> urllib3.BaseHTTPResponse:
         connection, authorization = self._open()
         if (left := self._seconds_left()) <= 0:
             raise PassingFault("the function ran out of time")
-        sent = {"Accept": JSON, "Accept-Encoding": "gzip", "Content-Type": JSON, "User-Agent": "podsteward", **headers}
         return connection.pool.request(
-            method,
-            connection.host + target,
-            body=body,
-            headers=sent | ({"Authorization": authorization} if authorization else {}),
-            timeout=urllib3.Timeout(connect=min(CONNECT_SECONDS, left), read=min(READ_SECONDS, left)),
+            request.method,
+            connection.host + request.target,
+            body=request.body,
+            headers={**_HEADERS, **request.headers, **({"Authorization": authorization} if authorization else {})},
+            timeout=urllib3.Timeout(connect=min(CONNECT_SECONDS, left), read=min(request.read_seconds, left)),
+            preload_content=not request.streamed,
             retries=False,  # urllib3 would sleep and repeat a DELETE unseen
             redirect=False,
         )
 
 
+def _target(path: str, query: Mapping[str, str | int]) -> str:
+    parameters = urlencode({key: value for key, value in query.items() if value != ""})
+    return f"{path}?{parameters}" if parameters else path
+
+
 def _failure(reply: urllib3.BaseHTTPResponse, request: str) -> Fault:
     try:
-        status = msgspec.json.decode(reply.data, type=_Status)
-    except msgspec.DecodeError:
-        status = _Status(reply.data.decode(errors="replace"))
+        status = decode(reply.data, Status)
+    except PassingFault:
+        status = Status(reply.data.decode(errors="replace"))
     budgets = [cause.message for cause in status.details.causes if cause.reason == "DisruptionBudget"]
     message = clip(" ".join([status.message, *budgets]).strip(), 500)
     described = f"Kubernetes answered {reply.status} to {request}: {message}"

@@ -1,5 +1,6 @@
 """Reading as little of the cluster as a set of policies needs."""
 
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 from podsteward.adapters.kubernetes import Kubernetes
 from podsteward.model.errors import Fault
 from podsteward.model.kinds import PODS, Kind, R
-from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Paged, Snapshot
 from podsteward.rules.memory import OwnerMemory
 from podsteward.rules.needs import Reach
@@ -70,17 +70,12 @@ def read_view(
             objects[kind] = list_in(kubernetes, kind, query.namespaces)
         except Fault as fault:  # only the policies that need this kind sit the cycle out
             blind |= {policy.name: str(fault) for policy in seeing if kind in policy.kinds}
-    objects[PODS] = Paged(_pod_pages(kubernetes, query))
+    objects[PODS] = Paged(kubernetes.pod_pages(query.namespaces, query.labels, query.fields))
     return View(with_controllers(kubernetes, objects, owners), blind)
 
 
 def list_in(kubernetes: Kubernetes, kind: Kind[R], namespaces: Iterable[str]) -> list[R]:
     return [item for name in (namespaces if kind.namespaced else EVERYWHERE) for item in kubernetes.list(kind, name)]
-
-
-def _pod_pages(kubernetes: Kubernetes, query: PodQuery) -> Iterator[Sequence[Pod]]:
-    for namespace in query.namespaces:
-        yield from kubernetes.pages(PODS, namespace, query.labels, query.fields)
 
 
 def with_controllers(
@@ -89,8 +84,9 @@ def with_controllers(
     """A snapshot that fetches, if the workload guard asks, the few controllers that are short of pods."""
 
     def controllers(kind: Kind[R]) -> Iterator[list[R]]:
-        wanted = ((place, owner) for place, owner in controllers_to_read(snapshot, owners) if owner.kind == kind.name)
+        wanted = ((place, owner) for place, owner in controllers_to_read(itself, owners) if owner.kind == kind.name)
         yield [found for namespace, owner in wanted if (found := kubernetes.get(kind, owner.name, namespace))]
 
     snapshot = Snapshot(objects | {kind: Paged(controllers(kind)) for kind in SCALABLE.values()})
+    itself: Snapshot = weakref.proxy(snapshot)  # a cycle would keep every pod alive into the next invocations
     return snapshot

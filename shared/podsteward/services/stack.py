@@ -13,6 +13,7 @@ from podsteward.adapters.queues import Queue
 from podsteward.adapters.slots import Slots
 from podsteward.adapters.table import Table
 from podsteward.adapters.transport import Transport
+from podsteward.adapters.warm import Mirrors, WarmKubernetes
 from podsteward.config.stack import StackSettings, load_stack_settings
 from podsteward.services.logs import log
 
@@ -31,6 +32,7 @@ class Stack:
         self.history = History(self.table)
         self.add_queue = Queue(aws, settings.add_queue)
         self.remove_queue = Queue(aws, settings.remove_queue)
+        self.mirrors: Mirrors = {}
 
 
 class LambdaContext(Protocol):
@@ -55,9 +57,10 @@ class Invocation:
     @cached_property
     def kubernetes(self) -> Kubernetes:
         cluster = self.stack.cluster
-        return Kubernetes(
-            Transport(lambda fresh: cluster.connection(fresh=fresh), lambda: self.seconds_left() - RESERVE_SECONDS)
+        transport = Transport(
+            lambda fresh: cluster.connection(fresh=fresh), lambda: self.seconds_left() - RESERVE_SECONDS
         )
+        return WarmKubernetes(transport, self.stack.mirrors, log.info)
 
 
 def begin(context: LambdaContext) -> Invocation:
