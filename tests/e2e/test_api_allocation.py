@@ -1,5 +1,6 @@
 """Allocation, against a real API server."""
 
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from podsteward.adapters.aws import Aws
 from podsteward.adapters.kubernetes import Kubernetes
 from podsteward.config.stack import load_stack_settings
 from podsteward.model.errors import PassingFault
+from podsteward.sandbox.kube import wait_until
 from podsteward.services.api.allocation import allocate
 from podsteward.services.api.errors import NoRoomReady
 from podsteward.services.stack import Invocation, Stack
@@ -202,21 +204,42 @@ def test_draining_the_buffer_starts_one_cycle_in_ten_seconds(arena, sandbox):
     assert len(woken()) == 2
 
 
-def test_200_concurrent_allocations_during_a_scale_down(arena, sandbox, all_at_once):
+def test_200_concurrent_allocations_during_a_scale_down(arena, sandbox, all_at_once, monkeypatch):
+    """Both sides are held until each has read its pods, and then the 200 patches and the 60 deletes go off together."""
     rooms = probed(arena, roomsReplicas=80)
     arena.apply(roomsReplicas=20)
-    chosen = arena.plan()["operation"]
-    assert chosen["kind"] == "remove"
+    chosen = arena.plan()["operation"]["amount"]
     queue, executor = sandbox.queue("remove_executor"), sandbox.container("remove_executor")
-    stale = {"messageId": "warm-up", "receiptHandle": "none", "body": "", "attributes": {}}
-    executor.invoke({"Records": [stale]})  # so that it is not still importing when the race is over
-    records, deliveries = queue.receive(), []
+    poised, about_to_go, go, patch = [], [], threading.Event(), Kubernetes.patch
 
-    answers = all_at_once([""] * 200, lambda: deliveries.append(queue.deliver(records, executor.invoke)))
+    def held_patch(*arguments):
+        poised.append(arguments)
+        assert go.wait(240)
+        return patch(*arguments)
 
-    given, left = [room for room in answers if room], arena.rooms()
-    print(f"{len(given)} given, {len(rooms) - len(left)} removed of {chosen['amount']} chosen")
-    assert not deliveries[0].failed
-    assert len(given) == len(set(given)) >= 20
+    def watch_the_executor(call, carry_out):
+        reply = carry_out()
+        if call.action == "dynamodb:BatchWriteItem":  # it notes each pod in the history just before it deletes them
+            about_to_go.extend(*json.loads(call.body)["RequestItems"].values())
+            if len(about_to_go) >= chosen:
+                go.set()
+        return reply
+
+    def scale_down():
+        try:
+            wait_until(lambda: len(poised) == 200, "every allocation to choose a room", timeout=180)
+            assert not queue.deliver(queue.receive(), executor.invoke).failed
+        finally:
+            go.set()
+
+    monkeypatch.setattr(Kubernetes, "patch", held_patch)
+    sandbox.aws.intercept = watch_the_executor
+
+    given = [room for room in all_at_once([""] * 200, scale_down) if room]
+
+    left = arena.rooms()
+    print(f"{len(given)} given, {len(rooms) - len(left)} removed of {chosen} chosen")
+    assert len(about_to_go) >= chosen == 60
+    assert len(given) == len(set(given))
     assert sorted(given) == left  # none both given and removed, and none refused while a room was free
     assert {arena.status(room) for room in left} == {"allocated"}

@@ -26,7 +26,7 @@ from podsteward.services.api.waking import wake_if_drained
 from podsteward.services.rooms import schedulers
 from podsteward.services.stack import Invocation
 
-TRIES_PER_LIST = 4  # after so many lost races, the list is too old to be worth going on with
+ROOMS_PER_TRY = 100  # a lost race shows that the list is old, but a long list is worth a few more tries
 LAST_TRY_SECONDS = 10  # of the function's time; the rest is for the event and the health controller
 CLAIM_KEPT_FOR = timedelta(days=1)
 DROPPED_CLAIM = "podsteward/dropped-claim"
@@ -126,7 +126,7 @@ class _Allocator:
                     unfit.add(pod.uid)
                     continue
                 yield pod
-                if (tries := tries + 1) == TRIES_PER_LIST:
+                if (tries := tries + 1) * ROOMS_PER_TRY > len(waiting):
                     break
             if not tries:
                 return
