@@ -4,9 +4,10 @@ name: rebalance
 schedule: "@every 10m"
 scope:
   namespaces: {exclude: [kube-system]}
+  ownerKinds: {exclude: [Job]}
 strategies:
   RemovePodsViolatingTopologySpreadConstraint: {}
-  RemoveDuplicates: {excludeOwnerKinds: [Job]}
+  RemoveDuplicates: {}
 protections:
   nodeFit: true
   minPodAge: 10m

@@ -75,9 +75,10 @@ def test_each_reaping_container_becomes_a_policy_with_its_config_map(run_import)
     chaos = container("chaos", CHAOS_CHANCE=".01", NAMESPACE=own_namespace, DRY_RUN="true", GRACE_PERIOD="0s")
     old = container("old", MAX_DURATION={"valueFrom": {"configMapKeyRef": {"name": "limits", "key": "age"}}})
     limits = {"kind": "ConfigMap", "metadata": {"name": "limits"}, "data": {"age": "2h"}}
+    elsewhere = {"kind": "ConfigMap", "metadata": {"name": "limits", "namespace": "ci"}, "data": {"age": "1m"}}
 
     first, second = yaml.safe_load_all(
-        run_import(deployment(chaos, old, container("proxy", NAMESPACE="x")), limits).out
+        run_import(deployment(chaos, old, container("proxy", NAMESPACE="x")), limits, elsewhere).out
     )
 
     assert (first["name"], first["scope"], first["dryRun"], first["gracePeriod"]) == (
@@ -98,6 +99,9 @@ def test_each_reaping_container_becomes_a_policy_with_its_config_map(run_import)
             "ConfigMap more",
         ),
         (deployment(container(MAX_DURATION="soon")), "manifest.yaml: container main: MAX_DURATION"),
+        (deployment(container(MAX_DURATION="1h", CONTAINER_STATUSES="")), "CONTAINER_STATUSES: is empty"),
+        (deployment(container(MAX_DURATION="1h", MAX_UNREADDY="1h")), "did you mean MAX_UNREADY"),
+        (deployment(container(REQUIRE_ANNOTATION_KEY="a", REQUIRE_ANNOTATION_VALUES="*")), "means any value"),
         (deployment(container(OTHER="1")), "no container sets"),
         (deployment("main"), "not a valid manifest"),
     ],

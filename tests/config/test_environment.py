@@ -48,6 +48,10 @@ def test_a_value_for_a_rule_that_is_not_enabled_is_an_error():
     assert problems(RULES_ENABLED="Duration", MAX_UNREADY="5m")[0].startswith("MAX_UNREADY: is set, but RULES_ENABLED")
 
 
+def test_time_windows_share_one_zone():
+    assert "two time zones" in problems(TIME_WINDOWS="Mon TZ=Europe/Berlin; Tue TZ=Asia/Tokyo")[0]
+
+
 def test_two_spellings_must_agree():
     assert "disagree" in problems(POD_STATUS_PHASES="Failed", POD_PHASE_STATUSES="Pending")[0]
     assert env_policy(POD_PHASE_STATUSES="Failed").searches[0].finder.describe() == ["POD_PHASE_STATUSES=Failed"]

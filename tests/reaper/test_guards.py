@@ -117,6 +117,11 @@ def test_mass_match(old, young, trips):
     assert [alert.code for alert in found.alerts] == ["mass-match"] * trips
 
 
+def test_protected_pods_make_no_mass_match():
+    agents, young = replicas(12, "agent", owner="DaemonSet/agent"), replicas(7, "q", age="1m")
+    assert removed(plan(unguarded(rules=OLD, guards={"massMatch": True}), *agents, *young, pod("old"))) == ["old"]
+
+
 def test_an_accepted_mass_match_lasts_only_for_the_same_settings():
     accepted, edited = (unguarded(rules={"maxDuration": age}, guards={"massMatch": True}) for age in ("1h", "1m"))
     memory = Memory(policies={"test": PolicyMemory(accepted.fingerprint, mass_match_accepted=True)})

@@ -17,7 +17,7 @@ CLUSTER = [
 @pytest.mark.parametrize(
     ("scope", "names"),
     [
-        ({}, "abc"),
+        ({"namespaces": "*"}, "abc"),
         ({"namespaces": ["ci-*"]}, "a"),
         ({"namespaces": {"exclude": "ci-?"}}, "bc"),
         ({"namespaces": {"labels": "tier=dev"}}, "a"),

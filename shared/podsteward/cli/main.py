@@ -1,6 +1,7 @@
 """The entry point: gathers the commands, and turns our errors into exit statuses."""
 
 import importlib
+import os
 import pkgutil
 import sys
 
@@ -30,7 +31,13 @@ def build_app() -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        build_app()(args=arguments, prog_name="podsteward")
+        try:
+            build_app()(args=arguments, prog_name="podsteward")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(EXIT_FAULT)
     except BadInput as error:
         for problem in error.problems:
             print(f"error: {printable(problem)}", file=sys.stderr)

@@ -1,17 +1,14 @@
 """A file of `NAME=value` lines, as a shell, Docker or an editor would have it."""
 
-from difflib import get_close_matches
 from io import StringIO
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from podsteward.config.environment_policy import POLICY_VARIABLES, STACK_VARIABLES
+from podsteward.config.environment_policy import KNOWN_VARIABLES, likely_meant
 from podsteward.config.files import read_text, source_name
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote
-
-_KNOWN = (*POLICY_VARIABLES, *STACK_VARIABLES)
 
 
 def read_env_file(path: str | Path) -> tuple[dict[str, str], list[str]]:
@@ -26,10 +23,10 @@ def read_env_file(path: str | Path) -> tuple[dict[str, str], list[str]]:
             problems.append(f"{place}: {quote(text.strip())} is not a setting; write NAME=value, and close any quote")
         elif name in values:
             problems.append(f"{place}: {name}: is set twice; keep one")
-        elif name in _KNOWN:
+        elif name in KNOWN_VARIABLES:
             values[name] = binding.value or ""
-        elif name and (nearest := get_close_matches(name.upper(), _KNOWN, n=1, cutoff=0.75)):
-            problems.append(f"{place}: {name}: unknown variable; did you mean {nearest[0]}?")
+        elif name and (meant := likely_meant(name)):
+            problems.append(f"{place}: {name}: unknown variable; did you mean {meant}?")
         elif name:
             warnings.append(f"{place}: {name} is not one of the reaper's variables, and is ignored")
     if problems:

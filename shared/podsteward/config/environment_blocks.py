@@ -55,7 +55,8 @@ def windows_block(text: str) -> dict[str, Any]:
         side = "deny" if words[:1] == ["not"] else "allow"
         for word in words[side == "deny" :]:
             if word.startswith("TZ="):
-                block["timeZone"] = word.removeprefix("TZ=")
+                if block.setdefault("timeZone", word[3:]) != word[3:]:
+                    raise ValueError(f"{quote(text)} names two time zones; all windows share one")
                 continue
             key = "hours" if ":" in word else "dates" if word[0].isdigit() else "days"
             if key in window:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from hashlib import sha256
 from typing import Any
 
@@ -36,7 +37,13 @@ POLICY_VARIABLES = (
     *("NAMESPACE", "SCHEDULE", "RUN_DURATION", "GRACE_PERIOD", "EVICT", "MAX_PODS", "POD_SORTING_STRATEGY"),
     *("RULES_ENABLED", "HONOR_ANNOTATIONS", "PROTECTIONS", "GUARDS", "TIME_WINDOWS"),
 )
+KNOWN_VARIABLES = (*POLICY_VARIABLES, *STACK_VARIABLES)
 OFF = "none of pod-reaper's variables is set, so the environment policy is off"
+
+
+def likely_meant(unknown: str) -> str | None:
+    """The variable of which this name looks like a misspelling. Ignoring such a name would drop a condition."""
+    return next(iter(get_close_matches(unknown.upper(), KNOWN_VARIABLES, n=1, cutoff=0.75)), None)
 
 
 def policy_variables(environment: Mapping[str, str]) -> dict[str, str]:

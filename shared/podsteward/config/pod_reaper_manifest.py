@@ -4,13 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from podsteward.config.documents import load_policy
-from podsteward.config.environment_policy import POLICY_VARIABLES, STACK_VARIABLES, load_environment_policy
+from podsteward.config.environment_policy import (
+    KNOWN_VARIABLES,
+    POD_REAPER_RULES,
+    POLICY_VARIABLES,
+    likely_meant,
+    load_environment_policy,
+)
 from podsteward.config.parsing import RawDocument
 from podsteward.config.policy_from_variables import as_document
 from podsteward.model.errors import BadInput
 
 Json = dict[str, Any]
-_OURS = (*POLICY_VARIABLES, *STACK_VARIABLES)
 _ADD_IT = "add that ConfigMap to the input, or write the values into `env`"
 
 
@@ -54,9 +59,7 @@ class _Environment:
 
     def __init__(self, workload: Json, objects: Sequence[Json], place: str) -> None:
         self._namespace = workload["metadata"].get("namespace")
-        self._maps = {
-            item["metadata"]["name"]: item.get("data") or {} for item in objects if item.get("kind") == "ConfigMap"
-        }
+        self._maps = [item for item in objects if item.get("kind") == "ConfigMap"]
         self._place = place
 
     def of(self, container: Json) -> dict[str, str]:
@@ -64,8 +67,12 @@ class _Environment:
         for bulk in container.get("envFrom") or []:
             found = self._config_map("envFrom", bulk.get("configMapRef", {}).get("name"))
             values |= {bulk.get("prefix", "") + key: value for key, value in found.items()}
-        values |= {entry["name"]: self._value(entry) for entry in container.get("env") or [] if entry["name"] in _OURS}
-        return {name: "" if value is None else str(value) for name, value in values.items() if name in _OURS}
+        for entry in container.get("env") or []:
+            values[entry["name"]] = self._value(entry) if entry["name"] in KNOWN_VARIABLES else None
+        texts = {name: "" if value is None else str(value) for name, value in values.items()}
+        if problems := [f"{self._place}: {name}: {why}" for name in texts if (why := _would_widen(name, texts[name]))]:
+            raise BadInput(*problems)
+        return {name: text for name, text in texts.items() if name in KNOWN_VARIABLES}
 
     def _value(self, entry: Json) -> Any:
         name, origin = entry["name"], entry.get("valueFrom")
@@ -86,6 +93,23 @@ class _Environment:
             raise BadInput(
                 f"{self._place}: {key}: comes from a source that cannot be read here; write its value instead"
             )
-        if name not in self._maps:
-            raise BadInput(f"{self._place}: {key}: comes from the ConfigMap {name}; {_ADD_IT}")
-        return dict(self._maps[name])
+        here = (None, self._namespace)
+        named = (item for item in self._maps if item["metadata"]["name"] == name)
+        found = [item for item in named if not self._namespace or item["metadata"].get("namespace") in here]
+        if len(found) != 1:
+            fix = "the input has several of that name; keep one" if found else _ADD_IT
+            raise BadInput(f"{self._place}: {key}: comes from the ConfigMap {name}; {fix}")
+        return dict(found[0].get("data") or {})
+
+
+def _would_widen(name: str, text: str) -> str | None:
+    if name not in KNOWN_VARIABLES:
+        meant = None if name.startswith("POD_NAME") else likely_meant(name)
+        return meant and f"unknown variable; did you mean {meant}? If not, remove it from the input"
+    if not text.strip() and (
+        name in (rule.variable for rule in POD_REAPER_RULES) or name.endswith(("_KEY", "_VALUES"))
+    ):
+        return "is empty, which pod-reaper takes for a condition; give it a value, or remove it"
+    if name == "REQUIRE_ANNOTATION_VALUES" and "*" in (item.strip() for item in text.split(",")):
+        return "lists *, which in a policy means any value; remove it"
+    return None

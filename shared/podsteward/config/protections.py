@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
-from podsteward.config.schema import LabelSelector, Schema, Text
+from podsteward.config.schema import Schema, Text
+from podsteward.config.scope import Filter
 from podsteward.model.durations import parse_duration
 from podsteward.model.selectors import Selector
 from podsteward.rules.protections import CRITICAL_PRIORITY, Protections
@@ -45,8 +46,8 @@ class ProtectionsBlock(Schema):
     pvc_storage_classes: Annotated[tuple[Text, ...], pydantic.Field(min_length=1)] = ()
     no_pdb: bool | None = None
     resource_claims: bool | None = None
-    label_selector: LabelSelector | None = None
-    namespace_selector: LabelSelector | None = None
+    label_selector: Filter | None = None
+    namespace_selector: Filter | None = None
     min_replicas: Annotated[int | None, _off_or(parse_whole_number, "2")] = None
     min_pod_age: Annotated[timedelta | None, _off_or(parse_duration, "10m")] = None
     no_eviction: bool | None = None

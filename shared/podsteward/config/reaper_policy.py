@@ -165,8 +165,10 @@ def _conflicts(document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) ->
     ]
     if not rules and not any(strategies_in(document.strategies)):
         conflicts.append((["rules"], "the policy has no rule; add one, such as maxDuration: 24h, or a strategy"))
-    elif document.strategies is not None and not any(strategies_in(document.strategies)):
-        conflicts.append((["strategies"], "is empty; add a strategy, or remove the key"))
+    else:
+        blocks = {"scope": document.scope, "rules": document.rules, "strategies": document.strategies}
+        emptied = [key for key, block in blocks.items() if block and not block.model_fields_set]
+        conflicts += [([key], "is empty; fill it in, or remove the key") for key in emptied]
     if document.force and STUCK_TERMINATING.code not in in_use:
         conflicts.append((["force"], "is only for stuck terminating pods; add rules.maxTerminating, or remove force"))
     return conflicts

@@ -103,7 +103,9 @@ def from_list(parse: Callable[[str], T]) -> PlainValidator:
 
     def read(value: object) -> T:
         items = value if isinstance(value, list | tuple) else [value]
-        if not items or any(isinstance(item, bool) or not isinstance(item, str | int) for item in items):
+        if any(isinstance(item, bool | float) for item in items):
+            raise ValueError("must be text; put each value in quotes")
+        if not items or any(not isinstance(item, str | int) for item in items):
             raise ValueError("must list at least one value, such as [a, b]")
         return parse(",".join(map(str, items)))
 

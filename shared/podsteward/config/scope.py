@@ -1,6 +1,7 @@
 """The `scope` block of a ReaperPolicy. An empty filter is an error, since it would widen the policy."""
 
 import re
+from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
 import pydantic
@@ -15,18 +16,24 @@ _USUAL_OWNERS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", 
 
 def _patterns(text: str) -> tuple[str, ...]:
     for pattern in (patterns := split_list(text)):
-        is_regex = "-.*" in pattern or pattern.startswith(".*")
-        if is_regex or not re.fullmatch(r"[-a-z0-9.*?\[\]!]{1,253}", pattern):
+        if "-.*" in pattern or not re.fullmatch(r"(?!\.)([-a-z0-9.*?]|\[!?[-a-z0-9]+\]){1,253}", pattern):
             raise ValueError(f"{quote(pattern)} can match no name; write a lower-case name, or a pattern such as ci-*")
     return patterns
+
+
+def _namespace_patterns(text: str) -> tuple[str, ...]:
+    for pattern in (pattern for pattern in split_list(text) if "." in pattern):
+        raise ValueError(f"{quote(pattern)} can match no namespace, as none has a dot; write a pattern such as ci-*")
+    return _patterns(text)
 
 
 def _kinds(text: str) -> tuple[str, ...]:
     for kind in (kinds := split_list(text)):
         if kind == "CronJob":
             raise ValueError("a CronJob's pods are owned by its Jobs; write Job")
-        miswritten = kind not in _USUAL_OWNERS and kind.lower().removesuffix("s") in map(str.lower, _USUAL_OWNERS)
-        if miswritten or not re.fullmatch(r"[A-Z][A-Za-z0-9]*", kind):
+        # Custom kinds are many, so only what is all but a usual one is taken for a slip.
+        slip = get_close_matches(kind.lower().removesuffix("s"), map(str.lower, _USUAL_OWNERS), cutoff=0.88)
+        if (slip and kind not in _USUAL_OWNERS) or not re.fullmatch(r"[A-Z][A-Za-z0-9]*", kind):
             raise ValueError(f"{quote(kind)} is not a kind; {suggest(kind, _USUAL_OWNERS)}")
     return kinds
 
@@ -70,6 +77,11 @@ class PlacesBlock(_NamesBlock):
     labels: Filter | None = None
 
 
+class NamespacesBlock(PlacesBlock):
+    include: Annotated[tuple[str, ...], from_list(_namespace_patterns)] = ()
+    exclude: Annotated[tuple[str, ...], from_list(_namespace_patterns)] = ()
+
+
 class AnnotationsBlock(Schema):
     """Each key with the values that count; `*` stands for any."""
 
@@ -92,7 +104,7 @@ class AnnotationsBlock(Schema):
 
 
 class ScopeBlock(Schema):
-    namespaces: PlacesBlock | None = None
+    namespaces: NamespacesBlock | None = None
     labels: Filter | None = None
     annotations: AnnotationsBlock | None = None
     owner_kinds: KindsBlock | None = None

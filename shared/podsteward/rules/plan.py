@@ -13,7 +13,7 @@ from podsteward.rules.hearing import Hearing, Situation
 from podsteward.rules.memory import PolicyMemory
 from podsteward.rules.policy import Policy
 from podsteward.rules.protections import CannotPlan
-from podsteward.rules.verdicts import PolicyPlan
+from podsteward.rules.verdicts import PolicyPlan, Verdict
 
 
 def plan_reaping(policies: Iterable[Policy], situation: Situation) -> list[PolicyPlan]:
@@ -91,8 +91,10 @@ def _mass_match(attempt: _Attempt) -> str | None:
     def is_running(pod: Pod) -> bool:
         return pod.status.phase == "Running" and (policy.force or not pod.terminating)
 
-    guard, rulings = policy.guards.mass_match, attempt.plan.rulings.values()
-    flagged = sum(is_running(ruling.pod) and ruling.is_wanted for ruling in rulings)
+    guard, running = policy.guards.mass_match, [r for r in attempt.plan.rulings.values() if is_running(r.pod)]
+    # Protected pods are in neither count: they are never removed, and would keep a match going for ever.
+    protected = sum(ruling.verdict is Verdict.PROTECTED for ruling in running)
+    flagged = sum(ruling.is_wanted and ruling.verdict is not Verdict.PROTECTED for ruling in running)
     if guard is None or flagged < guard.min_pods:
         return None
-    return guard.objection(policy.name, flagged, sum(map(is_running, attempt.in_scope)))
+    return guard.objection(policy.name, flagged, sum(map(is_running, attempt.in_scope)) - protected)

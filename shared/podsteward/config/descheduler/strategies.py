@@ -33,16 +33,32 @@ def finder_for(arguments: StrategyArguments, pool: NodePool, rules: RuleSet | No
     return StrategyFinder(arguments.build(), pool, settings, rules)
 
 
-def _without_own_scope(data: Any) -> Any:
-    if isinstance(data, dict) and (keys := [key for key in ("namespaces", "labelSelector") if key in data]):
-        raise ValueError(f"takes no {keys[0]} in a ReaperPolicy; use scope.namespaces and scope.labels")
+_IN_SCOPE = {
+    "namespaces": "namespaces",
+    "labelSelector": "labels",
+    "ownerKinds": "ownerKinds",
+    "excludeOwnerKinds": "ownerKinds",
+}
+
+
+def _emptied(data: Any) -> Iterator[str]:
+    for item in data if isinstance(data, list) else [data]:
+        for key, value in item.items() if isinstance(item, dict) else ():
+            yield from [key] if value in (None, "", [], {}) else _emptied(value)
+
+
+def _strictly(data: Any) -> Any:
+    for key in (key for key in _IN_SCOPE if isinstance(data, dict) and key in data):
+        raise ValueError(f"takes no {key} in a ReaperPolicy; use scope.{_IN_SCOPE[key]}")
+    for key in _emptied(data):  # the descheduler reads these as unset, which drops a condition
+        raise ValueError(f"{key} has no value; give it one, or remove the key")
     if data is True or data is False:
         raise ValueError("is not a switch; write {} for its defaults, or remove the key")
     return data
 
 
 def _entry(name: str) -> Any:
-    return Annotated[STRATEGIES[name], pydantic.BeforeValidator(_without_own_scope)], pydantic.Field(None, alias=name)
+    return Annotated[STRATEGIES[name], pydantic.BeforeValidator(_strictly)], pydantic.Field(None, alias=name)
 
 
 if TYPE_CHECKING:

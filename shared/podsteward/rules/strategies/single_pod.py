@@ -221,7 +221,7 @@ def _aged(pod: Pod, now: datetime, seconds: int, bound: str) -> Answer:
     if (created := pod.metadata.creation_timestamp) is None:
         return reap_if(False, lambda: "has no creation time")
     age = now - created
-    due = created + timedelta(seconds=seconds) if seconds <= LONGEST.total_seconds() else None
+    due = created + timedelta(seconds=seconds) if seconds <= LONGEST.total_seconds() and created.year < 9000 else None
     return reap_if(age.total_seconds() >= seconds, lambda: f"was created {show_duration(age)} ago, and {bound}", due)
 
 
