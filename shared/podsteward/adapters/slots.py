@@ -14,7 +14,7 @@ QUEUED_HOLD = timedelta(minutes=3)  # how long a lost message blocks its slot
 @dataclass(frozen=True)
 class Slot:
     name: str
-    generation: int = 0  # counts claims
+    generation: int = 0  # counts claims and starts
     operation: str = ""
     held_until: datetime | None = None
 
@@ -27,7 +27,7 @@ class Slots:
         self._table = table
 
     def all(self) -> dict[str, Slot]:
-        """Read these before the cluster: a claim then fails if anything was enqueued in between."""
+        """Read these before the cluster: a claim then fails if anything was enqueued or begun in between."""
         return {item["sk"]: _slot(item) for item in self._table.query(PARTITION)}
 
     def claim(self, seen: Slot, operation: Operation, now: datetime) -> bool:
@@ -44,16 +44,24 @@ class Slots:
         condition = f"attribute_not_exists(pk) OR ({unchanged}) OR operationId = :own"
         return self._table.put(item, condition, {":seen": seen.generation, ":now": epoch(now), ":own": operation.id})
 
-    def extend(self, operation: Operation, now: datetime, until: datetime) -> bool:
-        """False if the operation has lost its slot, and so must do nothing."""
-        values = {":own": operation.id, ":now": epoch(now), ":until": epoch(until)}
-        condition = "operationId = :own AND heldUntil >= :now"
-        change = "SET heldUntil = :until, startedAt = :now"
+    def extend(self, operation: Operation, now: datetime, until: datetime, runner: str = "") -> bool:
+        """False if the operation has lost its slot, or another delivery of it is at work. Then it must do nothing."""
+        values = {":own": operation.id, ":runner": runner, ":now": epoch(now), ":until": epoch(until), ":one": 1}
+        alone = "attribute_not_exists(runner) OR runner = :runner OR runsUntil <= :now"
+        condition = f"operationId = :own AND heldUntil >= :now AND ({alone})"
+        # This write can land after a cycle saw the slot run out. The new generation makes that cycle's claim fail.
+        change = "SET heldUntil = :until, startedAt = :now, runner = :runner, runsUntil = :until ADD generation :one"
         return self._table.update(PARTITION, operation.slot, change, condition, values)
+
+    def hand_on(self, operation: Operation, runner: str, start: datetime) -> None:
+        """This delivery has failed. The next one may take up the work from `start`."""
+        values = {":own": operation.id, ":runner": runner, ":start": epoch(start)}
+        condition = "operationId = :own AND runner = :runner"
+        self._table.update(PARTITION, operation.slot, "SET runsUntil = :start", condition, values)
 
     def release(self, operation: Operation, *, only_unstarted: bool = False) -> None:
         condition = "operationId = :own" + (" AND attribute_not_exists(startedAt)" if only_unstarted else "")
-        change = "REMOVE operationId, heldUntil, startedAt"
+        change = "REMOVE operationId, heldUntil, startedAt, runner, runsUntil"
         self._table.update(PARTITION, operation.slot, change, condition, {":own": operation.id})
 
 

@@ -1,10 +1,11 @@
 """What both executors do with a message: open it, hold its slot, run it, and decide whether SQS tries again."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from aws_lambda_powertools.utilities.batch import SqsFifoPartialProcessor, process_partial_response
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
@@ -18,12 +19,17 @@ from podsteward.services.logs import log
 from podsteward.services.stack import Invocation
 
 RETRY_SECONDS = 10
-HOLD_MARGIN = timedelta(seconds=60)  # past the function's own timeout, since a request in flight can land late
+LANDING_SECONDS = 60  # the API server may carry out a request this long after it was sent
+HOLD_MARGIN = timedelta(seconds=LANDING_SECONDS)  # past the function's own timeout
 WRAP_UP_SECONDS = 15  # with less time than this, start no more pods; the next cycle plans the rest
 
 Runners = Mapping[type[Any], Callable[[Invocation, Any], None]]
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+class Unanswered(PassingFault):
+    """A write to Kubernetes got no answer, and may still take effect. Until it no longer can, the slot stays held."""
 
 
 def execute(invocation: Invocation, event: dict[str, Any], queue: Queue, runners: Runners) -> dict[str, Any]:
@@ -37,8 +43,8 @@ def execute(invocation: Invocation, event: dict[str, Any], queue: Queue, runners
         except Exception as error:
             expected = isinstance(error, Fault | BadInput)
             log.error("message failed", message_id=record.message_id, error=str(error), exc_info=not expected)
-            with suppress(Fault):  # a malformed message hurries to the dead-letter queue
-                queue.retry_soon(record.receipt_handle, 0 if isinstance(error, BadInput) else RETRY_SECONDS)
+            with suppress(Fault):
+                queue.retry_soon(record.receipt_handle, _seconds_to_retry(error))
             raise
 
     processor = SqsFifoPartialProcessor(skip_group_on_error=True)
@@ -46,13 +52,30 @@ def execute(invocation: Invocation, event: dict[str, Any], queue: Queue, runners
     return dict(process_partial_response(event, handle, processor))
 
 
+def _seconds_to_retry(error: Exception) -> int:
+    if isinstance(error, BadInput):  # a malformed message hurries to the dead-letter queue
+        return 0
+    return LANDING_SECONDS if isinstance(error, Unanswered) else RETRY_SECONDS
+
+
 def _run(invocation: Invocation, body: str, runners: Runners) -> None:
     operation = _open(body, runners)
     log.append_keys(cycle=operation.cycle, operation=operation.id, slot=operation.slot)
-    slots, now = invocation.stack.slots, clock.now()
-    if not slots.extend(operation, now, now + timedelta(seconds=invocation.seconds_left()) + HOLD_MARGIN):
-        log.info("operation dropped: it is done, or has lost its slot")
-        return
+    slots, runner, now = invocation.stack.slots, uuid4().hex, clock.now()
+    try:
+        if not slots.extend(operation, now, now + timedelta(seconds=invocation.seconds_left()) + HOLD_MARGIN, runner):
+            log.info("operation dropped: it is done, is under way, or has lost its slot")
+            return
+        _carry_out(invocation, operation, runners)
+        slots.release(operation)
+    except Exception as error:
+        wait = HOLD_MARGIN if isinstance(error, Unanswered) else timedelta()
+        with suppress(Fault):  # then the slot runs out, and a later cycle plans the work again
+            slots.hand_on(operation, runner, clock.now() + wait)
+        raise
+
+
+def _carry_out(invocation: Invocation, operation: Operation, runners: Runners) -> None:
     try:
         if invocation.stack.settings.dry_run:
             log.info("operation dropped: the stack is in a dry run")
@@ -62,13 +85,12 @@ def _run(invocation: Invocation, body: str, runners: Runners) -> None:
         raise
     except (Fault, BadInput) as error:  # another delivery would only meet the same refusal
         log.error("operation failed", error=str(error))
-    slots.release(operation)
 
 
 def _open(body: str, runners: Runners) -> Operation:
     try:
         operation = decode_operation(body)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise BadInput(f"the message is not an operation: {error}") from error
     if type(operation) not in runners:
         raise BadInput(f"the message holds {type(operation).__name__}, which belongs on the other queue")
@@ -88,3 +110,13 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> tuple[list[U], Pa
         results = list(pool.map(attempt, items))
     faults = (result for result in results if isinstance(result, PassingFault))
     return [result for result in results if not isinstance(result, PassingFault)], next(faults, None)
+
+
+@contextmanager
+def after_writing(fault: PassingFault | None) -> Iterator[None]:
+    """Around the recording of writes, of which one met this fault. No failure in the recording may hide it."""
+    try:
+        yield
+    finally:
+        if fault:
+            raise Unanswered(str(fault)) from fault
