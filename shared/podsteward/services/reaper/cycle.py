@@ -116,7 +116,9 @@ class _Cycle:
 
         def after_run(memory: PolicyMemory) -> PolicyMemory:
             accepted = memory.mass_match_accepted and plan.mass_match is not None
-            return replace(memory, last_run=self._tick or memory.last_run, mass_match_accepted=accepted)
+            # A slow cycle may end after the next one. Going back would make that one's tick due again.
+            latest = max(filter(None, (self._tick, memory.last_run)), default=None)
+            return replace(memory, last_run=latest, mass_match_accepted=accepted)
 
         if after_run(self._recalled(plan.policy)) != self._recalled(plan.policy):
             change_policy_memory(self._stack, plan.policy.name, after_run)
