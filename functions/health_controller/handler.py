@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from podsteward.services.doctor.entry import with_doctor
 from podsteward.services.rooms.health import handle_event
 from podsteward.services.stack import LambdaContext, begin
 
 
+@with_doctor("health-controller")
 def handler(event: object, context: LambdaContext) -> dict[str, Any]:
     return handle_event(begin(context), event)

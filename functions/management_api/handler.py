@@ -3,8 +3,10 @@
 from typing import Any
 
 from podsteward.services.api.management_routes import api
+from podsteward.services.doctor.entry import with_doctor
 from podsteward.services.stack import LambdaContext, begin
 
 
+@with_doctor("management-api")
 def handler(event: object, context: LambdaContext) -> dict[str, Any]:
     return api.answer(begin(context), event)

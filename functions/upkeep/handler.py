@@ -3,8 +3,10 @@
 from typing import Any
 
 from podsteward.services.api.upkeep import handle_event
+from podsteward.services.doctor.entry import with_doctor
 from podsteward.services.stack import LambdaContext, begin
 
 
+@with_doctor("upkeep")
 def handler(event: object, context: LambdaContext) -> dict[str, Any]:
     return handle_event(begin(context), event)
