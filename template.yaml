@@ -22,6 +22,10 @@ Metadata:
           - Architecture
           - LogLevel
           - LogRetentionDays
+      - Label: {default: Alarms}
+        Parameters:
+          - AlarmEmail
+          - StoppedAfterMinutes
       - Label: {default: Reaper rules (a pod goes when every rule that is set flags it)}
         Parameters:
           - MaxDuration
@@ -125,6 +129,20 @@ Parameters:
     Description: Days for which CloudWatch keeps the logs.
     AllowedPattern: '1|3|5|7|14|30|60|90|120|150|180|365|400|545|731|1096|1827|2192|2557|2922|3288|3653'
     ConstraintDescription: must be a period that CloudWatch offers, such as 7, 14, 30, 90 or 365
+
+  # Alarms
+  AlarmEmail:
+    Type: String
+    Default: ""
+    Description: An address to send alarms to, once it has confirmed. Empty leaves the topic without a subscriber.
+    AllowedPattern: '([^@\s,]+@[^@\s,]+\.[^@\s,]+)?'
+    ConstraintDescription: must be empty, or one e-mail address
+  StoppedAfterMinutes:
+    Type: String
+    Default: "15"
+    Description: Raise an alarm after this long without a scheduled cycle. Keep it above twice the slower schedule.
+    AllowedPattern: '[3-9]|[1-9][0-9]{1,2}|1[0-3][0-9]{2}|14[0-3][0-9]|1440'
+    ConstraintDescription: must be a whole number from 3 to 1440
 
   # Reaper rules (a pod goes when every rule that is set flags it)
   MaxDuration:
@@ -310,6 +328,7 @@ Rules:
 
 Conditions:
   HasRooms: !Equals [!Ref Rooms, "true"]
+  HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
   InVpc: !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
 
 Globals:
@@ -430,7 +449,7 @@ Resources:
 
   ReaperFunction:
     Type: AWS::Serverless::Function
-    DependsOn: ReaperAccessEntry
+    DependsOn: [CheckedSettings, ReaperAccessEntry]
     Properties:
       FunctionName: !Sub ${AWS::StackName}-reaper
       Description: Decides which pods should go, and queues their removal
@@ -493,8 +512,17 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - Effect: Allow
-                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query, dynamodb:UpdateItem]
+                Action: [dynamodb:GetItem, dynamodb:Query]
                 Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [control, history, last-cycle, owner, policy, policy-memory, slot]
+              - Effect: Allow
+                Action: [dynamodb:PutItem, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [control, last-cycle, owner, policy-memory, slot]
               - Effect: Allow
                 Action: [sqs:SendMessage]
                 Resource: !GetAtt RemoveQueue.Arn
@@ -559,8 +587,17 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - Effect: Allow
-                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query, dynamodb:UpdateItem]
+                Action: [dynamodb:GetItem, dynamodb:Query]
                 Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [control, fleet, "heartbeat/*", last-cycle, refusals, scheduler, slot, "version/*"]
+              - Effect: Allow
+                Action: [dynamodb:PutItem, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [fleet, last-cycle, "operation/*", scheduler, slot, "version/*"]
               - Effect: Allow
                 Action: [sqs:SendMessage]
                 Resource: [!GetAtt AddQueue.Arn, !GetAtt RemoveQueue.Arn]
@@ -626,14 +663,23 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - Effect: Allow
-                Action:
-                  - dynamodb:BatchWriteItem
-                  - dynamodb:DeleteItem
-                  - dynamodb:GetItem
-                  - dynamodb:PutItem
-                  - dynamodb:Query
-                  - dynamodb:UpdateItem
+                Action: [dynamodb:GetItem, dynamodb:Query]
                 Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [history, scheduler, "version/*"]
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["operation/*", refusals, signing-key, slot]
+              - Effect: Allow
+                Action: [dynamodb:BatchWriteItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [history]
               - Effect: Allow
                 Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
                 Resource: !GetAtt AddQueue.Arn
@@ -959,14 +1005,23 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - Effect: Allow
-                Action:
-                  - dynamodb:BatchWriteItem
-                  - dynamodb:DeleteItem
-                  - dynamodb:GetItem
-                  - dynamodb:PutItem
-                  - dynamodb:Query
-                  - dynamodb:UpdateItem
+                Action: [dynamodb:GetItem, dynamodb:Query]
                 Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [control, "heartbeat/*", history, owner, policy, scheduler]
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["operation/*", owner, policy-memory, slot]
+              - Effect: Allow
+                Action: [dynamodb:BatchWriteItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [history]
               - Effect: Allow
                 Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
                 Resource: !GetAtt RemoveQueue.Arn
@@ -986,6 +1041,458 @@ Resources:
     Properties:
       LogGroupName: !Sub /aws/lambda/${AWS::StackName}-remove-executor
       RetentionInDays: !Ref LogRetentionDays
+
+  # ---- Settings check: invalid reaper settings fail the deploy, before the reaper gets them
+
+  CheckedSettings:
+    Type: Custom::CheckedSettings
+    Properties:
+      ServiceToken: !GetAtt SettingsCheckFunction.Arn
+      ServiceTimeout: 180 # by default, CloudFormation waits an hour for a function that cannot start
+      Release: !Ref SharedLayer # new code checks unchanged settings again
+      Settings:
+        DRY_RUN: !Ref DryRun
+        LOG_LEVEL: !Ref LogLevel
+        WATCH_NAMESPACES: !Ref WatchNamespaces
+        MAX_DURATION: !Ref MaxDuration
+        MAX_UNREADY: !Ref MaxUnready
+        CONTAINER_STATUSES: !Ref ContainerStatuses
+        POD_STATUSES: !Ref PodStatuses
+        POD_STATUS_PHASES: !Ref PodStatusPhases
+        CHAOS_CHANCE: !Ref ChaosChance
+        RULES_ENABLED: !Ref RulesEnabled
+        HONOR_ANNOTATIONS: !Ref HonorAnnotations
+        NAMESPACE: !Ref Namespace
+        EXCLUDE_LABEL_KEY: !Ref ExcludeLabelKey
+        EXCLUDE_LABEL_VALUES: !Ref ExcludeLabelValues
+        REQUIRE_LABEL_KEY: !Ref RequireLabelKey
+        REQUIRE_LABEL_VALUES: !Ref RequireLabelValues
+        REQUIRE_ANNOTATION_KEY: !Ref RequireAnnotationKey
+        REQUIRE_ANNOTATION_VALUES: !Ref RequireAnnotationValues
+        EVICT: !Ref Evict
+        GRACE_PERIOD: !Ref GracePeriod
+        MAX_PODS: !Ref MaxPods
+        POD_SORTING_STRATEGY: !Ref PodSortingStrategy
+        PROTECTIONS: !Ref Protections
+        GUARDS: !Ref Guards
+        TIME_WINDOWS: !Ref TimeWindows
+        SCHEDULE: !Ref Schedule
+        RUN_DURATION: !Ref RunDuration
+        LOG_FORMAT: !Ref LogFormat
+
+  SettingsCheckFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-settings-check
+      Description: Checks the reaper's settings during a deploy
+      CodeUri: functions/settings_check/
+      Role: !GetAtt SettingsCheckRole.Arn
+      LoggingConfig: {LogGroup: !Ref SettingsCheckLogs}
+      Timeout: 60
+      MemorySize: 512
+      VpcConfig: !Ref AWS::NoValue # its answer goes to S3, which a private subnet may not reach
+
+  SettingsCheckRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      Policies:
+        - PolicyName: settings-check
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt SettingsCheckLogs.Arn
+
+  SettingsCheckLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-settings-check
+      RetentionInDays: !Ref LogRetentionDays
+
+  # ---- Alarms: docs/runbook.md has a section for each. They ignore missing data, so that they keep their state
+  # between the ticks of a slow schedule; the two "stopped" alarms watch for it.
+
+  AlarmTopic:
+    Type: AWS::SNS::Topic
+
+  AlarmEmailSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasAlarmEmail
+    Properties:
+      TopicArn: !Ref AlarmTopic
+      Protocol: email
+      Endpoint: !Ref AlarmEmail
+
+  ReaperFailingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/reaper-failing
+      AlarmDescription: At least half of the reaper cycles fail. Run podsteward status, then podsteward doctor.
+      Namespace: podsteward
+      MetricName: FailedCycles
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}, {Name: Controller, Value: reaper}]
+      Statistic: Average
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 0.5
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  ReaperStoppedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/reaper-stopped
+      AlarmDescription: No scheduled reaper cycle has ended well for some time. Run podsteward doctor.
+      Namespace: podsteward
+      MetricName: ScheduledCycles
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}, {Name: Controller, Value: reaper}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: !Ref StoppedAfterMinutes
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  HealthFailingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRooms
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/health-failing
+      AlarmDescription: At least half of the health cycles fail. Run podsteward status, then podsteward doctor.
+      Namespace: podsteward
+      MetricName: FailedCycles
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}, {Name: Controller, Value: health}]
+      Statistic: Average
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 0.5
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  HealthStoppedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRooms
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/health-stopped
+      AlarmDescription: No scheduled health cycle has ended well for some time. Run podsteward doctor.
+      Namespace: podsteward
+      MetricName: ScheduledCycles
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}, {Name: Controller, Value: health}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: !Ref StoppedAfterMinutes
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  RemoveDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/remove-dead-letters
+      AlarmDescription: An operation kept failing in the remove executor. Its log says why.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt RemoveDeadLetterQueue.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  AddDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRooms
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/add-dead-letters
+      AlarmDescription: An operation kept failing in the add executor. Its log says why.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt AddDeadLetterQueue.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  LoopGuardAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/loop-guard
+      AlarmDescription: Removal does not help a workload, which is now left alone. Run podsteward status.
+      Namespace: podsteward
+      MetricName: GuardsTripped
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}, {Name: Guard, Value: loop}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  MassMatchGuardAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/mass-match-guard
+      AlarmDescription: A policy flags most pods in its scope, and removes no live one. Run podsteward status.
+      Namespace: podsteward
+      MetricName: GuardsTripped
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}, {Name: Guard, Value: mass-match}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  HeartbeatSilenceGuardAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRooms
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/heartbeat-silence-guard
+      AlarmDescription: Most rooms of a scheduler stopped pinging at once. Check the rooms API and the network.
+      Namespace: podsteward
+      MetricName: GuardsTripped
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}, {Name: Guard, Value: heartbeat-silence}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  PolicyDisabledAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/policy-disabled
+      AlarmDescription: A stored policy does not load. Run podsteward status.
+      Namespace: podsteward
+      MetricName: DisabledPolicies
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  PolicySkippedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/policy-skipped
+      AlarmDescription: A policy cannot read what it needs. Run podsteward status, then podsteward doctor.
+      Namespace: podsteward
+      MetricName: SkippedPolicies
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  SchedulerFailingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRooms
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/scheduler-failing
+      AlarmDescription: A scheduler's rooms are not looked after. Run podsteward status.
+      Namespace: podsteward
+      MetricName: FailedSchedulers
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  RolloutStuckAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRooms
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/rollout-stuck
+      AlarmDescription: A rollout has replaced no room for 15 minutes. Run podsteward status.
+      Namespace: podsteward
+      MetricName: StuckRollouts
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  NoReadyRoomsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRooms
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/no-ready-rooms
+      AlarmDescription: A scheduler has no room for a new match. Run podsteward status.
+      Namespace: podsteward
+      MetricName: SchedulersWithoutReadyRooms
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
+      Statistic: Minimum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  # ---- Saved Logs Insights queries
+
+  WhyRemovedQuery:
+    Type: AWS::Logs::QueryDefinition
+    Properties:
+      Name: !Sub ${AWS::StackName}/Why was this pod removed?
+      LogGroupNames: [!Ref ReaperLogs, !Ref RemoveExecutorLogs]
+      QueryString: |
+        fields @timestamp, message, namespace, policy, slot, result, detail, reasons.0.message, reasons.0, dry_run, cycle
+        | filter pod = "POD" and message in ["reap pod", "pod outcome"]
+        | sort @timestamp desc
+
+  WhyStayedQuery:
+    Type: AWS::Logs::QueryDefinition
+    Properties:
+      Name: !Sub ${AWS::StackName}/Why did this pod stay?
+      LogGroupNames: [!Ref ReaperLogs, !Ref RemoveExecutorLogs]
+      QueryString: |
+        # The reaper logs the pods that it keeps only with LogLevel=Debug. `podsteward explain` works at any level.
+        fields @timestamp, message, namespace, policy, verdict, result, detail, reasons.0.message, reasons.1.message, cycle
+        | filter pod = "POD" and (verdict in ["spared", "protected", "held"] or result in ["skipped", "refused"] or dry_run = 1)
+        | sort @timestamp desc
+
+  FollowCycleQuery:
+    Type: AWS::Logs::QueryDefinition
+    Properties:
+      Name: !Sub ${AWS::StackName}/Follow this cycle id
+      LogGroupNames:
+        - !Ref ReaperLogs
+        - !Ref RemoveExecutorLogs
+        - !If [HasRooms, !Ref HealthControllerLogs, !Ref "AWS::NoValue"]
+        - !If [HasRooms, !Ref AddExecutorLogs, !Ref "AWS::NoValue"]
+      QueryString: |
+        fields @timestamp, function, level, message, policy, scheduler, operation, namespace, pod, result, error
+        | filter cycle = "CYCLE"
+        | sort @timestamp asc
+
+  # ---- Dashboard
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}_${AWS::Region} # an account's regions share their dashboards
+      DashboardBody: !Sub
+        - |
+          {"widgets": [
+            {"type": "alarm", "width": 24, "height": 3, "properties": {
+              "title": "Reaper", "alarms": [
+                "${ReaperFailingAlarm.Arn}", "${ReaperStoppedAlarm.Arn}", "${RemoveDeadLettersAlarm.Arn}",
+                "${LoopGuardAlarm.Arn}", "${MassMatchGuardAlarm.Arn}", "${PolicyDisabledAlarm.Arn}",
+                "${PolicySkippedAlarm.Arn}"]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Pods by verdict", "region": "${AWS::Region}", "stat": "Average", "period": 300, "metrics": [
+                ["podsteward", "Pods", "Stack", "${AWS::StackName}", "Verdict", "remove"],
+                ["podsteward", "Pods", "Stack", "${AWS::StackName}", "Verdict", "would-remove"],
+                ["podsteward", "Pods", "Stack", "${AWS::StackName}", "Verdict", "held"],
+                ["podsteward", "Pods", "Stack", "${AWS::StackName}", "Verdict", "protected"],
+                ["podsteward", "Pods", "Stack", "${AWS::StackName}", "Verdict", "spared", {"yAxis": "right"}]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Reaper cycles and operations", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+                ["podsteward", "ScheduledCycles", "Stack", "${AWS::StackName}", "Controller", "reaper"],
+                ["podsteward", "FailedCycles", "Stack", "${AWS::StackName}", "Controller", "reaper"],
+                ["podsteward", "Operations", "Stack", "${AWS::StackName}", "Kind", "remove-pods"]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Reaper cycle time", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+                ["podsteward", "CycleTime", "Stack", "${AWS::StackName}", "Controller", "reaper"]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Guards, policies and dead letters", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+                ["podsteward", "GuardsTripped", "Stack", "${AWS::StackName}", "Guard", "loop"],
+                ["podsteward", "GuardsTripped", "Stack", "${AWS::StackName}", "Guard", "mass-match"],
+                ["podsteward", "DisabledPolicies", "Stack", "${AWS::StackName}"],
+                ["podsteward", "SkippedPolicies", "Stack", "${AWS::StackName}"],
+                ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${RemoveDeadLetterQueue.QueueName}"]]}},
+            {"type": "log", "width": 8, "height": 6, "properties": {
+              "title": "Removals", "region": "${AWS::Region}", "view": "table",
+              "query": "SOURCE '${RemoveExecutorLogs}' | filter message = 'pod outcome' | stats count(*) by slot, result"}},
+            {"type": "log", "width": 8, "height": 6, "properties": {
+              "title": "Errors", "region": "${AWS::Region}", "view": "table",
+              "query": "SOURCE '${ReaperLogs}' | SOURCE '${RemoveExecutorLogs}' | filter level = 'ERROR' | fields @timestamp, message, policy, why, error, cycle | sort @timestamp desc | limit 50"}}
+            ${RoomWidgets}
+          ]}
+        - RoomWidgets: !If
+            - HasRooms
+            - !Sub |
+              ,
+              {"type": "alarm", "width": 24, "height": 3, "properties": {
+                "title": "Rooms", "alarms": [
+                  "${HealthFailingAlarm.Arn}", "${HealthStoppedAlarm.Arn}", "${AddDeadLettersAlarm.Arn}",
+                  "${HeartbeatSilenceGuardAlarm.Arn}", "${SchedulerFailingAlarm.Arn}", "${RolloutStuckAlarm.Arn}",
+                  "${NoReadyRoomsAlarm.Arn}"]}},
+              {"type": "metric", "width": 8, "height": 6, "properties": {
+                "title": "Rooms by status", "region": "${AWS::Region}", "stat": "Average", "period": 300, "metrics": [
+                  ["podsteward", "Rooms", "Stack", "${AWS::StackName}", "Status", "ready"],
+                  ["podsteward", "Rooms", "Stack", "${AWS::StackName}", "Status", "in-use"],
+                  ["podsteward", "Rooms", "Stack", "${AWS::StackName}", "Status", "not-ready"],
+                  ["podsteward", "Rooms", "Stack", "${AWS::StackName}", "Status", "terminating"],
+                  ["podsteward", "Rooms", "Stack", "${AWS::StackName}", "Status", "dead"]]}},
+              {"type": "metric", "width": 8, "height": 6, "properties": {
+                "title": "Health cycles and operations", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+                  ["podsteward", "ScheduledCycles", "Stack", "${AWS::StackName}", "Controller", "health"],
+                  ["podsteward", "FailedCycles", "Stack", "${AWS::StackName}", "Controller", "health"],
+                  ["podsteward", "Operations", "Stack", "${AWS::StackName}", "Kind", "add-rooms"],
+                  ["podsteward", "Operations", "Stack", "${AWS::StackName}", "Kind", "remove-rooms"]]}},
+              {"type": "metric", "width": 8, "height": 6, "properties": {
+                "title": "Health cycle time", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+                  ["podsteward", "CycleTime", "Stack", "${AWS::StackName}", "Controller", "health"]]}},
+              {"type": "metric", "width": 8, "height": 6, "properties": {
+                "title": "Schedulers in trouble, and dead letters", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+                  ["podsteward", "FailedSchedulers", "Stack", "${AWS::StackName}"],
+                  ["podsteward", "StuckRollouts", "Stack", "${AWS::StackName}"],
+                  ["podsteward", "SchedulersWithoutReadyRooms", "Stack", "${AWS::StackName}"],
+                  ["podsteward", "GuardsTripped", "Stack", "${AWS::StackName}", "Guard", "heartbeat-silence"],
+                  ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${AddDeadLetterQueue.QueueName}"]]}},
+              {"type": "log", "width": 8, "height": 6, "properties": {
+                "title": "New rooms", "region": "${AWS::Region}", "view": "table",
+                "query": "SOURCE '${AddExecutorLogs}' | filter message = 'pod outcome' | stats count(*) by slot, result"}},
+              {"type": "log", "width": 8, "height": 6, "properties": {
+                "title": "Errors", "region": "${AWS::Region}", "view": "table",
+                "query": "SOURCE '${HealthControllerLogs}' | SOURCE '${AddExecutorLogs}' | filter level = 'ERROR' | fields @timestamp, message, scheduler, error, cycle | sort @timestamp desc | limit 50"}}
+            - ""
 
 Outputs:
   ClusterName:
@@ -1011,6 +1518,18 @@ Outputs:
   RemoveExecutorFunction:
     Description: Removes pods
     Value: !Ref RemoveExecutorFunction
+  RoomsApiFunction:
+    Condition: HasRooms
+    Description: Takes the pings and events of rooms
+    Value: !Ref RoomsApiFunction
+  ManagementApiFunction:
+    Condition: HasRooms
+    Description: Manages schedulers and allocates rooms
+    Value: !Ref ManagementApiFunction
+  UpkeepFunction:
+    Condition: HasRooms
+    Description: Releases expired allocations and keeps each scheduler's PDB
+    Value: !Ref UpkeepFunction
   ApiUrl:
     Condition: HasRooms
     Description: The base URL for game servers, matchmakers and operators
@@ -1033,3 +1552,12 @@ Outputs:
   RemoveDeadLetterQueueUrl:
     Description: Remove operations that kept failing
     Value: !Ref RemoveDeadLetterQueue
+  AlarmTopicArn:
+    Description: Subscribe to it to hear of every alarm
+    Value: !Ref AlarmTopic
+  StoppedAfterMinutes:
+    Description: After this long without a scheduled cycle, cycles count as stopped
+    Value: !Ref StoppedAfterMinutes
+  DashboardUrl:
+    Description: The stack's CloudWatch dashboard
+    Value: !Sub https://console.aws.amazon.com/cloudwatch/home?region=${AWS::Region}#dashboards:name=${Dashboard}

@@ -31,7 +31,7 @@ def running_sandbox():
 
 
 @pytest.fixture
-def sandbox(running_sandbox, monkeypatch):
+def sandbox(running_sandbox, usage, monkeypatch):
     """A live (not dry-run) stack on an empty cluster. boto3 and the CLI reach it from this process too."""
     running_sandbox.reset()
     for name, value in running_sandbox.operator_env.items():
@@ -52,3 +52,29 @@ def kube(sandbox):
 @pytest.fixture
 def namespace(sandbox):
     return sandbox.namespace()
+
+
+@pytest.fixture(scope="session")
+def usage(running_sandbox):
+    from tests.support.rights import Usage
+
+    return Usage(running_sandbox)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test fails if it makes a function use a right that template.yaml or k8s/ does not give."""
+    if "sandbox" not in item.fixturenames:
+        return (yield)
+    stand_ins = item.path.parent.name == "sandbox"  # the sandbox's own tests run probes under the functions' names
+    try:
+        result = yield
+    finally:
+        missing = item.funcargs["usage"].take(justifies=not stand_ins and "doctor" not in item.nodeid)
+    if missing and not stand_ins:
+        pytest.fail("\n".join(["template.yaml or k8s/ does not allow:", *map(str, missing)]), pytrace=False)
+    return result
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.name == "test_no_right_is_unused")  # it judges what all the others did

@@ -46,7 +46,7 @@ def given_names(stack):
         for kind in kinds
         for properties in stack.resources(kind).values()
         for key, value in properties.items()
-        if key.endswith("Name") and key != "ClusterName"
+        if key.endswith("Name") and key not in ("ClusterName", "MetricName")
     }
 
 
@@ -192,8 +192,8 @@ def test_no_resources_refer_to_each_other_in_a_circle():
         for event in resource.get("Properties", {}).get("Events", {}).values():
             if event["Type"] == "HttpApi":
                 needs[event["Properties"].pop("ApiId")["Ref"]].add(name)
-        found = re.findall(r'(?:"(?:Ref|Fn::GetAtt|DependsOn)": "|\$\{)(\w+)', json.dumps(resource))
-        needs[name] |= resources.keys() & found
+        found = re.findall(r'(?:"(?:Ref|Fn::GetAtt)": "|\$\{)(\w+)', json.dumps(resource))
+        needs[name] |= resources.keys() & {*found, *re.findall(r"\w+", str(resource.get("DependsOn")))}
 
     order = list(TopologicalSorter(needs).static_order())
 

@@ -52,6 +52,7 @@ class AwsServer:
     ) -> None:
         self.cluster: dict[str, Any] = {}  # DescribeCluster's answer
         self.calls: list[Call] = []
+        self.observe: Callable[[Call], None] = lambda call: None  # unlike `calls`, it outlasts a reset
         self.intercept: Interceptor | None = None  # gets each call, and a function that would carry it out
         self.queued_invocations: list[tuple[str, object]] = []
         self._stack, self._authenticator, self._invoke = stack, authenticator, invoke
@@ -77,6 +78,7 @@ class AwsServer:
         if call.caller == "sandbox":
             return self._carry_out(call, request)
         self.calls.append(call)
+        self.observe(call)
         if self.intercept:
             return self.intercept(call, lambda: self._carry_out(call, request))
         return self._carry_out(call, request)

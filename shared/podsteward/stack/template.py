@@ -21,6 +21,8 @@ _NAMING = {
     "AWS::DynamoDB::Table": ("dynamodb", "table/", "TableName"),
     "AWS::Events::EventBus": ("events", "event-bus/", "Name"),
     "AWS::Logs::LogGroup": ("logs", "log-group:", "LogGroupName"),
+    "AWS::CloudWatch::Alarm": ("cloudwatch", "alarm:", "AlarmName"),
+    "AWS::CloudWatch::Dashboard": ("cloudwatch", "dashboard/", "DashboardName"),
     "AWS::IAM::Role": ("iam", "role/", "RoleName"),
 }
 

@@ -1,6 +1,7 @@
 """What the reaper does with each event, and the summary that it replies with."""
 
 from collections import Counter
+from contextlib import nullcontext
 from datetime import datetime
 
 from podsteward.config.documents import load_policy
@@ -16,11 +17,13 @@ from podsteward.rules.verdicts import Verdict
 from podsteward.services import clock
 from podsteward.services.console import Reply, answer, bounded
 from podsteward.services.history import last_removal
+from podsteward.services.last_cycle import CycleWatch
 from podsteward.services.logs import log
 from podsteward.services.pause import pause
 from podsteward.services.reaper.cycle import CycleResult, decider_for, run_cycle
 from podsteward.services.reaper.policies import Loaded, load_stored
 from podsteward.services.reaper.state import go_on
+from podsteward.services.reaper.tally import tally
 from podsteward.services.stack import Invocation
 
 PODS_FOR_EACH_VERDICT = 40
@@ -41,15 +44,24 @@ def _handle(event: ReaperEvent, invocation: Invocation, environment_policy: Poli
     if event.preview:
         drafts = [load_policy(document_from(draft, f"preview[{index}]")) for index, draft in enumerate(event.preview)]
         return _summary(invocation, run_cycle(invocation, Loaded(drafts).only(event.policy), None, rehearsal=True), [])
-    loaded = load_stored(invocation.stack)
-    loaded.policies += [environment_policy] if environment_policy else []
     if event.explain:
-        return _explain(invocation, loaded, *event.explain, only=event.policy)
+        return _explain(invocation, _policies(invocation, environment_policy), *event.explain, only=event.policy)
     notes = [] if environment_policy else [OFF]
     if notes:
         log.info(OFF)
-    result = run_cycle(invocation, loaded.only(event.policy), _tick(event), rehearsal=event.dry_run)
+    watch = CycleWatch(invocation.stack, "reaper", scheduled=event.scheduled_time is not None)
+    with nullcontext() if event.dry_run else watch.running():
+        loaded = _policies(invocation, environment_policy)
+        result = run_cycle(invocation, loaded.only(event.policy), _tick(event), rehearsal=event.dry_run)
+    if not event.dry_run:
+        tally(watch, loaded, result)
     return _summary(invocation, result, notes)
+
+
+def _policies(invocation: Invocation, environment_policy: Policy | None) -> Loaded:
+    loaded = load_stored(invocation.stack)
+    loaded.policies += [environment_policy] if environment_policy else []
+    return loaded
 
 
 def _tick(event: ReaperEvent) -> datetime | None:
@@ -101,7 +113,7 @@ def _summary(invocation: Invocation, result: CycleResult, notes: list[str]) -> R
 
 def _headline(result: CycleResult, found: Counter[Verdict], notes: list[str]) -> str:
     spared = sum(plan.counts[Verdict.SPARED] for plan in result.plans)
-    tally = (
+    totals = (
         f"{count(found[Verdict.REMOVE], 'pod')} {'would be removed' if result.dry_run else 'to remove'}, "
         f"{found[Verdict.HELD]} held, {found[Verdict.PROTECTED]} protected, {spared} spared"
     )
@@ -110,7 +122,7 @@ def _headline(result: CycleResult, found: Counter[Verdict], notes: list[str]) ->
         | {name for name, status in result.statuses.items() if status.startswith("disabled")}
     )
     parts = [
-        ("dry run: " if result.dry_run else "") + (tally if result.plans else "no policy ran"),
+        ("dry run: " if result.dry_run else "") + (totals if result.plans else "no policy ran"),
         *([result.paused] if result.paused else []),
         *([f"needs attention: {', '.join(troubled[:10])}"] if troubled else []),
         *notes,

@@ -1,6 +1,7 @@
 """The health controller's events: run a cycle, keep cycling while fleets converge, or store a scheduler."""
 
 import time
+from contextlib import nullcontext
 from typing import Any
 
 from pydantic import StrictBool
@@ -14,10 +15,12 @@ from podsteward.model.errors import BadInput, Fault
 from podsteward.model.text import count
 from podsteward.rooms.room import Room
 from podsteward.services.console import Reply, answer, bounded
+from podsteward.services.last_cycle import CycleWatch
 from podsteward.services.logs import log
 from podsteward.services.rooms import schedulers
 from podsteward.services.rooms.cycle import NotGranted, list_rooms, run_cycle
 from podsteward.services.rooms.scheduler_cycle import Turn
+from podsteward.services.rooms.tally import count_operations, tally
 from podsteward.services.stack import Invocation
 
 PAUSE_SECONDS = 3.0
@@ -62,9 +65,21 @@ def _apply(invocation: Invocation, event: HealthEvent) -> Reply:
 
 def _cycle(invocation: Invocation, event: HealthEvent) -> Reply:
     dry_run, started = event.dry_run or invocation.stack.settings.dry_run, time.monotonic()
-    turns = run_cycle(invocation, dry_run=dry_run, only=[event.scheduler] if event.scheduler else None)
+
+    def run(only: list[str] | None) -> dict[str, Turn]:
+        turns = run_cycle(invocation, dry_run=dry_run, only=only)
+        count_operations(invocation.stack, (turn.report for turn in turns.values()))
+        return turns
+
+    # Only a real cycle over all schedulers speaks for the stack.
+    watched = not (event.dry_run or event.list_rooms or event.scheduler)
+    watch = CycleWatch(invocation.stack, "health", scheduled=event.scheduled_time is not None)
+    with watch.running() if watched else nullcontext():
+        turns = run([event.scheduler] if event.scheduler else None)
     if event.scheduler and not turns:
         raise BadInput(f"event: scheduler: there is no scheduler {event.scheduler}; {{}} runs all that are stored")
+    if watched:
+        tally(watch, {name: turn.report for name, turn in turns.items()})
     cycles, latest = 1, turns
     while (event.converge or event.scheduled_time) and cycles < MAX_CYCLES:
         converging = [name for name, turn in latest.items() if turn.converging]
@@ -73,7 +88,7 @@ def _cycle(invocation: Invocation, event: HealthEvent) -> Reply:
             break
         time.sleep(PAUSE_SECONDS)
         try:
-            latest = run_cycle(invocation, dry_run=dry_run, only=converging)
+            latest = run(converging)
         except Fault as fault:
             log.warning("cycling stopped", error=str(fault))
             break

@@ -1,0 +1,38 @@
+"""The custom resource that fails a deploy whose reaper settings are invalid."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from podsteward.adapters.cloudformation import answer_request
+from podsteward.config.environment_policy import POLICY_VARIABLES, STACK_VARIABLES, load_environment_policy
+from podsteward.config.stack import load_stack_settings
+from podsteward.model.errors import BadInput
+from podsteward.services.logs import log
+
+_VARIABLE = re.compile(rf"(?<!\")\b({'|'.join((*POLICY_VARIABLES, *STACK_VARIABLES, 'WATCH_NAMESPACES'))})\b(?!\")")
+
+
+def handle_request(request: Mapping[str, Any]) -> None:
+    """Always answers, or CloudFormation would wait until its time-out."""
+    failure = None
+    try:
+        if request["RequestType"] != "Delete" and (problems := check(request["ResourceProperties"]["Settings"])):
+            log.error("invalid settings", errors=problems)
+            failure = f"Invalid parameters ({len(problems)}): {' | '.join(problems)}"
+    except Exception as error:
+        log.exception("settings not checked")
+        failure = f"The parameters could not be checked: {error!r}"
+    answer_request(request, failure)
+
+
+def check(settings: Mapping[str, str]) -> list[str]:
+    """Every problem that the reaper would have with these variables, under the names of their parameters."""
+    problems: list[str] = []
+    for load in (load_environment_policy, load_stack_settings):
+        try:
+            load({**os.environ, **settings})
+        except BadInput as error:
+            problems += error.problems
+    return [_VARIABLE.sub(lambda found: found[0].title().replace("_", ""), one) for one in dict.fromkeys(problems)]
