@@ -1,25 +1,78 @@
 """python -m bench [MEASURE ...]"""
 
 import argparse
-from importlib import import_module
+from pathlib import Path
 
-from bench import reaper
+from bench import cold_start, limit, reaper, rooms, strategies
 from bench.population import Population
 from podsteward.sandbox import Sandbox
 
+MEASURES = {
+    "pass": "a reaper pass against plain downloads and the client's models, at 10,000 pods",
+    "cold": "a cold cycle against curl, and ten policies against one, at 3,000 and 30,000 pods",
+    "warm": "a warm cycle against curl, and memory over many, at 3,000 and 30,000 pods",
+    "limit": "a cycle over 150,000 replayed pods against Lambda's and AWS's limits",
+    "health": "a health cycle of 100 schedulers and 10,000 rooms",
+    "executors": "adding and removing 1,000 rooms against a bare client",
+    "start": "each function's cold start; needs `make build`",
+    "strategies": "how the descheduler's strategies grow with the cluster",
+}
+SIZES = {"pass": [10_000], "cold": [3000, 30_000], "warm": [3000, 30_000], "limit": [3000]}
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench")
-    parser.add_argument("measure", nargs="?", choices=["pass", "strategies"], default="pass")
-    parser.add_argument("--pods", type=int, default=10_000)
-    parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
-    if arguments.measure == "strategies":
-        import_module("bench.strategies").main()
-        return
+    options = _options()
+    wanted = set(MEASURES if "all" in options.measures else options.measures)
+    if steps := [(size, name) for name in SIZES if name in wanted for size in options.pods or SIZES[name]]:
+        _measure_the_reaper(sorted(steps), options)
+    if "health" in wanted:
+        rooms.health_cycle(options.runs)
+    if "executors" in wanted:
+        rooms.executors(options.runs)
+    if "start" in wanted:
+        cold_start.cold_starts(options.runs, options.layer.resolve())
+    if "strategies" in wanted:
+        strategies.main()
+
+
+def _measure_the_reaper(steps: list[tuple[int, str]], options: argparse.Namespace) -> None:
+    """One cluster serves all, growing from each size to the next."""
     with Sandbox(reaper.SETTINGS, controllers=False) as sandbox:
-        Population(sandbox).grow_to(arguments.pods)
-        reaper.one_pass(sandbox, arguments.pods, arguments.runs)
+        population = Population(sandbox)
+        for size, name in steps:
+            population.grow_to(size)
+            match name:
+                case "pass":
+                    reaper.one_pass(sandbox, size, options.runs)
+                case "cold":
+                    reaper.cold_cycles(sandbox, size, options.runs)
+                case "warm":
+                    reaper.warm_cycles(sandbox, population, options.runs, options.cycles)
+                case "limit":
+                    limit.at_the_limit(sandbox, size)
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        epilog="measures:\n" + "\n".join(f"  {name:<12}{what}" for name, what in MEASURES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("measures", nargs="*", default=["pass"], metavar="MEASURE", help="or `all`; default: pass")
+    parser.add_argument("--pods", type=_positive, action="append", help="the cluster's size, in place of the usual")
+    parser.add_argument("--runs", type=_positive, default=3, help="runs to take the median of; default: 3")
+    parser.add_argument("--cycles", type=_positive, default=100, help="warm cycles to watch memory over; default: 100")
+    parser.add_argument("--layer", type=Path, default=cold_start.LAYER, help="the built layer's python folder")
+    options = parser.parse_args()
+    if unknown := set(options.measures) - {*MEASURES, "all"}:
+        parser.error(f"there is no measure {min(unknown)}; choose from {', '.join(MEASURES)} and all")
+    return options
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("write a whole number above 0")
+    return int(text)
 
 
 if __name__ == "__main__":

@@ -45,17 +45,29 @@ class Population:
     def __init__(self, sandbox: Sandbox) -> None:
         self._kube = sandbox.kube
         self._random = random.Random(1)
+        self._serials = count()
         log = sandbox.processes.log("etcd").read_text()
         self._etcd = re.findall(r"advertise client URLs = (http://127\.0\.0\.1:\d+)", log)[-1]
         sandbox.namespace(specimens.NAMESPACE)
         self._specimens = {
-            (shape, state): self._specimen(shape, state) for shape in specimens.SHAPES for state in specimens.STATES
+            (shape, state): self._specimen(specimens.manifest(shape, state))
+            for shape in specimens.SHAPES
+            for state in specimens.STATES
         }
         self._supply = self._pods(sandbox)
         self.pods: list[tuple[str, str]] = []
 
     def grow_to(self, size: int) -> None:
-        while batch := list(islice(self._supply, min(WRITES_IN_A_TRANSACTION, size - len(self.pods)))):
+        self._store(islice(self._supply, size - len(self.pods)))
+
+    def add_rooms(self, schedulers: Mapping[str, str], each: int) -> None:
+        """`schedulers` has their namespaces by name, both as long as the placeholders."""
+        room = self._specimen(specimens.room())
+        places = [{specimens.NAMESPACE: namespace, specimens.APP: name} for name, namespace in schedulers.items()]
+        self._store(self._copy(room, place) for place in places for _ in range(each))
+
+    def _store(self, pods: Iterator[Stored]) -> None:
+        while batch := list(islice(pods, WRITES_IN_A_TRANSACTION)):
             puts = [{"requestPut": {"key": _key(pod.namespace, pod.name), "value": pod.data}} for pod in batch]
             self._call("txn", {"success": puts})
             self.pods += [(pod.namespace, pod.name) for pod in batch]
@@ -72,8 +84,7 @@ class Population:
         for namespace, name in self._random.sample(self.pods, amount):
             self._kube.patch("Pod", name, namespace, {"metadata": {"annotations": {"touched": self._word(8)}}})
 
-    def _specimen(self, shape: specimens.Shape, state: str) -> Specimen:
-        manifest = specimens.manifest(shape, state)
+    def _specimen(self, manifest: specimens.Object) -> Specimen:
         metadata = self._kube.create(manifest)["metadata"]
         name, namespace = metadata["name"], metadata["namespace"]
         self._kube.set_status("Pod", name, namespace, manifest["status"])
@@ -105,7 +116,7 @@ class Population:
         node = self._random.randrange(len(self.pods) // PODS_ON_A_NODE + 10)
         words = {
             **workload,
-            specimens.SUFFIX: self._word(5),
+            specimens.SUFFIX: f"{next(self._serials):05x}",
             specimens.TOKEN_SUFFIX: self._word(5),
             specimens.NODE: f"ip-10-100-{100 + node // 100}-{100 + node % 100}.ec2.internal",
             specimens.ADDRESS: "10." + ".".join(str(self._random.randrange(100, 250)) for _ in range(3)),

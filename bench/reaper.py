@@ -1,15 +1,37 @@
 """The reaper's real handler, in a container of its own, against other ways of reading the same pods."""
 
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
+
+import yaml
 
 from bench import baselines
 from bench.baselines import JSON, PROTOBUF, Server, apart
-from bench.meter import Sample, at_least, at_most, heading, interleaved, measure
+from bench.meter import Sample, at_least, at_most, heading, interleaved, measure, resident, show
+from bench.population import Population
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.functions import Container
 
 # A dry run decides and logs as a live cycle does, and leaves the next run the same work.
 SETTINGS = {"DryRun": "true", "MaxDuration": "1h", "MaxUnready": "10m", "Evict": "true"}
+# With the one of SETTINGS, ten policies. Each looks at every pod.
+MORE_RULES = [
+    {"containerStatuses": ["CrashLoopBackOff"], "minRestarts": 5},
+    {"containerStatuses": ["ImagePullBackOff", "ErrImagePull"]},
+    {"podStatuses": ["Evicted"], "maxTimeInState": "30m"},
+    {"podStatusPhases": ["Succeeded"], "maxTimeInState": "1h"},
+    {"maxDuration": "30d"},
+    {"maxPending": "1h"},
+    {"maxTerminating": "1h"},
+    {"minRestarts": 50},
+    {"chaosChance": 0.001},
+]
 
 
 def server_of(sandbox: Sandbox) -> Server:
@@ -53,3 +75,96 @@ def one_pass(sandbox: Sandbox, pods: int, runs: int) -> None:
     at_most("against the protobuf pages", reaper.wall / protobuf_pages.wall, 1.3)
     at_least("faster than the client's models", models.wall / reaper.wall, 4)
     at_most("peak memory", reaper.peak, 150, " MiB")
+
+
+def cold_cycles(sandbox: Sandbox, pods: int, runs: int) -> None:
+    heading(f"A cold cycle over {pods:,} pods")
+    server, lists = server_of(sandbox), {}
+
+    def counted(policies: int) -> Sample:
+        before = _pod_lists(sandbox)
+        sample = cold_cycle(sandbox, pods)
+        lists[policies] = _pod_lists(sandbox) - before
+        return sample
+
+    def ten_policies() -> Sample:
+        with _stored(sandbox, MORE_RULES):
+            return counted(10)
+
+    subjects = {
+        "curl, protobuf": partial(baselines.curl, server),
+        "curl, protobuf with gzip": partial(baselines.curl, server, "--header", "Accept-Encoding: gzip"),
+        "one policy": partial(counted, 1),
+        "ten policies": ten_policies,
+    }
+    curl, zipped, one, ten = interleaved(runs, subjects)
+    at_most("one policy against curl", one.wall / curl.wall, 1.6)
+    show("one policy against curl with gzip", f"{one.wall / zipped.wall:.2f}x")
+    at_most("ten policies against one", ten.wall / one.wall, 1.5)
+    at_most(f"their pages of pods, against the {lists[1]} of one", lists[10] / lists[1], 1)
+
+
+def warm_cycles(sandbox: Sandbox, population: Population, runs: int, cycles: int) -> None:
+    pods = len(population.pods)
+    heading(f"A warm cycle over {pods:,} pods, of which 1% change in a minute")
+    with imported(sandbox) as container:
+        cold = cycle(container, pods)
+
+        def warm_cycle(pause: float = 6000 / pods) -> Sample:
+            population.change(pods // 100)
+            sandbox.namespace()  # as in any cluster, the latest write is not a pod's
+            with _changing(population, pause):
+                return cycle(container, pods)
+
+        subjects = {"curl, protobuf": partial(baselines.curl, server_of(sandbox)), "warm cycle": warm_cycle}
+        curl, warm = interleaved(runs, subjects)
+        at_most("bytes against curl", 100 * warm.read / curl.read, 3, "%")
+        show("bytes against our own full read, which is gzipped", f"{100 * warm.read / cold.read:.0f}%")
+        at_most("CPU time against curl's wall time", warm.cpu / curl.wall, 0.25)
+        at_most("wall time against curl's", warm.wall / curl.wall, 1)
+        sizes = [resident(container.pid)]
+        for _ in range(runs, cycles):
+            warm = warm_cycle(pause=0.05)
+            sizes.append(resident(container.pid))
+        show(
+            "resident: early, half way, at the end", ", ".join(f"{sizes[n]:.0f} MiB" for n in (0, len(sizes) // 2, -1))
+        )
+        at_most(f"peak memory over {max(runs, cycles)} warm cycles", warm.peak, 200, " MiB")
+        show(
+            "cycles that had to list again",
+            sum("listing pods again" in line["message"] for line in container.logs() if "message" in line),
+        )
+
+
+@contextmanager
+def _changing(population: Population, pause: float) -> Iterator[None]:
+    """Pods go on changing, one after each pause. A change is what tells the watch that it has caught up."""
+    done = threading.Event()
+
+    def change() -> None:
+        while not done.wait(pause):
+            population.change(1)
+
+    thread = threading.Thread(target=change)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+@contextmanager
+def _stored(sandbox: Sandbox, rules: list[Any]) -> Iterator[None]:
+    documents = [{"kind": "ReaperPolicy", "name": f"policy-{n}", "rules": one} for n, one in enumerate(rules)]
+    podsteward = partial(subprocess.run, env=sandbox.operator_env, check=True, capture_output=True, text=True)
+    command = [sys.executable, "-m", "podsteward"]
+    podsteward([*command, "apply", "-f", "-"], input=yaml.safe_dump_all(documents))
+    yield
+    podsteward([*command, "delete", *(f"policy/{document['name']}" for document in documents)])
+
+
+def _pod_lists(sandbox: Sandbox) -> int:
+    """How many pages of pods the API server has served."""
+    metrics = sandbox.kube.request("GET", "/metrics")["message"]
+    return sum(map(int, re.findall(r'^apiserver_request_total{.*resource="pods".*verb="LIST".*} (\d+)', metrics, re.M)))

@@ -6,6 +6,8 @@ Whatever differs between workloads or replicas is a placeholder, which `populati
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from podsteward.model import room_labels
+
 Object = dict[str, Any]
 
 NAMESPACE = "team-nnn"
@@ -71,6 +73,13 @@ def manifest(shape: Shape, state: str) -> Object:
         "spec": _spec(shape, app),
         "status": _status(shape, state),
     }
+
+
+def room() -> Object:
+    pod = manifest(Shape("room", "", 0), "ready")
+    labels = {room_labels.SCHEDULER: APP, room_labels.VERSION: "v1.0.0", room_labels.STATUS: "ready"}
+    metadata = {"name": f"{APP}-{SUFFIX}", "namespace": NAMESPACE, "labels": labels | {room_labels.STACK: "podsteward"}}
+    return pod | {"metadata": metadata}
 
 
 def _spec(shape: Shape, app: str) -> Object:

@@ -1,0 +1,57 @@
+"""A new process of Lambda's Python that imports each built function and makes its clients."""
+
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from bench.meter import Sample, at_most, heading, interleaved
+from podsteward.sandbox.lambda_python import lambda_python
+from podsteward.stack import files
+
+LAYER = files.ROOT / ".aws-sam" / "build" / "SharedLayer" / "python"
+_ENVIRONMENT = {
+    "AWS_REGION": "us-east-1",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+_BASELINE = """
+import boto3
+from aws_lambda_powertools import Logger
+from kubernetes.client import ApiClient
+Logger(), ApiClient(), [boto3.client(service) for service in ("dynamodb", "eks", "sqs", "sts")]
+"""
+_FUNCTION = """
+import handler
+from podsteward.adapters.aws import Aws
+aws = Aws()
+[aws.client(service) for service in ("dynamodb", "eks", "sqs", "sts")]
+"""
+
+
+def cold_starts(runs: int, layer: Path) -> None:
+    if not layer.is_dir():
+        sys.exit(f"error: there is no layer at {layer}; run `make build` first")
+    heading("Cold starts")
+    with tempfile.TemporaryDirectory() as bytecode:
+        # The layer lacks the kubernetes package, so the baseline borrows ours, and compiles it in a first run.
+        baseline = partial(_start, _BASELINE, [layer, sysconfig.get_path("purelib")], f"-Xpycache_prefix={bytecode}")
+        baseline()
+        folders = sorted(path.parent for path in files.ROOT.glob("functions/*/handler.py"))
+        functions = {folder.name: partial(_start, _FUNCTION, [folder, layer], "-B") for folder in folders}
+        first, *rest = interleaved(runs, {"boto3, Powertools and ApiClient": baseline, **functions})
+    for name, sample in zip(functions, rest, strict=True):
+        at_most(name, sample.wall / first.wall, 1.3)
+
+
+def _start(code: str, path: list[Path | str], option: str) -> Sample:
+    program = f"import sys; sys.path[:0] = {[str(entry) for entry in path]}\n{code}"
+    command: list[Path | str] = [lambda_python(), "-I", "-S", option, "-c", program]
+    start = time.perf_counter()
+    subprocess.run(command, env=_ENVIRONMENT, check=True)
+    return Sample(time.perf_counter() - start)
