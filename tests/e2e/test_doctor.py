@@ -120,7 +120,7 @@ def test_the_table_of_needs_equals_the_manifests():
         pytest.param({"action": "evict"}, {"create pods/eviction"}, id="evict"),
         pytest.param({"action": "delete"}, {"delete pods"}, id="delete"),
         pytest.param(
-            {"force": True, "rules": {"stuckTerminating": "1h"}}, {"create pods/eviction", "delete pods"}, id="force"
+            {"force": True, "rules": {"maxTerminating": "1h"}}, {"create pods/eviction", "delete pods"}, id="force"
         ),
     ],
 )
