@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Generic, TypeVar
 
@@ -21,7 +22,7 @@ class Vote(StrEnum):
     NO_OPINION = "no opinion"
 
 
-class Answer(msgspec.Struct, frozen=True):
+class Answer(msgspec.Struct, frozen=True, gc=False):
     vote: Vote
     why: Callable[[], str]  # most answers are never read, so the text is made on demand
     due: datetime | None = None  # when a spare turns into a reap, if the pod stays as it is
@@ -32,12 +33,19 @@ def reap_if(flagged: bool, why: Callable[[], str], due: datetime | None = None) 
     return Answer(Vote.REAP, why) if flagged else Answer(Vote.SPARE, why, due)
 
 
+@lru_cache(1024)  # most pods get the same few answers
 def reap(why: str) -> Answer:
     return Answer(Vote.REAP, lambda: why)
 
 
+@lru_cache(1024)
 def spare(why: str, *, doubt: bool = False) -> Answer:
     return Answer(Vote.SPARE, lambda: why, doubt=doubt)
+
+
+@lru_cache(1024)
+def no_opinion(why: str) -> Answer:
+    return Answer(Vote.NO_OPINION, lambda: why)
 
 
 Answers = dict[str, Answer]  # by reason code

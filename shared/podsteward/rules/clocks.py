@@ -2,6 +2,8 @@
 
 from datetime import datetime, timedelta
 
+import msgspec
+
 from podsteward.model.durations import show_duration
 from podsteward.model.pod import Pod
 from podsteward.rules.answers import Answer, reap_if, spare
@@ -30,13 +32,23 @@ def entered_state(pod: Pod) -> Clock:
     return max(changes) if changes else started(pod)
 
 
+class _Lasted(msgspec.Struct, gc=False):
+    """An answer's `why`. It is much smaller than a closure, which counts when a policy flags every pod."""
+
+    state: str
+    span: timedelta
+    clock: str
+    over: bool
+
+    def __call__(self) -> str:
+        verdict = "over" if self.over else "within"
+        return f"{self.state} for {show_duration(self.span)} since {self.clock}, {verdict} the limit"
+
+
 def longer_than(limit: timedelta, state: str, clock: Clock, now: datetime) -> Answer:
     since, name = clock
     if since is None:
         return spare(f"{state}, with no timestamp to count from")
-    over = now - since > limit
-
-    def why() -> str:
-        return f"{state} for {show_duration(now - since)} since {name}, {'over' if over else 'within'} the limit"
-
-    return reap_if(over, why, since + limit if since.year < 9000 else None)
+    span = now - since
+    over = span > limit
+    return reap_if(over, _Lasted(state, span, name, over), since + limit if since.year < 9000 else None)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from podsteward.model.durations import parse_time, show_time
 from podsteward.model.pod import ContainerStatus, Pod
@@ -111,6 +112,7 @@ def _containers(pod: Pod) -> Iterable[ContainerStatus]:
     return pod.status.container_statuses + pod.status.init_container_statuses
 
 
+@lru_cache(1024)
 def _listed(subject: str, value: str, listed: Words) -> Answer:
     found = value in listed
     return reap_if(found, lambda: f"{subject} is {value or 'empty'}{'' if found else ', which is not listed'}")

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
+import msgspec
+
+from podsteward.model.meta import Metadata
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.answers import Answer, Answers, Dice, Setting, Vote, is_flagged, spare
+from podsteward.rules.answers import Answer, Answers, Dice, Setting, Vote, is_flagged, no_opinion, spare
 from podsteward.rules.hearing import Hearing
 from podsteward.rules.needs import Needs
 from podsteward.rules.ordering import ORDERS
-from podsteward.rules.overrides import ActiveRule
+from podsteward.rules.overrides import ActiveRule, Choice
 from podsteward.rules.registry import PHASE
 
 
@@ -55,6 +58,10 @@ class RuleSet:
     def _annotations(self) -> frozenset[str]:
         return frozenset(name for active in self.rules for name in active.annotations)
 
+    @cached_property
+    def _default_choices(self) -> list[Choice]:
+        return [active.choose(Pod(Metadata("without annotations"))) for active in self.rules]
+
     def _quick_look(self, dice: Dice, now: datetime) -> Callable[[Pod], bool]:
         """Settles the common pod, which has no override and which some rule spares, at little cost."""
         judges = [
@@ -75,15 +82,24 @@ class RuleSet:
         return surely_spared
 
     def _answers(self, pod: Pod, dice: Dice, now: datetime) -> Answers:
-        return {active.rule.code: self._answer(active, pod, dice, now) for active in self.rules}
+        plain = self._annotations.isdisjoint(pod.metadata.annotations)
+        choices = self._default_choices if plain else [active.choose(pod) for active in self.rules]
+        return {
+            active.rule.code: self._answer(active, choice, pod, dice, now)
+            for active, choice in zip(self.rules, choices, strict=True)
+        }
 
-    def _answer(self, active: ActiveRule, pod: Pod, dice: Dice, now: datetime) -> Answer:
-        choice = active.choose(pod)
+    def _answer(self, active: ActiveRule, choice: Choice, pod: Pod, dice: Dice, now: datetime) -> Answer:
         if choice.value is None:
-            return spare(choice.origin, doubt=True) if choice.doubt else Answer(Vote.NO_OPINION, lambda: choice.origin)
+            return spare(choice.origin, doubt=True) if choice.doubt else no_opinion(choice.origin)
         answer = active.rule.judge(pod, Setting(choice.value, dice, self.other_clocks), now)
+        return Answer(answer.vote, _WithOrigin(answer.why, active, choice), answer.due, answer.doubt or choice.doubt)
 
-        def why() -> str:
-            return f"{answer.why()} ({active.rule.value_type.show(choice.value)} from {choice.origin})"
 
-        return Answer(answer.vote, why, answer.due, answer.doubt or choice.doubt)
+class _WithOrigin(msgspec.Struct, gc=False):
+    why: Callable[[], str]
+    active: ActiveRule
+    choice: Choice
+
+    def __call__(self) -> str:
+        return f"{self.why()} ({self.active.rule.value_type.show(self.choice.value)} from {self.choice.origin})"
