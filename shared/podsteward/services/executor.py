@@ -109,7 +109,17 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> tuple[list[U], Pa
     with ThreadPoolExecutor(CONCURRENCY) as pool:
         results = list(pool.map(attempt, items))
     faults = (result for result in results if isinstance(result, PassingFault))
-    return [result for result in results if not isinstance(result, PassingFault)], next(faults, None)
+    worst = max(faults, key=lambda fault: isinstance(fault, Unanswered), default=None)
+    return [result for result in results if not isinstance(result, PassingFault)], worst
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """Around a request that changes a pod."""
+    try:
+        yield
+    except PassingFault as fault:
+        raise Unanswered(str(fault)) from fault
 
 
 @contextmanager
@@ -119,4 +129,4 @@ def after_writing(fault: PassingFault | None) -> Iterator[None]:
         yield
     finally:
         if fault:
-            raise Unanswered(str(fault)) from fault
+            raise fault

@@ -9,7 +9,7 @@ from podsteward.model.kinds import PODS
 from podsteward.model.operation import Outcome, RemovePods, RemoveRooms, Result, Target
 from podsteward.model.pod import Pod
 from podsteward.services import clock
-from podsteward.services.executor import WRAP_UP_SECONDS, after_writing, in_parallel
+from podsteward.services.executor import WRAP_UP_SECONDS, after_writing, in_parallel, writing
 from podsteward.services.logs import log
 from podsteward.services.pause import why_paused
 from podsteward.services.pod_events import leave_event
@@ -120,12 +120,13 @@ class _Removal:
     def _remove(self, found: Found) -> Outcome:
         target, pod = found
         try:
-            if pod.terminating:
-                self._kubernetes.delete(PODS, pod, grace_seconds=0)
-            elif self._method.evict:
-                self._kubernetes.evict(pod, self._method.grace_seconds)
-            else:
-                self._kubernetes.delete(PODS, pod, self._method.grace_seconds)
+            with writing():
+                if pod.terminating:
+                    self._kubernetes.delete(PODS, pod, grace_seconds=0)
+                elif self._method.evict:
+                    self._kubernetes.evict(pod, self._method.grace_seconds)
+                else:
+                    self._kubernetes.delete(PODS, pod, self._method.grace_seconds)
         except Refusal as refusal:
             if refusal.status == 404:
                 return self.left_alone(target, Result.GONE, "the pod is gone")

@@ -8,13 +8,12 @@ from podsteward.adapters.transport import Refusal
 from podsteward.model.errors import PassingFault
 from podsteward.model.kinds import PODS
 from podsteward.model.operation import MAX_ADDS, AddRooms, Outcome, Reason, Result
-from podsteward.model.pod import Pod
 from podsteward.model.text import clip, printable
 from podsteward.rooms.manifest import room_manifest, room_name
 from podsteward.rooms.memory import Refusals
 from podsteward.rooms.scheduler import Scheduler
 from podsteward.services import clock
-from podsteward.services.executor import WRAP_UP_SECONDS, in_parallel
+from podsteward.services.executor import WRAP_UP_SECONDS, after_writing, in_parallel, writing
 from podsteward.services.logs import log
 from podsteward.services.pod_events import leave_event
 from podsteward.services.rooms.credentials import room_environment
@@ -96,6 +95,10 @@ class _Addition:
         intents = [self._outcome(name, Result.UNCONFIRMED, "a request may have been sent") for name in names]
         self._history.record(self._operation, intents)
         outcomes, fault = in_parallel(self._create, names)
+        with after_writing(fault):
+            self._record(outcomes)
+
+    def _record(self, outcomes: Sequence[Outcome]) -> None:
         self._history.record(self._operation, outcomes)
         for outcome in outcomes:
             self._outcomes[outcome.name] = outcome
@@ -104,30 +107,27 @@ class _Addition:
         refused = [outcome for outcome in outcomes if outcome.result is Result.REFUSED]
         made = [outcome for outcome in outcomes if outcome.result is Result.CREATED]
         in_parallel(lambda outcome: leave_event(self._invocation, outcome), made + refused[:1])
-        if fault:
-            raise fault
 
     def _create(self, name: str) -> Outcome:
         invocation, scheduler = self._invocation, self._scheduler
         environment = room_environment(invocation, scheduler, name)
         manifest = room_manifest(scheduler, name, invocation.stack.settings.name, environment, self._operation.trial)
         try:
-            pod = create_strictly(self._kubernetes, scheduler.namespace, manifest)
+            with writing():
+                pod = create_strictly(self._kubernetes, scheduler.namespace, manifest)
         except Refusal as refusal:
             # A full quota refuses before the name is looked at, even when an earlier delivery made this very pod.
-            found = self._find(name) if refusal.status == 409 or name in self._outcomes else None
+            may_exist = refusal.status == 409 or name in self._outcomes
+            try:
+                found = self._kubernetes.get(PODS, name, scheduler.namespace) if may_exist else None
+            except Refusal as blind:
+                return self._outcome(name, Result.UNCONFIRMED, f"it may exist, and cannot be read: {blind.message}")
             if found is None and refusal.status == 409:
                 raise PassingFault(str(refusal)) from refusal  # parallel creates can collide on a quota's counter
             if found is None:
                 return self._outcome(name, Result.REFUSED, _without(environment, refusal.message))
             pod = found
         return self._outcome(name, Result.CREATED, f"a room of {scheduler.version}", pod.uid)
-
-    def _find(self, name: str) -> Pod | None:
-        try:
-            return self._kubernetes.get(PODS, name, self._scheduler.namespace)
-        except Refusal:
-            return None
 
     def _outcome(self, name: str, result: Result, detail: str, uid: str = "") -> Outcome:
         operation = self._operation
