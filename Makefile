@@ -1,12 +1,13 @@
 # Each target makes the environment that it needs. Python 3.11+ and make are enough.
 PYTHON ?= python3
+SEEDS ?= 100
 BIN := .venv/bin
 ENV := .venv/.installed
 SAM_ENV := .venv-sam/.installed
 SAM := SAM_CLI_TELEMETRY=0 .venv-sam/bin/sam
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: help install demo test bench lint format validate build test-built deploy clean
+.PHONY: help install demo test soak bench lint format validate build test-built deploy clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' Makefile
@@ -18,6 +19,9 @@ demo: $(ENV) ## Reap pods and roll game rooms in a local sandbox
 
 test: $(ENV) ## Run the tests; ARGS go to pytest
 	$(BIN)/pytest $(ARGS)
+
+soak: $(ENV) ## Run the handlers under injected faults, for SEEDS seeds
+	$(BIN)/python -m tests.faults --seeds $(SEEDS) $(ARGS)
 
 bench: $(ENV) ## Measure speed and memory
 	$(BIN)/python -m bench $(ARGS)

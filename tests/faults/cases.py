@@ -1,0 +1,55 @@
+"""The runs that can be asked for by name: a seed, or one fault at one call."""
+
+import shlex
+from dataclasses import dataclass
+
+from tests.faults.match_story import Matches
+from tests.faults.plans import AtRandom, Plan, Scripted
+from tests.faults.reaper_stories import Budget, Crashes, Guard, Litter, Outage, Warm
+from tests.faults.room_stories import Grow, Roll, Shrink
+
+STORIES = {story.name: story for story in (Litter, Crashes, Warm, Outage, Guard, Budget, Grow, Roll, Shrink, Matches)}
+
+
+@dataclass(frozen=True)
+class Seed:
+    number: int
+
+    def play(self, rig):
+        stories = list(STORIES.values())
+        return rig.play(stories[self.number % len(stories)], AtRandom(self.number), self.number)
+
+    def __str__(self):
+        return f"--seed {self.number}"
+
+
+@dataclass(frozen=True)
+class Single:
+    story: str
+    site: str
+    occurrence: int
+    fault: str
+
+    def play(self, rig):
+        return rig.play(STORIES[self.story], Scripted({(self.site, self.occurrence): self.fault}), 0)
+
+    def __str__(self):
+        return "--single " + shlex.join([self.story, self.site, str(self.occurrence), self.fault])
+
+
+def calls_of(rig, story):
+    """(call, occurrence) for each outside call of the story, when nothing fails."""
+    return rig.play(STORIES[story], Plan(), 0).plan.calls
+
+
+def sweep(rig, story):
+    """Each fault at each call."""
+    return [Single(story, call.site, nth, fault) for call, nth in calls_of(rig, story) for fault in call.faults]
+
+
+def failure(case, run):
+    """Empty if the run kept every invariant."""
+    if not run.oracle.violations:
+        return ""
+    broken = "".join(f"\n  {invariant}: {how}" for invariant, how in run.oracle.violations[:5])
+    return f"{case} ({run.story.name}) broke:{broken}\n  replay it with: make soak ARGS={shlex.quote(str(case))}"

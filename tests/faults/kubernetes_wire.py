@@ -1,0 +1,112 @@
+"""Faults between the transport and the API server. Each write that gets through is shown to the oracle."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import partial
+from io import BytesIO
+from urllib.parse import parse_qs, urlsplit
+
+from urllib3 import HTTPResponse
+from urllib3.exceptions import ProtocolError, ReadTimeoutError
+
+from tests.faults.plans import KUBERNETES, Call
+from tests.faults.wire import Wire
+
+SERVER_SECONDS = 60  # the API server gives up on a request after this long
+LANDINGS = (31, 38, 47, 59)  # the transport waits for 30 s
+_PATH = re.compile(r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/[^/]+(?=/))?/([^/]+)(?:/([^/]+))?(?:/([^/]+))?")
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    url: str
+    options: dict
+    verb: str
+    resource: str
+    name: str
+
+    @property
+    def changes_a_pod(self):
+        return self.resource == "pods" and self.method != "GET"
+
+
+def _read(method, url, options):
+    parts = urlsplit(url)
+    resource, name, subresource = _PATH.fullmatch(parts.path).groups("")
+    query = parse_qs(parts.query)
+    reading = "get" if name else "watch" if "watch" in query else "list-on" if "continue" in query else "list"
+    reading = "peek" if query.get("limit") == ["1"] else reading
+    verb = {"GET": reading, "POST": "evict" if subresource else "create"}.get(method, method.lower())
+    name = json.loads(options["body"])["metadata"]["name"] if verb == "create" else name
+    return Request(method, url, options, verb, resource, name)
+
+
+class KubernetesWire(Wire):
+    def request(self, pool, method, url, **options):
+        # Small pages, so that a small cluster's list has a middle.
+        url = re.sub(r"\blimit=\d\d+", f"limit={self.run.story.page_size}", url)
+        request = _read(method, url, options)
+        faults = KUBERNETES + (("410",) if request.verb in ("list-on", "watch") else ())
+        if request.changes_a_pod:
+            faults += ("lands-late",) if request.verb == "create" else ("lands-late", "raced")
+        call = Call(f"{self.run.lambdas.current.function} {request.verb} {request.resource}", faults)
+        return self.carry(call, (method, url, request.name), partial(self._send, pool, request))
+
+    def _send(self, pool, request, fault):
+        run, invocation = self.run, self.run.lambdas.current
+        if fault and fault.isdecimal():
+            return _refusal(int(fault), request)
+        if fault in ("hang", "lands-late"):
+            patience = request.options["timeout"].read_timeout
+            if fault == "lands-late":
+                landing = partial(self._deliver, pool, request, invocation, late=True)
+                run.timeline.after(run.plan.pick(run.random, LANDINGS), landing)
+            invocation.wait(patience)
+            raise ReadTimeoutError(None, request.url, "injected")
+        if fault == "raced":
+            run.story.meddle(request.name)
+        reply = self._deliver(pool, request, invocation)
+        if fault == "reply-lost":
+            reply.close()
+            raise ProtocolError("injected: connection reset")
+        return self._cut_short(reply, request) if fault == "cut-short" else reply
+
+    def _deliver(self, pool, request, invocation, late=False):
+        run = self.run
+        if request.verb in ("peek", "watch"):
+            run.story.stir()
+        before = run.cluster.pods() if request.changes_a_pod else None
+        # The function's time-outs are in simulated seconds; a busy machine must not add faults of its own.
+        options = request.options | ({} if request.verb == "watch" else {"timeout": SERVER_SECONDS})
+        reply = pool.request(request.method, request.url, **options)
+        if request.changes_a_pod:
+            run.timeline.note(f"    {request.verb} {request.name}: {reply.status}{' (late)' if late else ''}")
+            if reply.status < 300:
+                run.cluster.changed(request.name)
+                run.oracle.saw(request.verb, request.name, before, invocation, late)
+        return reply
+
+    def _cut_short(self, reply, request):
+        """The worst kind: the connection ends cleanly, so only the reader can tell."""
+        share = self.run.random.random()
+        if request.verb == "watch":  # after its first event, or within it
+            size = reply.read(4)
+            data, share = size + reply.read(int.from_bytes(size)), min(1, 2 * share)
+        else:
+            data = reply.data
+        reply.close()
+        reply.release_conn()
+        headers = {"Content-Type": reply.headers.get("Content-Type", "")}
+        return _reply(reply.status, data[: int(len(data) * share)], headers, request)
+
+
+def _refusal(status, request):
+    body = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status, "message": "injected"}
+    headers = {"Content-Type": "application/json"} | ({"Retry-After": "2"} if status == 429 else {})
+    return _reply(status, json.dumps(body).encode(), headers, request)
+
+
+def _reply(status, data, headers, request):
+    return HTTPResponse(BytesIO(data), headers, status, preload_content=request.options.get("preload_content", True))

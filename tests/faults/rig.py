@@ -1,0 +1,131 @@
+"""Puts the harness between the real handlers and the sandbox, for as many runs as are wanted."""
+
+import os
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext, redirect_stdout
+from functools import cache, partial
+from random import Random
+from types import SimpleNamespace
+from unittest.mock import patch
+from uuid import UUID
+
+from botocore.httpsession import URLLib3Session
+from moto.backends import get_backend
+
+from podsteward.adapters import eks, warm
+from podsteward.services import clock, dispatch, stack
+from podsteward.services.api import allocation
+from podsteward.services.remote import open_stack
+from podsteward.services.rooms import credentials
+from tests.faults.quick_aws import shortcuts, to_aws
+from tests.faults.run import Run
+
+
+class Rig:
+    """`sandbox` must be without controllers: a story's own stand-ins take their place."""
+
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.sources = [sandbox.queue(function) for function in ("add_executor", "remove_executor")]
+        self.untouched = set()
+        with patch.dict(os.environ, sandbox.operator_env, clear=True):
+            self.stack = open_stack(sandbox.stack.name).stack
+            self.stack.aws.client("dynamodb")  # made while the environment points to the sandbox
+        account, region = sandbox.stack.account, sandbox.stack.region
+        self._table = get_backend("dynamodb")[account][region].get_table(self.stack.table.name)
+        self._queues = get_backend("sqs")[account][region].queues
+        self._prepared = set()
+        self._trusting = cache(eks.trusting)  # one pool of connections serves all containers
+
+    def play(self, story, plan, seed):
+        if story not in self._prepared:
+            self._prepared.add(story)
+            story.prepare(self.sandbox)
+        self._empty_aws()
+        run = Run(self, story, plan, seed)
+        with ExitStack() as undo:
+            undo.enter_context(patch.dict(os.environ))
+            undo.enter_context(redirect_stdout(_Log(run)))
+            for replacement in (*self._wires(run), *_simulated_time(run), *_replayable(seed), *shortcuts()):
+                undo.enter_context(replacement)
+            run.play()
+        return run
+
+    def _empty_aws(self):
+        self._table.items.clear()
+        for queue in self._queues.values():  # PurgeQueue works once a minute
+            queue._messages, queue._pending_messages = [], set()
+        self.sandbox.aws.calls.clear()
+        self.sandbox.aws.queued_invocations.clear()
+
+    def _wires(self, run):
+        over_http = URLLib3Session.send
+
+        def send(session, request):
+            assert request.url.startswith(self.sandbox.aws.url), "a call was about to leave the sandbox"
+            account = self.sandbox.stack.account
+            deliver = partial(to_aws, account=account, table=self._table, over_http=partial(over_http, session))
+            return run.aws.send(request, deliver) if run.lambdas.current else deliver(request)
+
+        def trusting(authority):
+            return SimpleNamespace(request=partial(run.kubernetes.request, self._trusting(authority)))
+
+        def stack_for(*key):
+            """Invocations that overlap have a container each, and one that dies takes its container with it."""
+            container = run.lambdas.current.container
+            return container.get(key) or container.setdefault(key, make_stack(*key))
+
+        make_stack = stack._stack_for.__wrapped__
+        yield patch.object(URLLib3Session, "send", send)
+        yield patch.object(eks, "trusting", trusting)
+        yield patch.object(warm, "MIN_PODS", 0 if run.story.watches else warm.MIN_PODS)
+        yield patch.object(stack, "_stack_for", stack_for)
+        yield patch.object(credentials, "_lock", nullcontext())  # held across a call, and not shared by real containers
+
+
+def _simulated_time(run):
+    really_sleep = time.sleep
+
+    def sleep(seconds):
+        invocation = run.lambdas.current
+        (invocation.wait if invocation and invocation.thread is threading.current_thread() else really_sleep)(seconds)
+
+    yield patch.object(time, "sleep", sleep)
+    yield patch.object(clock, "now", run.timeline.now)
+    yield patch("moto.sqs.models.unix_time", lambda: run.timeline.now().timestamp())
+    yield patch("moto.sqs.models.unix_time_millis", lambda: run.timeline.now().timestamp() * 1000)
+
+
+def _replayable(seed):
+    """Operations get their ids from the seed, back-offs lose their jitter, and a thread pool's jobs run in turn."""
+    ids = Random(f"ids {seed}")
+
+    def submit(pool, work, /, *arguments, **options):
+        future = Future()
+        try:
+            future.set_result(work(*arguments, **options))
+        except BaseException as error:  # as in a real pool, the other jobs go on
+            future.set_exception(error)
+        return future
+
+    yield patch.object(dispatch, "uuid4", lambda: UUID(int=ids.getrandbits(128)))
+    yield patch.object(allocation, "Random", lambda: ids)
+    yield patch("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda _, context: context.attempt_number)
+    yield patch.object(ThreadPoolExecutor, "submit", submit)
+
+
+class _Log:
+    """The functions log a traceback only for what they did not expect."""
+
+    def __init__(self, run):
+        self._run = run
+
+    def write(self, line):
+        invocation = self._run.lambdas.current
+        if invocation and not invocation.dead and '"exception":' in line:
+            self._run.oracle.broken("no-crash", line.strip()[:3000])
+
+    def flush(self):
+        pass

@@ -1,0 +1,147 @@
+"""The scenarios of rooms, with a plain statement of how many there may be and which may go."""
+
+from functools import partial
+
+from podsteward.config.parsing import RawDocument
+from podsteward.sandbox import builders
+from podsteward.services.rooms import schedulers
+from tests.faults.cluster import is_leaving, is_ready, label
+from tests.faults.story import Story
+from tests.support.rooms import document
+
+STATUS, VERSION = "podsteward/status", "podsteward/version"
+IN_USE = ("allocated", "active", "occupied")
+PATIENT = {"startup": "24h", "heartbeat": "24h"}  # the API server's clock is not the simulated one
+
+
+def _is_counted(pod):
+    return not (is_leaving(pod) or label(pod, "podsteward/validation") or pod["status"]["phase"] == "Failed")
+
+
+class RoomStory(Story):
+    cycle = "health_controller"
+    page_size = 2
+    rooms_at_first = 0
+    readiness = "probe"
+
+    @classmethod
+    def prepare(cls, sandbox):
+        sandbox.grant_rooms(cls.name)
+
+    def __init__(self, run):
+        super().__init__(run)
+        self._wishes = []  # (since, rooms, surge)
+        self._crashes = []
+        self._made = set()
+        self._image = "game:1"
+
+    def pods(self):
+        labels = {"podsteward/scheduler": "arena", VERSION: "v1.0.0", "podsteward/stack": self.run.sandbox.stack.name}
+        rooms = (
+            builders.pod(f"arena-{n}", self.name, labels=labels, node="node-a") for n in range(self.rooms_at_first)
+        )
+        return [(room, "ready", 0) for room in rooms]
+
+    def wish(self, rooms, image="game:1"):
+        self.timeline.note(f"the operator asks for {rooms} rooms of {image}")
+        settings = {"roomsReplicas": rooms, "maxSurge": "1", "occupiedRooms": "drain", "timeouts": PATIENT}
+        data = document(image, namespace=self.name, readiness=self.readiness, **settings)
+        schedulers.apply(self.run.stack, RawDocument("arena.yaml", data))
+        self._wishes.append((self.timeline.seconds, rooms, int(image != "game:1")))
+        self._image = image
+
+    def meddle(self, name):
+        pod = self.cluster.pods().get(name)
+        if pod and is_ready(pod) and _is_counted(pod) and label(pod, STATUS) not in IN_USE:
+            self.play(name, self.random.choice((30, 100)))
+
+    def play(self, name, seconds):
+        self._mark(name, "occupied")
+        self.timeline.after(seconds, partial(self._mark, name, "ready"))
+
+    def _mark(self, name, status):
+        if name in self.cluster.pods():
+            self.timeline.note(f"{name} is {status}")
+            self.cluster.patch(name, {"metadata": {"labels": {STATUS: status}}})
+
+    def crash_one(self):
+        idle = [name for name, pod in self.cluster.pods().items() if is_ready(pod) and _is_counted(pod)]
+        for name in idle[:1]:
+            self.timeline.note(f"{name} crashes")
+            self.cluster.become(name, "failed")
+            self._crashes.append(self.timeline.seconds)
+
+    def _wishes_since(self, moment):
+        """A cycle may act on any wish that stood while it ran, or since."""
+        ends = [since for since, *_ in self._wishes[1:]] + [float("inf")]
+        return [wish[1:] for wish, end in zip(self._wishes, ends, strict=True) if end >= moment]
+
+    def judge(self, write):
+        wishes = self._wishes_since(write.cycle.started)
+        others = [pod for name, pod in write.pods.items() if name != write.name and _is_counted(pod)]
+        if write.result == "created":
+            self._judge_addition(write, len(others) + 1, max(rooms + surge for rooms, surge in wishes))
+        elif _is_counted(write.pod):
+            crashed = sum(moment >= write.cycle.started for moment in self._crashes)
+            self._judge_removal(write, others, min(rooms for rooms, _ in wishes) - crashed)
+
+    def _judge_addition(self, write, rooms, ceiling):
+        if write.name in self._made:
+            self.broken("once", f"{write.name} was made twice")
+        self._made.add(write.name)
+        if write.operation["validation"]:
+            if any(label(pod, "podsteward/validation") and not is_leaving(pod) for pod in write.pods.values()):
+                self.broken("once", f"{write.name} is a second validation room")
+        elif rooms > ceiling:
+            self.broken("once", f"{write.name} makes {rooms} rooms, where {ceiling} are the most that is wanted")
+
+    def _judge_removal(self, write, others, floor):
+        if label(write.pod, STATUS) in IN_USE:
+            self.broken("allowed", f"{write.name} was removed while it was {label(write.pod, STATUS)}")
+        if len(others) < floor:
+            self.broken("budget", f"removing {write.name} left {len(others)} rooms of {floor}")
+        replaced = any(label(pod, VERSION) != label(write.pod, VERSION) for pod in others)
+        if replaced and is_ready(write.pod) and (serving := sum(map(is_ready, others))) < floor:
+            self.broken("budget", f"removing {write.name} left {serving} rooms serving of {floor}")
+
+    def unfinished(self):
+        pods, wanted = self.cluster.pods(), self._wishes[-1][1]
+        version = "v1" if self._image == "game:1" else "v2"
+        stray = [name for name, pod in pods.items() if not (_is_counted(pod) and label(pod, VERSION)[:2] == version)]
+        miscount = [f"{len(pods)} rooms for {wanted}"] if len(pods) != wanted else []
+        return miscount + [f"{name} is still there" for name in stray]
+
+
+class Grow(RoomStory):
+    """A new fleet comes up, and one of its rooms crashes."""
+
+    name = "grow"
+
+    def begin(self):
+        self.wish(3)
+        self.timeline.after(50, self.crash_one)
+
+
+class Roll(RoomStory):
+    """A new version is validated and rolled out, while a match goes on in an old room."""
+
+    name = "roll"
+    rooms_at_first = 2
+    stormy_minutes = 5
+
+    def begin(self):
+        self.wish(2)
+        self.wish(2, "game:2")
+        self.play("arena-0", 150)
+
+
+class Shrink(RoomStory):
+    """A fleet is scaled down in two steps, past rooms that are in use."""
+
+    name = "shrink"
+    rooms_at_first = 4
+
+    def begin(self):
+        self.wish(2)
+        self.play("arena-0", 100)
+        self.timeline.after(self.random.choice((1, 59, 61)), partial(self.wish, 1))

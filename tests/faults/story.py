@@ -1,0 +1,50 @@
+"""What a scenario gives the harness."""
+
+
+class Story:
+    name = ""  # of its namespace too
+    cycle = ""  # the function that the schedule invokes
+    page_size = 0
+    stormy_minutes = 3
+    watches = False
+    variables = {}
+
+    def __init__(self, run):
+        self.run, self.random, self.timeline = run, run.random, run.timeline
+        self.kube, self.broken = run.sandbox.kube, run.oracle.broken
+
+    @property
+    def cluster(self):
+        return self.run.cluster
+
+    @classmethod
+    def prepare(cls, sandbox):
+        """Once for each sandbox."""
+        sandbox.namespace(cls.name)
+
+    def pods(self):
+        """(manifest, behaviour, age in seconds) for each pod at the start."""
+        return []
+
+    def begin(self):
+        """Store the documents, and schedule what the users will do."""
+
+    def control(self):
+        """Do what Kubernetes' controllers would."""
+
+    def tick_event(self):
+        return {}
+
+    def stir(self):
+        """Change a pod that does not matter. On a quiet cluster a watch waits a real second for its bookmark."""
+
+    def meddle(self, name):
+        """Change this pod so that it must stay after all."""
+
+    def judge(self, write):
+        """Call `broken` if this write should not have happened."""
+        raise NotImplementedError
+
+    def unfinished(self):
+        """What is still to do, in words; empty once the story has reached its end."""
+        raise NotImplementedError

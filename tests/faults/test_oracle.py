@@ -1,0 +1,97 @@
+"""The oracle can fail: with one safeguard switched off, the run that needs it breaks the invariant that it keeps."""
+
+import pytest
+
+from podsteward.adapters.history import History
+from podsteward.adapters.slots import Slot, Slots
+from podsteward.adapters.warm import WarmKubernetes
+from podsteward.model.operation import Result
+from podsteward.rules.guards import Tally
+from podsteward.services import executor
+from podsteward.services.reaper import removal as reaper_removal
+from podsteward.services.rooms import cycle as room_cycle
+from podsteward.services.rooms import removal as room_removal
+from tests.faults.cases import STORIES, Seed, failure
+from tests.faults.plans import Scripted
+
+RECORD, LIST_ROOMS, POD_PAGES = History.record, room_cycle.list_rooms, WarmKubernetes.pod_pages
+
+
+def without_intents(history, operation, outcomes):
+    RECORD(history, operation, [outcome for outcome in outcomes if outcome.result is not Result.UNCONFIRMED])
+
+
+def first_page(*given):
+    yield next(POD_PAGES(*given))
+
+
+LATE_ADD = {("add_executor message", 1): ("delay", 310)}
+# name: (owner, attribute, replacement), story, script, the invariant that must break
+MUTATIONS = {
+    "slot check": ((Slots, "extend", lambda *_: True), "grow", LATE_ADD, "slot"),
+    "slot expiry": ((Slot, "busy", lambda slot, _: bool(slot.operation)), "grow", LATE_ADD, "converges"),
+    "second check of pods": (
+        (reaper_removal._PodCheck, "objections", lambda *_: {}),
+        "crashes",
+        {("remove_executor message", 1): "raced"},
+        "allowed",
+    ),
+    "second check of rooms": (
+        (room_removal._RoomCheck, "objections", lambda *_: {}),
+        "shrink",
+        {("remove_executor message", 1): "raced"},
+        "allowed",
+    ),
+    "caps": ((Tally, "add", lambda *_: None), "litter", {}, "cap"),
+    "whole lists of pods": ((WarmKubernetes, "pod_pages", first_page), "outage", {}, "allowed"),
+    "whole lists of rooms": ((room_cycle, "list_rooms", lambda *given: LIST_ROOMS(*given)[:1]), "grow", {}, "once"),
+    "intent before the request": (
+        (History, "record", without_intents),
+        "litter",
+        {("remove_executor delete pods", 1): "die-after"},
+        "history",
+    ),
+    "dead letters": (
+        (executor, "_run", lambda *_: None),
+        "grow",
+        {("add_executor message", 1): "garble"},
+        "dead-letter",
+    ),
+    "workload guard": (
+        (reaper_removal._PodCheck, "objections", lambda *_: {}),
+        "guard",
+        {("remove_executor message", 1): ("delay", 63)},
+        "budget",
+    ),
+}
+
+
+@pytest.mark.parametrize("safeguard", MUTATIONS)
+def test_a_missing_safeguard_is_caught(rig, monkeypatch, safeguard):
+    mutation, story, script, invariant = MUTATIONS[safeguard]
+    assert rig.play(STORIES[story], Scripted(script), 0).oracle.violations == []
+
+    monkeypatch.setattr(*mutation)
+
+    assert invariant in dict(rig.play(STORIES[story], Scripted(script), 0).oracle.violations)
+
+
+def test_a_failure_names_the_command_that_replays_it(rig, monkeypatch):
+    monkeypatch.setattr(Tally, "add", lambda *_: None)
+    case = Seed(0)
+    assert "make soak ARGS='--seed 0'" in failure(case, case.play(rig))
+
+
+@pytest.mark.parametrize("seed", [2, 9])
+def test_a_seed_replays_call_for_call(rig, seed):
+    assert Seed(seed).play(rig).timeline.trace == Seed(seed).play(rig).timeline.trace
+
+
+def test_a_dead_function_cleans_nothing_up(rig):
+    """Its other removal is in the same pool, and its handlers would record, hand on the slot and call SQS."""
+    run = rig.play(STORIES["shrink"], Scripted({("remove_executor delete pods", 1): "die-before"}), 0)
+
+    death = next(number for number, line in enumerate(run.timeline.trace) if "die-before" in line)
+    victim = run.timeline.trace[death].split()[1]
+    assert [line for line in run.timeline.trace[death + 1 :] if f" {victim} " in line] == []
+    assert run.oracle.violations == []

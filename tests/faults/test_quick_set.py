@@ -1,0 +1,39 @@
+"""What CI runs of the harness. `make soak` runs more seeds, and the whole sweep."""
+
+from collections import Counter
+
+import pytest
+
+from tests.faults.cases import STORIES, Seed, Single, calls_of, failure
+from tests.faults.plans import Plan
+
+SEEDS = 20
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_without_faults_each_story_does_its_work(rig, story):
+    run = rig.play(STORIES[story], Plan(), 0)
+    assert run.oracle.violations == []
+    assert run.oracle.writes
+
+
+def test_each_kind_of_call_meets_a_fault(rig):
+    """Each takes the fault that has been used least, so that all come up."""
+    used, met, failures = Counter(), set(), []
+    for story in STORIES:
+        for call, nth in calls_of(rig, story):
+            if call.site not in met:
+                met.add(call.site)
+                case = Single(story, call.site, nth, min(reversed(call.faults), key=lambda fault: used[fault]))
+                run = case.play(rig)
+                assert run.plan.injected == {case.fault: 1}, case
+                used += run.plan.injected
+                failures.append(failure(case, run))
+    assert not any(failures), "\n".join(filter(None, failures))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_faults(rig, seed):
+    case = Seed(seed)
+    report = failure(case, case.play(rig))
+    assert not report, report

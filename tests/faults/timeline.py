@@ -1,0 +1,40 @@
+"""Simulated time. Things happen in the order of their times, and nothing really waits."""
+
+import heapq
+import itertools
+from datetime import UTC, datetime, timedelta
+
+HEAD_START = timedelta(minutes=10)  # so that whatever the API server stamps is in the simulated past
+
+
+class Timeline:
+    def __init__(self):
+        self.seconds = 0.0
+        self.trace = []
+        self._origin = datetime.now(UTC).replace(microsecond=0) + HEAD_START
+        self._agenda = []
+        self._order = itertools.count()
+
+    def now(self):
+        return self._origin + timedelta(seconds=self.seconds)
+
+    def stamp(self, ago=0):
+        return f"{self.now() - timedelta(seconds=ago):%Y-%m-%dT%H:%M:%SZ}"
+
+    def note(self, text):
+        self.trace.append(f"{self.seconds:8.2f}  {text}")
+
+    def after(self, seconds, action):
+        heapq.heappush(self._agenda, (self.seconds + seconds, next(self._order), action))
+
+    def skip(self, seconds):
+        """Move on, unless something else is due first."""
+        if self._agenda and self._agenda[0][0] <= self.seconds + seconds:
+            return False
+        self.seconds += seconds
+        return True
+
+    def run(self):
+        while self._agenda:
+            self.seconds, _, action = heapq.heappop(self._agenda)
+            action()
