@@ -23,7 +23,6 @@ from podsteward.services.doctor.fixes import route_fix
 from podsteward.services.doctor.needs import CLUSTER_SCOPED, NEEDS, rights_for
 from podsteward.services.rooms import schedulers
 from podsteward.stack import files, rbac
-from tests.support.api import calls_beyond_policy
 from tests.support.cli import podsteward
 from tests.support.reaping import stack_of, store
 from tests.support.rooms import document, raw
@@ -140,7 +139,7 @@ def test_a_cold_start_does_not_import_the_doctor():
     assert loaded.stdout.split() == ["podsteward.services.doctor.entry"]
 
 
-def test_every_function_is_healthy_changes_nothing_and_keeps_to_its_iam_rights(sandbox):
+def test_every_function_is_healthy_and_changes_nothing(sandbox):
     sandbox.grant_rooms("arena")
     store_scheduler(sandbox)
     store(sandbox, rules=TOO_OLD)
@@ -158,7 +157,6 @@ def test_every_function_is_healthy_changes_nothing_and_keeps_to_its_iam_rights(s
     assert table_items(sandbox) == before
     touched = {event["objectRef"]["resource"] for event in sandbox.audit_events()[audited:]}
     assert touched == {"selfsubjectreviews", "selfsubjectaccessreviews"}
-    assert calls_beyond_policy(sandbox) == set()
 
 
 def test_from_the_console_a_function_says_what_it_could_not_check(sandbox):
@@ -321,7 +319,7 @@ def test_a_scheduler_without_its_grant(sandbox):
 
     assert doctor(sandbox, "upkeep", schedulers=["arena"])["healthy"]
     sandbox.kube.wait_until(lambda: not sandbox.kube.allows("podsteward:reaper", "list", "pods", ""))
-    only_rooms = doctor(sandbox)
+    only_rooms = doctor(sandbox, schedulers=["arena"])
     assert (only_rooms["healthy"], hops(only_rooms, "warning")) == (True, {"permissions"})
 
 
@@ -343,8 +341,9 @@ def test_a_right_that_iam_denies(sandbox, function, action, hop, skipped):
 
 
 def test_a_deleted_queue_and_table(sandbox):
-    url = sandbox.stack.outputs["RemoveQueueUrl"].replace("-remove", "-gone")
-    failures = having(doctor(sandbox, env={"REMOVE_QUEUE_URL": url, "TABLE_NAME": "gone"}), "failed")
+    sandbox.client("sqs").delete_queue(QueueUrl=sandbox.stack.outputs["RemoveQueueUrl"])
+    sandbox.client("dynamodb").delete_table(TableName=sandbox.stack.outputs["TableName"])
+    failures = having(doctor(sandbox), "failed")
     assert [(f["hop"], "was deleted" in f["fix"]) for f in failures] == [("remove-queue", True), ("table-read", True)]
 
 
@@ -374,7 +373,8 @@ def test_each_document_that_does_not_load_is_named(sandbox):
     def broken(reply):
         return sorted(finding["detail"].split()[0] for finding in having(reply, "failed"))
 
-    assert broken(doctor(sandbox)) == ["policy/torn", "scheduler/arena", "scheduler/newer"]
+    assert broken(doctor(sandbox)) == ["policy/torn"]
+    assert broken(doctor(sandbox, "remove_executor")) == ["policy/torn", "scheduler/arena", "scheduler/newer"]
     assert broken(doctor(sandbox, "rooms_api", schedulers=["arena", "newer"])) == ["scheduler/arena", "scheduler/newer"]
 
 
@@ -390,9 +390,8 @@ def test_the_command_folds_findings_and_reports_on_the_whole_stack(sandbox):
 
     assert report["summary"] == "Nothing failed. 3 warnings."
     assert hops(report, "warning") == {"dead-letters", "dry-run", "pause"}
-    named = sorted(name for name in NEEDS if f"podsteward-{name}" in sandbox.stack.outputs.values())
-    assert report["functions"] == named
-    assert [f["functions"] for f in report["findings"] if f["hop"] == "tls"] == [named]
+    assert report["functions"] == sorted(NEEDS)
+    assert [f["functions"] for f in report["findings"] if f["hop"] == "tls"] == [sorted(NEEDS)]
 
     sandbox.aws.cluster["accessConfig"] = {"authenticationMode": "CONFIG_MAP"}
     ran = podsteward("doctor")

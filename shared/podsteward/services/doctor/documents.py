@@ -24,6 +24,7 @@ class Documents:
         self._needs = needs
         self.policies: list[Policy] = []  # those that can run
         self.room_namespaces: set[str] = set()
+        self.has_schedulers = False
         self.knows_environment = False
         self.knows_stored = False
 
@@ -38,7 +39,8 @@ class Documents:
         if not self._needs.lists_schedulers and scheduler_names is None:
             why = 'this function may not list schedulers: use `podsteward doctor`, or add "schedulers": ["NAME"]'
             return [Finding(Hop.DOCUMENTS, Status.SKIPPED, why)]
-        found = [*self._load_schedulers(scheduler_names or ())]
+        found = [*self._load_schedulers(scheduler_names or ())] if self._needs.for_rooms else []
+        self.has_schedulers = bool(self.room_namespaces or scheduler_names)  # the reaper may not read them
         found += self._load_policies() if self._needs.for_every_policy else ()
         self.knows_stored = True
         return found

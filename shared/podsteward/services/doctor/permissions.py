@@ -41,7 +41,7 @@ class Permissions:
                 doubt = f"may not {_spelled(denied)}; whether the reaper's variables need that is unknown"
                 yield Finding(Hop.PERMISSIONS, Status.SKIPPED, doubt)
             return
-        only_rooms = documents.room_namespaces and documents.knows_environment and not documents.policies
+        only_rooms = documents.has_schedulers and documents.knows_environment and not documents.policies
         askers = [f"policy/{name}" for name, rights in sorted(asked.items()) if rights & missing.keys()]
         why = "; no policy needs that yet" if only_rooms else f"; needed by {', '.join(askers)}" if askers else ""
         status = Status.WARNING if only_rooms else Status.FAILED
