@@ -166,6 +166,16 @@ def test_time_windows_follow_the_wall_clock_into_summer_time(sandbox, kube, name
     assert late in kube.names("Pod", namespace)
 
 
+def test_an_interval_waits_for_its_window(sandbox, namespace, monkeypatch):
+    store(sandbox, schedule="@every 24h", rules=TOO_OLD, guards={"windows": {"allow": [{"hours": "01:00-05:00"}]}})
+    sandbox.run(deployment("web", namespace, 3))
+    removals = []
+    for time in ("2030-01-01T12:00:00Z", "2030-01-02T01:00:00Z", "2030-01-02T02:00:00Z"):
+        monkeypatch.setattr(clock, "now", lambda time=time: datetime.fromisoformat(time))
+        removals.append(len(named(cycle(sandbox, {"scheduledTime": time}), "remove")))
+    assert removals == [0, 1, 0]
+
+
 def test_pause_stops_queued_operations_too(sandbox, kube, namespace):
     sandbox.configure(MaxDuration="1h")
     sandbox.run(deployment("web", namespace, **OLD))

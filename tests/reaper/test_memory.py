@@ -17,9 +17,10 @@ LOOPING = unguarded(rules={"maxUnready": "1s"}, guards={"loop": True})
 
 def remove(policy, subject, *others, memory=None, now=NOW):
     view = snapshot(subject, *others)
-    recheck = Recheck(for_recheck(policy), view, memory.owners if memory else {}, now)
+    owners = memory.owners if memory else {}
+    recheck = Recheck(for_recheck(policy), view, owners, now)
     assert recheck.objection(next(iter(view.pods)), "rules") is None
-    return Memory(owners=recheck.remembered)
+    return Memory(owners=owners | recheck.remembered)
 
 
 def replica_set(replicas):
@@ -86,6 +87,28 @@ def test_original_pods_and_rare_relapses_are_no_loop():
     memory = remove(LOOPING, pod("a", ready=False))
     assert not holds(plan(LOOPING, pod("b", ready=False), memory=memory, now=later("1m")))
     assert remove(LOOPING, born(NOW), memory=memory, now=later("7h")).owners[WEB].rounds == 1
+
+
+def test_the_two_templates_of_a_stuck_rollout_do_not_reset_each_other():
+    memory, made, removals = Memory(), dict.fromkeys(("abc", "def"), NOW - MINUTE), 0
+    for now in (NOW + step * 5 * MINUTE for step in range(60)):
+        for template, since in made.items():
+            crashing = born(since, owner=f"ReplicaSet/web-{template}", labels={"pod-template-hash": template})
+            if plan(LOOPING, crashing, memory=memory, now=now).removals:
+                memory, made[template] = remove(LOOPING, crashing, memory=memory, now=now), now
+                removals += 1
+    assert removals == 6
+
+
+def test_a_daily_restart_of_staggered_replicas_is_no_loop():
+    daily, memory = unguarded(rules={"maxDuration": "1s"}, guards={"loop": True}), None
+    for now in (NOW + step * timedelta(hours=4) for step in range(60)):
+        memory = remove(daily, born(now - timedelta(days=1)), memory=memory, now=now)
+    assert memory.owners[WEB].rounds == 1
+
+
+def test_a_replica_that_was_missing_all_along_counts():
+    assert holds(plan(ONE_AT_A_TIME, pod("a"), pod("b"), replica_set(3))) == {"a": ["workload"], "b": ["workload"]}
 
 
 def test_chaos_is_no_loop():

@@ -32,7 +32,7 @@ def test_text_that_is_not_utf_8_does_not_fail_the_list():
 def test_a_snapshot_is_freed_without_the_garbage_collector():
     gc.disable()
     try:
-        snapshot = weakref.ref(with_controllers(Kubernetes(Server().transport()), {}, {}))
+        snapshot = weakref.ref(with_controllers(Kubernetes(Server().transport()), {}))
         assert snapshot() is None
     finally:
         gc.enable()

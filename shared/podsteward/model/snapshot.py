@@ -9,6 +9,7 @@ from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.pod import Pod
 
 T = TypeVar("T")
+Fetch = Callable[[str, str], Any]  # by name and namespace
 
 
 class Paged(Generic[T]):
@@ -41,18 +42,24 @@ class Paged(Generic[T]):
 class Snapshot:
     """Objects by kind, with indexes that are built on first use. A kind that was not read is empty."""
 
-    def __init__(self, objects: Mapping[Kind[Any], Iterable[Any]]) -> None:
+    def __init__(
+        self, objects: Mapping[Kind[Any], Iterable[Any]], fetched: Mapping[Kind[Any], Fetch] | None = None
+    ) -> None:
+        """`fetched` kinds are too many to list, and are got one by one when a decision asks."""
         self._objects = objects
+        self._fetched = fetched or {}
         self._by_name: dict[Kind[Any], dict[tuple[str, str], Any]] = {}
         self._derived: dict[Callable[[Snapshot], Any], Any] = {}
 
     def has(self, kind: Kind[Any]) -> bool:
-        return kind in self._objects
+        return kind in self._objects or kind in self._fetched
 
     def all(self, kind: Kind[R]) -> Iterable[R]:
         return self._objects.get(kind, ())
 
     def get(self, kind: Kind[R], name: str, namespace: str = "") -> R | None:
+        if kind in self._fetched:
+            return cast(R | None, self._fetched[kind](name, namespace))
         if kind not in self._by_name:
             self._by_name[kind] = {(item.namespace, item.name): item for item in self.all(kind)}
         return self._by_name[kind].get((namespace, name))

@@ -66,7 +66,7 @@ class Admission:
         self._now = now
         self._brakes = brakes
         self._tally = Tally((*policy.guards.caps, OPERATION_SIZE))
-        self._health: dict[str, Health] = {}
+        self._health: dict[tuple[str, bool], Health] = {}
 
     def holds(self, pod: Pod, answers: Answers) -> list[Reason]:
         """Everything that keeps this pod for a later cycle."""
@@ -74,7 +74,13 @@ class Admission:
             return [Reason("other-policy", f"the policy {other} removes it in this cycle")]
         objections = (*self._objections(pod, answers), *self._tally.reached(pod))
         braked = [*self._brakes.on_all, *(() if pod.finished else self._brakes.on_live)]
-        return braked + [Reason(code, message) for code, message in objections if message]
+        holds = braked + [Reason(code, message) for code, message in objections if message]
+        if (guard := self._policy.guards.workload) and is_serving(pod):
+            workload = workload_of(pod)
+            health = self.health(workload, ask=not holds)  # so that the caps bound the number of requests
+            if message := guard.objection(pod, health, self.ledger.ready_chosen[workload]):
+                holds.append(Reason("workload", message))
+        return holds
 
     def admit(self, pod: Pod) -> None:
         self._tally.add(pod)
@@ -84,11 +90,11 @@ class Admission:
         if is_serving(pod):
             self.ledger.ready_chosen[workload_of(pod)] += 1
 
-    def health(self, workload: str) -> Health:
-        if workload not in self._health:
+    def health(self, workload: str, *, ask: bool = True) -> Health:
+        if (workload, ask) not in self._health:
             memory = self._owners.get(workload, _NO_MEMORY)
-            self._health[workload] = health_of(workload, self._snapshot, memory, self._now)
-        return self._health[workload]
+            self._health[workload, ask] = health_of(workload, self._snapshot, memory, self._now, ask=ask)
+        return self._health[workload, ask]
 
     def _objections(self, pod: Pod, answers: Answers) -> Iterator[tuple[str, str | None]]:
         guards, workload = self._policy.guards, workload_of(pod)
@@ -99,8 +105,6 @@ class Admission:
             yield "refused", f"Kubernetes refused its removal at {show_time(refused_at)}, so other pods go first"
         if self._policy.evict:
             yield "pdb", budget_objection(pod, self._snapshot, self.ledger.budgets_spent)
-        if guards.workload and is_serving(pod):
-            yield "workload", guards.workload.objection(pod, self.health(workload), self.ledger.ready_chosen[workload])
         if guards.loop and (memory := self._owners.get(workload)) and can_loop(pod, answers):
             message = guards.loop.objection(pod, memory, self._now)
             if message and guards.loop.is_stopped(pod, memory, self._now):

@@ -12,6 +12,7 @@ from podsteward.rules.memory import OwnerMemory
 from podsteward.rules.workloads import workload_of
 
 STOP_LAPSES = timedelta(days=1)  # after the workload's pods were last flagged
+TEMPLATES_KEPT = 10
 
 
 def _template(pod: Pod) -> str:
@@ -24,10 +25,10 @@ class LoopGuard:
 
     rounds: int = 3
     backoff: timedelta = timedelta(minutes=5)  # doubles with each round
-    within: timedelta = timedelta(hours=6)  # a replacement that is flagged later than this starts afresh
+    within: timedelta = timedelta(hours=6)  # a replacement that has lasted this long starts the count afresh
 
     def is_stopped(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
-        if memory.stopped_at and now - memory.stopped_at < STOP_LAPSES and memory.template == _template(pod):
+        if memory.stopped_at and now - memory.stopped_at < STOP_LAPSES and _template(pod) in memory.templates:
             return True
         return memory.rounds >= self.rounds and self._is_repeat(pod, memory, now)
 
@@ -43,23 +44,31 @@ class LoopGuard:
         return None
 
     def after_removing(self, pod: Pod, memory: OwnerMemory, now: datetime) -> OwnerMemory:
-        if not self._is_running(pod, memory, now):
-            return replace(
-                memory, template=_template(pod), rounds=1, round_started_at=now, round_active_at=now, stopped_at=None
-            )
         if self._is_repeat(pod, memory, now):
             return replace(memory, rounds=memory.rounds + 1, round_started_at=now, round_active_at=now)
-        return replace(memory, round_active_at=now)
+        if self._continues(pod, memory, now) and not _is_replacement(pod, memory, now):
+            return replace(memory, round_active_at=now)
+        # Earlier templates stay known, or the two of a stuck rollout would take turns at starting afresh.
+        templates = tuple(dict.fromkeys((*memory.templates, _template(pod))))[-TEMPLATES_KEPT:]
+        return replace(
+            memory, templates=templates, rounds=1, round_started_at=now, round_active_at=now, stopped_at=None
+        )
 
-    def _is_running(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+    def _continues(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
         last = memory.round_active_at
-        return last is not None and now - last < self.within and memory.template == _template(pod)
+        return last is not None and now - last < self.within and _template(pod) in memory.templates
 
     def _is_repeat(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
-        created, began = pod.metadata.creation_timestamp, memory.round_started_at
-        if not (created and began and self._is_running(pod, memory, now)) or began == now:
-            return False
-        return created >= began.replace(microsecond=0)  # Kubernetes keeps whole seconds
+        created = pod.metadata.creation_timestamp
+        young = created is not None and now - created < self.within
+        return young and self._continues(pod, memory, now) and _is_replacement(pod, memory, now)
+
+
+def _is_replacement(pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+    created, began = pod.metadata.creation_timestamp, memory.round_started_at
+    if created is None or began is None or began == now:
+        return False
+    return created >= began.replace(microsecond=0)  # Kubernetes keeps whole seconds
 
 
 def forgiven(memory: OwnerMemory) -> OwnerMemory:

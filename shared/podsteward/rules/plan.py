@@ -64,7 +64,8 @@ def policy_holds(policy: Policy, paused: str | None, now: datetime, started: dat
     if paused:
         yield Reason("paused", paused)
     if policy.guards.windows and (closed := policy.guards.windows.objection(now)):
-        yield Reason("time-window", closed)
+        cron = f", and the schedule {policy.schedule.text} must fall in one" if policy.schedule.cron else ""
+        yield Reason("time-window", closed + cron)
     if policy.run_duration and started and now > started + policy.run_duration:
         span = f"{show_duration(policy.run_duration)} ended at {show_time(started + policy.run_duration)}"
         yield Reason("run-duration", f"RUN_DURATION of {span}; a change to any reaper setting starts it again")

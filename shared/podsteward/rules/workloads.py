@@ -1,6 +1,6 @@
 """The workload guard: take one replica at a time, wait for its replacement, and keep the last."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -50,29 +50,21 @@ class Health:
     controllers: tuple[OwnerReference, ...]
 
 
-def health_of(workload: str, snapshot: Snapshot, memory: OwnerMemory, now: datetime) -> Health:
+def health_of(workload: str, snapshot: Snapshot, memory: OwnerMemory, now: datetime, *, ask: bool) -> Health:
+    """Only the controllers know of replicas that have no pod. To `ask` them may cost a request each."""
     pods = snapshot.derived(_present).get(workload, [])
     leaving = memory.removed if memory.removed_at and now - memory.removed_at < IN_FLIGHT else ()
     ready = frozenset(pod.uid for pod in pods if is_serving(pod) and pod.uid not in leaving)
-    awaited = _awaited(workload, snapshot, memory, now) if memory.replicas > len(pods) else 0
-    controllers = {owner.name: owner for pod in pods if (owner := pod.controller)}
-    return Health(max(len(pods), awaited), ready, tuple(controllers[name] for name in sorted(controllers)))
-
-
-def _awaited(workload: str, snapshot: Snapshot, memory: OwnerMemory, now: datetime) -> int:
-    """The size before the last removal, unless the workload has been scaled down since."""
-    if not all(owner.kind in SCALABLE and snapshot.has(SCALABLE[owner.kind]) for owner in memory.controllers):
-        return memory.replicas if memory.removed_at and now - memory.removed_at < REPLACEMENT_WAIT else 0
-    namespace = workload.partition("/")[0]
-    found = (snapshot.get(SCALABLE[owner.kind], owner.name, namespace) for owner in memory.controllers)
-    return min(memory.replicas, sum(controller.spec.replicas for controller in found if controller))
-
-
-def controllers_to_read(snapshot: Snapshot, owners: Mapping[str, OwnerMemory]) -> Iterator[tuple[str, OwnerReference]]:
-    """(namespace, controller) for each workload in view that has fewer pods than before its last removal."""
-    for workload, memory in owners.items():
-        if 0 < len(snapshot.derived(_present).get(workload, ())) < memory.replicas:
-            yield from ((workload.partition("/")[0], owner) for owner in memory.controllers)
+    controllers = tuple(sorted({owner for pod in pods if (owner := pod.controller)}, key=lambda owner: owner.name))
+    if not all(owner.kind in SCALABLE and snapshot.has(SCALABLE[owner.kind]) for owner in controllers):
+        wanted = memory.replicas if memory.removed_at and now - memory.removed_at < REPLACEMENT_WAIT else 0
+    elif ask:
+        named = {(owner.kind, owner.name) for owner in controllers + memory.controllers if owner.kind in SCALABLE}
+        found = (snapshot.get(SCALABLE[kind], name, workload.partition("/")[0]) for kind, name in named)
+        wanted = sum(controller.spec.replicas for controller in found if controller)
+    else:
+        wanted = 0
+    return Health(max(len(pods), wanted), ready, controllers)
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,18 @@
 """Reading as little of the cluster as a set of policies needs."""
 
-import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 from podsteward.adapters.kubernetes import Kubernetes
 from podsteward.model.errors import Fault
 from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.snapshot import Paged, Snapshot
-from podsteward.rules.memory import OwnerMemory
 from podsteward.rules.needs import Reach
 from podsteward.rules.policy import Policy
 from podsteward.rules.value_types import PHASE_NAMES
-from podsteward.rules.workloads import SCALABLE, controllers_to_read
+from podsteward.rules.workloads import SCALABLE
 
 MAX_NAMESPACE_LISTS = 10  # beyond this, one list of the whole cluster is quicker
 EVERYWHERE = ("",)
@@ -55,7 +54,6 @@ class View:
 def read_view(
     kubernetes: Kubernetes,
     policies: Sequence[Policy],
-    owners: Mapping[str, OwnerMemory],
     granted: tuple[str, ...] = (),
     *,
     all_phases: bool = False,
@@ -71,22 +69,13 @@ def read_view(
         except Fault as fault:  # only the policies that need this kind sit the cycle out
             blind |= {policy.name: str(fault) for policy in seeing if kind in policy.kinds}
     objects[PODS] = Paged(kubernetes.pod_pages(query.namespaces, query.labels, query.fields))
-    return View(with_controllers(kubernetes, objects, owners), blind)
+    return View(with_controllers(kubernetes, objects), blind)
 
 
 def list_in(kubernetes: Kubernetes, kind: Kind[R], namespaces: Iterable[str]) -> list[R]:
     return [item for name in (namespaces if kind.namespaced else EVERYWHERE) for item in kubernetes.list(kind, name)]
 
 
-def with_controllers(
-    kubernetes: Kubernetes, objects: dict[Kind[Any], Iterable[Any]], owners: Mapping[str, OwnerMemory]
-) -> Snapshot:
-    """A snapshot that fetches, if the workload guard asks, the few controllers that are short of pods."""
-
-    def controllers(kind: Kind[R]) -> Iterator[list[R]]:
-        wanted = ((place, owner) for place, owner in controllers_to_read(itself, owners) if owner.kind == kind.name)
-        yield [found for namespace, owner in wanted if (found := kubernetes.get(kind, owner.name, namespace))]
-
-    snapshot = Snapshot(objects | {kind: Paged(controllers(kind)) for kind in SCALABLE.values()})
-    itself: Snapshot = weakref.proxy(snapshot)  # a cycle would keep every pod alive into the next invocations
-    return snapshot
+def with_controllers(kubernetes: Kubernetes, objects: Mapping[Kind[Any], Iterable[Any]]) -> Snapshot:
+    """A snapshot that fetches the few ReplicaSets and StatefulSets that the workload guard asks for."""
+    return Snapshot(objects, {kind: cache(partial(kubernetes.get, kind)) for kind in SCALABLE.values()})

@@ -114,10 +114,15 @@ class _Cycle:
     def _remember(self, plan: PolicyPlan) -> None:
         """Before the operation is sent, so that a tick that is delivered twice spends its caps once."""
 
+        # An interval that ends outside the time windows waits for one, or it might miss them every day.
+        windows = plan.policy.guards.windows
+        waits = windows and not plan.policy.schedule.cron and not windows.is_open(self._now)
+        tick = None if waits else self._tick
+
         def after_run(memory: PolicyMemory) -> PolicyMemory:
             accepted = memory.mass_match_accepted and plan.mass_match is not None
             # A slow cycle may end after the next one. Going back would make that one's tick due again.
-            latest = max(filter(None, (self._tick, memory.last_run)), default=None)
+            latest = max(filter(None, (tick, memory.last_run)), default=None)
             return replace(memory, last_run=latest, mass_match_accepted=accepted)
 
         if after_run(self._recalled(plan.policy)) != self._recalled(plan.policy):

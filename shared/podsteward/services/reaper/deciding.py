@@ -49,7 +49,7 @@ class Decider:
         decide: Callable[[Situation], T],
     ) -> T:
         def attempt() -> T:
-            view = read_view(self.kubernetes, policies, self.memory.owners, self.granted, all_phases=all_phases)
+            view = read_view(self.kubernetes, policies, self.granted, all_phases=all_phases)
             return decide(Situation(view.snapshot, self.now, self.seed, self.memory, watched, blind=view.blind))
 
         try:

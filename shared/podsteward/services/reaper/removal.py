@@ -73,7 +73,7 @@ class _PodCheck:
         guarded = policy.guards.remember_owners and not all(pod.finished for _, pod in found)
         stored = self._records.all() if guarded else {}  # before the pods, as a cycle reads its slot first
         owners = {name: record.value for name, record in stored.items()}
-        recheck = Recheck(policy, self._snapshot(policy, found, owners), owners, now := clock.now())
+        recheck = Recheck(policy, self._snapshot(policy, found), owners, now := clock.now())
         objections = {pod.uid: why for target, pod in found if (why := recheck.objection(pod, target.chosen_as))}
         for workload, memory in recheck.remembered.items():
             going = {pod.uid for _, pod in found if workload_of(pod) == workload and pod.uid not in objections}
@@ -91,7 +91,7 @@ class _PodCheck:
                 self._records.swap(workload, written, before, clock.now() + OWNER_KEPT)
         self._written = {}
 
-    def _snapshot(self, policy: Policy, found: Sequence[Found], owners: Mapping[str, OwnerMemory]) -> Snapshot:
+    def _snapshot(self, policy: Policy, found: Sequence[Found]) -> Snapshot:
         kubernetes, pods = self._invocation.kubernetes, [pod for _, pod in found]
         chosen_as = {target.chosen_as for target, _ in found}
         searches = [search for search in policy.searches if search.name in chosen_as]
@@ -104,7 +104,7 @@ class _PodCheck:
         counts_replicas = any(search.protections.needs.reach is Reach.NAMESPACE for search in searches)
         with_siblings = counts_replicas or (policy.guards.workload and any(map(is_serving, pods)))
         objects[PODS] = list_in(kubernetes, PODS, namespaces) if with_siblings else pods
-        return with_controllers(kubernetes, objects, owners)
+        return with_controllers(kubernetes, objects)
 
     def _to_list(self, namespaces: set[str]) -> Iterable[str]:
         few = len(namespaces) <= MAX_NAMESPACE_LISTS or self._invocation.stack.settings.namespaces
