@@ -1,7 +1,7 @@
 """The Kubernetes verbs that podsteward uses, on raw replies decoded straight into the model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 from urllib.parse import quote
 
@@ -12,6 +12,7 @@ from podsteward.model.meta import Resource
 from podsteward.model.pod import Pod
 
 PAGE_SIZE = 500
+HEAD_START_SECONDS = 0.002
 
 
 class Kubernetes:
@@ -80,7 +81,9 @@ class Kubernetes:
             data: bytes | None = fetch("")
             while data is not None:
                 head = decode(data, ListHead).metadata
-                coming: Future[bytes] | None = background.submit(fetch, head.next_page) if head.next_page else None
+                coming = background.submit(fetch, head.next_page) if head.next_page else None
+                if coming:  # decoding holds the interpreter, and would keep that request from being sent
+                    wait([coming], HEAD_START_SECONDS)
                 yield head.resource_version, decode_items(data, kind.model)
                 data = coming.result() if coming else None
 

@@ -51,8 +51,10 @@ def _plan_policy(policy: Policy, situation: Situation, ledger: Ledger) -> _Attem
     mass_match = _mass_match(attempt)
     if mass_match and not memory.mass_match_accepted:
         brakes = replace(brakes, on_live=[Reason("mass-match", mass_match)])
+        del attempt  # it may hold a ruling for every pod of the cluster
         attempt = _attempt(policy, situation, ledger, brakes)
     if brakes.refused and not attempt.plan.removals:
+        del attempt
         attempt = _attempt(policy, situation, ledger, replace(brakes, refused={}))
     attempt.plan.mass_match = mass_match
     attempt.plan.alerts += brakes.on_live
