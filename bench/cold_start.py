@@ -44,14 +44,16 @@ def cold_starts(runs: int, layer: Path) -> None:
         baseline()
         folders = sorted(path.parent for path in files.ROOT.glob("functions/*/handler.py"))
         functions = {folder.name: partial(_start, _FUNCTION, [folder, layer], "-B") for folder in folders}
+        for folder in folders:  # Lambda's standard library comes compiled, and this Python's does not
+            _start(_FUNCTION, [folder, layer])
         first, *rest = interleaved(runs, {"boto3, Powertools and ApiClient": baseline, **functions})
     for name, sample in zip(functions, rest, strict=True):
         at_most(name, sample.wall / first.wall, 1.3)
 
 
-def _start(code: str, path: list[Path | str], option: str) -> Sample:
+def _start(code: str, path: list[Path | str], *options: str) -> Sample:
     program = f"import sys; sys.path[:0] = {[str(entry) for entry in path]}\n{code}"
-    command: list[Path | str] = [lambda_python(), "-I", "-S", option, "-c", program]
+    command: list[Path | str] = [lambda_python(), "-I", "-S", *options, "-c", program]
     start = time.perf_counter()
     subprocess.run(command, env=_ENVIRONMENT, check=True)
     return Sample(time.perf_counter() - start)

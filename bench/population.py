@@ -80,18 +80,22 @@ class Population:
         )
 
     def change(self, amount: int) -> None:
-        """Updates that many pods through the API server."""
-        for namespace, name in self._random.sample(self.pods, amount):
-            self._kube.patch("Pod", name, namespace, {"metadata": {"annotations": {"touched": self._word(8)}}})
+        """Gives that many pods a new value for an annotation, each in a write of its own."""
+        for pod in self._random.sample(self.pods, amount):
+            before, mark, after = self._read(*pod).partition(specimens.EDIT.encode())
+            self._call("put", {"key": _key(*pod), "value": before + mark + self._word(8).encode() + after[8:]})
+
+    def _read(self, namespace: str, name: str) -> bytes:
+        return base64.b64decode(self._call("range", {"key": _key(namespace, name)})["kvs"][0]["value"])
 
     def _specimen(self, manifest: specimens.Object) -> Specimen:
         metadata = self._kube.create(manifest)["metadata"]
         name, namespace = metadata["name"], metadata["namespace"]
         self._kube.set_status("Pod", name, namespace, manifest["status"])
-        stored = self._call("range", {"key": _key(namespace, name)})["kvs"][0]["value"]
+        stored = self._read(namespace, name)
         self._kube.delete("Pod", name, namespace, grace=0)
         created = int(datetime.fromisoformat(metadata["creationTimestamp"]).timestamp())
-        return Specimen(base64.b64decode(stored), name, metadata["uid"], created)
+        return Specimen(stored, name, metadata["uid"], created)
 
     def _pods(self, sandbox: Sandbox) -> Iterator[Stored]:
         for number in count():

@@ -11,9 +11,12 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
+from msgspec.structs import replace
 from werkzeug import Response
 
 from bench import baselines
@@ -24,9 +27,11 @@ from bench.reaper import imported, server_of
 from bench.specimens import Object
 from podsteward.adapters import heartbeats
 from podsteward.adapters.connection import CONCURRENCY
+from podsteward.adapters.schedulers import SchedulerStore
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.aws_server import Call
 from podsteward.sandbox.functions import Container
+from podsteward.services.remote import open_stack
 
 SCHEDULERS = 100
 NAMESPACES = 10
@@ -39,6 +44,8 @@ def document(name: str, namespace: str, rooms: int) -> Object:
         "game": "bench",
         "namespace": namespace,
         "roomsReplicas": rooms,
+        "maxSurge": "10%",
+        "portRange": {"start": 40000, "end": 60000},
         "timeouts": {"heartbeat": "1h", "startup": "1h"},
         "spec": {"template": {"spec": {"containers": [container]}}},
     }
@@ -52,7 +59,7 @@ def health_cycle(runs: int, rooms: int = 10_000) -> None:
             sandbox.grant_rooms(namespace)
         container = imported(sandbox, "health_controller")
         for name, namespace in schedulers.items():
-            container.invoke({"apply": document(name, namespace, rooms // SCHEDULERS)})
+            _apply(container.invoke, document(name, namespace, rooms // SCHEDULERS))
         population = Population(sandbox)
         population.add_rooms(schedulers, rooms // SCHEDULERS)
         _ping(sandbox, [name for _, name in population.pods])
@@ -64,11 +71,15 @@ def health_cycle(runs: int, rooms: int = 10_000) -> None:
             if {report["phase"] for report in reply["schedulers"]} != {"steady"}:
                 raise RuntimeError(f"the fleets are not steady: {reply['schedulers'][0]}")
 
+        def a_minute_later() -> Sample:
+            _age_statuses(sandbox)
+            return measure(container.pid, cycle)
+
         cycle()
         subjects = {
             "plain read, JSON pages": partial(apart, baselines.plain_download, server_of(sandbox), JSON),
             "plain read, protobuf pages": partial(apart, baselines.plain_download, server_of(sandbox), PROTOBUF),
-            "health cycle": partial(measure, container.pid, cycle),
+            "health cycle": a_minute_later,
         }
         json_pages, protobuf_pages, health = interleaved(runs, subjects)
         at_most("against the JSON pages", health.wall / json_pages.wall, 2)
@@ -100,9 +111,12 @@ def executors(runs: int, rooms: int = 1000) -> None:
 def bare_client(server: Server, names: Sequence[str], model: Object | None) -> Sample:
     """Creates pods like `model`, or else deletes them: an executor's requests to Kubernetes, and nothing more."""
     pool, pods = server.pool(), "/api/v1/namespaces/arena/pods"
+    # As the executor's group, since the API server spares an administrator its authorization and its queues.
+    role = f"podsteward:{'add' if model else 'remove'}-executor"
+    headers = server.headers | {"Impersonate-User": "bare", "Impersonate-Group": role}
 
     def send(method: str, path: str, body: Object | None = None) -> Any:
-        reply = pool.request(method, server.url + path, json=body, headers=server.headers)
+        reply = pool.request(method, server.url + path, json=body, headers=headers)
         if reply.status >= 300:
             raise RuntimeError(reply.data.decode())
         return reply.json()
@@ -127,10 +141,15 @@ def bare_client(server: Server, names: Sequence[str], model: Object | None) -> S
         return measure(os.getpid(), lambda: list(threads.map(handle, names)))
 
 
+def _apply(invoke: Callable[[Object], Any], scheduler: Object) -> None:
+    if errors := invoke({"apply": scheduler}).get("errors"):
+        raise RuntimeError(errors)
+
+
 def _scale(sandbox: Sandbox, executor: Container, rooms: int) -> Sample:
     """What the executor spends on the operations that bring the fleet to this size."""
     queue, samples = sandbox.queue(executor.function.key), []
-    sandbox.invoke("health_controller", {"apply": document("arena", "arena", rooms)})
+    _apply(partial(sandbox.invoke, "health_controller"), document("arena", "arena", rooms))
     while len(sandbox.kube.names("Pod", "arena")) != rooms:
         summary = sandbox.invoke("health_controller")["summary"]
         if not (records := queue.receive()):
@@ -148,6 +167,15 @@ def _ping(sandbox: Sandbox, rooms: Sequence[str]) -> None:
     for start in range(0, len(puts), 25):
         batch = {sandbox.stack.outputs["TableName"]: puts[start : start + 25]}
         sandbox.client("dynamodb").batch_write_item(RequestItems=batch)
+
+
+def _age_statuses(sandbox: Sandbox) -> None:
+    """A scheduled cycle finds each status a minute old, and so writes it again."""
+    with patch.dict(os.environ, sandbox.operator_env, clear=True):
+        states = SchedulerStore(open_stack(sandbox.stack.name).stack.table).states
+        for name, stored in states.all().items():
+            status = replace(stored.value.status, cycle_at=stored.value.status.cycle_at - timedelta(minutes=1))
+            states.swap(name, stored, replace(stored.value, status=status))
 
 
 def _spare_moto(sandbox: Sandbox) -> None:

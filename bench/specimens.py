@@ -16,6 +16,7 @@ TEMPLATE_HASH = "hhhhhhhhhh"
 OWNER_UID = "00000000-0000-4000-8000-oooooooooooo"
 SUFFIX = "sssss"
 TOKEN_SUFFIX = "kkkkk"
+EDIT = "edit#"
 NODE = "ip-10-100-199-199.ec2.internal"
 ADDRESS = "10.222.222.222"
 CONTAINER_IDS = [letter * 64 for letter in "wxyz"]
@@ -67,7 +68,11 @@ def manifest(shape: Shape, state: str) -> Object:
             "name": f"{owner}-{SUFFIX}",
             "namespace": NAMESPACE,
             "labels": labels,
-            "annotations": {"prometheus.io/scrape": "true", "checksum/config": TEMPLATE_HASH * 6},
+            "annotations": {
+                "prometheus.io/scrape": "true",
+                "checksum/config": TEMPLATE_HASH * 6,
+                "edit": EDIT + "0" * 8,
+            },
             "ownerReferences": [reference | {"uid": OWNER_UID, "controller": True, "blockOwnerDeletion": True}],
         },
         "spec": _spec(shape, app),
