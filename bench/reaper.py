@@ -82,9 +82,9 @@ def cold_cycles(sandbox: Sandbox, pods: int, runs: int) -> None:
     server, lists = server_of(sandbox), {}
 
     def counted(policies: int) -> Sample:
-        before = _pod_lists(sandbox)
+        before = pod_pages_served(sandbox)
         sample = cold_cycle(sandbox, pods)
-        lists[policies] = _pod_lists(sandbox) - before
+        lists[policies] = pod_pages_served(sandbox) - before
         return sample
 
     def ten_policies() -> Sample:
@@ -164,7 +164,6 @@ def _stored(sandbox: Sandbox, rules: list[Any]) -> Iterator[None]:
     podsteward([*command, "delete", *(f"policy/{document['name']}" for document in documents)])
 
 
-def _pod_lists(sandbox: Sandbox) -> int:
-    """How many pages of pods the API server has served."""
+def pod_pages_served(sandbox: Sandbox) -> int:
     metrics = sandbox.kube.request("GET", "/metrics")["message"]
     return sum(map(int, re.findall(r'^apiserver_request_total{.*resource="pods".*verb="LIST".*} (\d+)', metrics, re.M)))

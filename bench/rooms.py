@@ -23,7 +23,7 @@ from bench import baselines
 from bench.baselines import JSON, PROTOBUF, Server, apart
 from bench.meter import Sample, at_most, heading, interleaved, measure, show
 from bench.population import Population
-from bench.reaper import imported, server_of
+from bench.reaper import imported, pod_pages_served, server_of
 from bench.specimens import Object
 from podsteward.adapters import heartbeats
 from podsteward.adapters.connection import CONCURRENCY
@@ -84,6 +84,9 @@ def health_cycle(runs: int, rooms: int = 10_000) -> None:
         json_pages, protobuf_pages, health = interleaved(runs, subjects)
         at_most("against the JSON pages", health.wall / json_pages.wall, 2)
         at_most("against the protobuf pages", health.wall / protobuf_pages.wall, 2)
+        before = pod_pages_served(sandbox)
+        a_minute_later()
+        show("pages of pods", pod_pages_served(sandbox) - before)
         show("AWS calls", dict(Counter(call.action for call in sandbox.aws.calls)))
 
 
