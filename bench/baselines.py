@@ -72,7 +72,7 @@ def client_models(server: Server) -> Sample:
 
     def read() -> None:
         page = api.list_pod_for_all_namespaces(limit=PAGE_SIZE)
-        while token := page.metadata._continue:
+        while page.metadata and (token := page.metadata._continue):
             page = api.list_pod_for_all_namespaces(limit=PAGE_SIZE, _continue=token)
 
     return measure(os.getpid(), read)

@@ -22,6 +22,9 @@ class Sample(NamedTuple):
         return ", ".join(form.format(value) for value, form in [*parts, (self.read, "read {:.2f} MiB")] if value)
 
 
+Subjects = Mapping[str, Callable[[], Sample]]
+
+
 def measure(pid: int, work: Callable[[], object]) -> Sample:
     """What the process spends while `work` runs."""
     cpu, read, start = _cpu_seconds(pid), _number(pid, "io", "rchar"), time.perf_counter()
@@ -39,7 +42,7 @@ def median(samples: Sequence[Sample]) -> Sample:
     return Sample(*map(statistics.median, zip(*samples, strict=True)))
 
 
-def interleaved(runs: int, subjects: Mapping[str, Callable[[], Sample]]) -> list[Sample]:
+def interleaved(runs: int, subjects: Subjects) -> list[Sample]:
     """Each subject's medians. They take turns, so that a busy spell of the machine falls on all alike."""
     rounds = [[subject() for subject in subjects.values()] for _ in range(runs)]
     medians = []

@@ -13,7 +13,7 @@ import yaml
 
 from bench import baselines
 from bench.baselines import JSON, PROTOBUF, Server, apart
-from bench.meter import Sample, at_least, at_most, heading, interleaved, measure, resident, show
+from bench.meter import Sample, Subjects, at_least, at_most, heading, interleaved, measure, resident, show
 from bench.population import Population
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.functions import Container
@@ -64,7 +64,7 @@ def cold_cycle(sandbox: Sandbox, pods: int) -> Sample:
 def one_pass(sandbox: Sandbox, pods: int, runs: int) -> None:
     heading(f"A reaper pass over {pods:,} pods")
     server = server_of(sandbox)
-    subjects = {
+    subjects: Subjects = {
         "plain download, JSON pages": partial(apart, baselines.plain_download, server, JSON),
         "plain download, protobuf pages": partial(apart, baselines.plain_download, server, PROTOBUF),
         "the client's models": partial(apart, baselines.client_models, server),
@@ -91,7 +91,7 @@ def cold_cycles(sandbox: Sandbox, pods: int, runs: int) -> None:
         with _stored(sandbox, MORE_RULES):
             return counted(10)
 
-    subjects = {
+    subjects: Subjects = {
         "curl, protobuf": partial(baselines.curl, server),
         "curl, protobuf with gzip": partial(baselines.curl, server, "--header", "Accept-Encoding: gzip"),
         "one policy": partial(counted, 1),
@@ -116,7 +116,7 @@ def warm_cycles(sandbox: Sandbox, population: Population, runs: int, cycles: int
             with _changing(population, pause):
                 return cycle(container, pods)
 
-        subjects = {"curl, protobuf": partial(baselines.curl, server_of(sandbox)), "warm cycle": warm_cycle}
+        subjects: Subjects = {"curl, protobuf": partial(baselines.curl, server_of(sandbox)), "warm cycle": warm_cycle}
         curl, warm = interleaved(runs, subjects)
         at_most("bytes against curl", 100 * warm.read / curl.read, 3, "%")
         show("bytes against our own full read, which is gzipped", f"{100 * warm.read / cold.read:.0f}%")
@@ -126,14 +126,9 @@ def warm_cycles(sandbox: Sandbox, population: Population, runs: int, cycles: int
         for _ in range(runs, cycles):
             warm = warm_cycle(pause=0.05)
             sizes.append(resident(container.pid))
-        show(
-            "resident: early, half way, at the end", ", ".join(f"{sizes[n]:.0f} MiB" for n in (0, len(sizes) // 2, -1))
-        )
+        show("resident at the start, half way, the end", [round(sizes[n]) for n in (0, len(sizes) // 2, -1)])
         at_most(f"peak memory over {max(runs, cycles)} warm cycles", warm.peak, 200, " MiB")
-        show(
-            "cycles that had to list again",
-            sum("listing pods again" in line["message"] for line in container.logs() if "message" in line),
-        )
+        show("cycles that had to list again", container.log.read_text().count("listing pods again"))
 
 
 @contextmanager

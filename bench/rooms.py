@@ -21,7 +21,7 @@ from werkzeug import Response
 
 from bench import baselines
 from bench.baselines import JSON, PROTOBUF, Server, apart
-from bench.meter import Sample, at_most, heading, interleaved, measure, show
+from bench.meter import Sample, Subjects, at_most, heading, interleaved, measure, show
 from bench.population import Population
 from bench.reaper import imported, pod_pages_served, server_of
 from bench.specimens import Object
@@ -76,7 +76,7 @@ def health_cycle(runs: int, rooms: int = 10_000) -> None:
             return measure(container.pid, cycle)
 
         cycle()
-        subjects = {
+        subjects: Subjects = {
             "plain read, JSON pages": partial(apart, baselines.plain_download, server_of(sandbox), JSON),
             "plain read, protobuf pages": partial(apart, baselines.plain_download, server_of(sandbox), PROTOBUF),
             "health cycle": a_minute_later,
@@ -100,7 +100,7 @@ def executors(runs: int, rooms: int = 1000) -> None:
         (room,) = sandbox.kube.list("Pod", "arena")
         _scale(sandbox, remover, 0)
         server, names = server_of(sandbox), [f"bare-{number}" for number in range(rooms)]
-        subjects = {
+        subjects: Subjects = {
             "bare client: create, and an Event": partial(apart, bare_client, server, names, room),
             "bare client: get, delete, and an Event": partial(apart, bare_client, server, names, None),
             "add executor": partial(_scale, sandbox, adder, rooms),
