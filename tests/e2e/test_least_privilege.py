@@ -10,27 +10,33 @@ import pytest
 
 from podsteward.model.errors import Fault
 from podsteward.sandbox.aws_server import error_reply
-from podsteward.sandbox.builders import deployment, manifest, pod, stateful_set
+from podsteward.sandbox.builders import deployment, manifest, pdb, pod, stateful_set
 from podsteward.services import clock
 from tests.support.arena import Arena
 from tests.support.reaping import OLD, cycle, last_codes, named, outcomes, stack_of, store
+from tests.support.rights import KubeRight
 
 TOO_OLD = {"maxDuration": "1h"}
+# Unused, but the doctor demands it: it must leave k8s/rooms/grant.yaml and services/doctor/needs.py together.
+STILL_GRANTED = [str(KubeRight("remove_executor", "list", "pods", rooms=True))]
 
 
 def test_both_checks_read_all_that_protections_ask_for(sandbox, namespace):
     protections = {
-        "noOwner": False,
         "priority": "high",
         "pvc": True,
         "pvcStorageClasses": ["fast"],
-        "nodeFit": True,
+        "noPdb": True,
         "namespaceSelector": "team notin (a)",
     }
-    store(sandbox, rules=TOO_OLD, protections=protections)
-    sandbox.run(manifest("PriorityClass", "high", value=1000), pod("old", namespace, **OLD))
+    store(sandbox, rules=TOO_OLD, protections=protections, scope={"nodes": {"labels": "kubernetes.io/os=linux"}})
+    sandbox.run(
+        manifest("PriorityClass", "high", value=1000),
+        deployment("web", namespace, 2, **OLD),
+        pdb("web", namespace, max_unavailable=1),
+    )
     cycle(sandbox)
-    assert outcomes(sandbox) == {"old": "removed"}
+    assert list(outcomes(sandbox).values()) == ["removed"]
 
 
 @pytest.mark.parametrize("workload", [deployment, stateful_set])
@@ -58,6 +64,34 @@ def test_a_cycle_frees_its_slot_when_the_queue_refuses(sandbox, monkeypatch, fun
     assert [slot.busy(clock.now()) for slot in stack_of(sandbox).slots.all().values()] == [False]
 
 
+@pytest.mark.parametrize("function", ["add_executor", "remove_executor"])
+def test_an_executor_hurries_a_malformed_message_on(sandbox, function):
+    queue = sandbox.queue(function)
+    sandbox.client("sqs").send_message(
+        QueueUrl=queue.url, MessageBody="?", MessageGroupId="a", MessageDeduplicationId="a"
+    )
+    sandbox.drain(retry=False)
+    assert queue.dead_letters() == 1
+
+
+def test_an_add_whose_record_was_lost_finds_its_room_again(sandbox, monkeypatch):
+    def lose_the_outcome(call, carry_out):
+        if call.action == "dynamodb:BatchWriteItem" and b"a room of" in call.body:
+            return error_reply(503, "ServiceUnavailable")
+        return carry_out()
+
+    arena = Arena(sandbox, monkeypatch)
+    arena.apply(roomsReplicas=1)
+    arena.plan()
+    sandbox.aws.intercept = lose_the_outcome
+    records = sandbox.receive("add_executor")
+    assert sandbox.deliver("add_executor", records).failed
+    sandbox.aws.intercept = None
+    arena.skip(61)
+    sandbox.deliver("add_executor", records)
+    assert outcomes(sandbox) == dict.fromkeys(arena.rooms(), "created") != {}
+
+
 def test_the_console_pauses_and_says_where_a_pod_went(sandbox, namespace):
     sandbox.configure(MaxDuration="1h")
     sandbox.run(pod("old", namespace, **OLD))
@@ -83,4 +117,4 @@ def test_no_right_is_unused(request, usage):
     narrowed = request.config.option.keyword or any("::" in argument for argument in request.config.args)
     if narrowed or not ran >= set(Path(__file__).parent.glob("test_*.py")) or request.session.testsfailed:
         pytest.skip("only a run of all the end-to-end tests, all passing, shows what is unused")
-    assert usage.unused() == []
+    assert usage.unused() == STILL_GRANTED
