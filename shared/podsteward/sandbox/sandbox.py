@@ -198,7 +198,8 @@ class Sandbox:
         environment = self.environment(function)
         try:
             container = self._idle[function].pop()
-            if container.environment != environment or not container.alive:
+            current = (container.function, container.environment) == (self.stack.functions[function], environment)
+            if not current or not container.alive:
                 container.close()
                 return self.invoke_warm(function, event)
         except IndexError:
