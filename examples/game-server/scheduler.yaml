@@ -3,6 +3,7 @@ name: arena
 game: guess
 maxSurge: 2
 occupiedRooms: drain # a rollout or a scale-down never ends a match
+minReadySeconds: 3 # short, for the sandbox; on a cluster, 60 or more
 autoscaling:
   enabled: true
   min: 2

@@ -3,6 +3,7 @@ name: arena
 game: arena
 maxSurge: 25%
 occupiedRooms: drain # a rollout or a scale-down never ends a match
+minReadySeconds: 60 # an old room goes only for a new one that has served this long
 autoscaling:
   enabled: true
   min: 4

@@ -3,6 +3,7 @@ name: duels
 game: duels
 maxSurge: 10%
 occupiedRooms: drain
+minReadySeconds: 60
 matchAllocation:
   maxMatches: 8
 autoscaling:

@@ -6,6 +6,7 @@ roomsReplicas: 5
 readiness: probe
 occupiedRooms: drain
 drainTimeout: 2h # after this, a rollout ends the matches that still run in old rooms
+minReadySeconds: 60
 timeouts:
   startup: 5m # long enough for a new node to join and pull the image
 portRange:

@@ -109,7 +109,21 @@ def test_a_probed_room_needs_no_ping_but_the_matchmaker_s_one(arena):
     arena.cycle()
 
     assert arena.status(room) == "occupied"
-    assert arena.manage("PUT", "/schedulers/arena/rooms/nobody/ping", {"status": "ready"}).status == 404
+    for unknown in ("nobody", "a%20b", "a%2Fb", "..", "x" * 3000):
+        assert arena.manage("PUT", f"/schedulers/arena/rooms/{unknown}/ping", {"status": "ready"}).status == 404
+
+
+def test_an_allocation_that_could_not_be_confirmed_outlasts_an_outage(arena):
+    arena.start(occupiedRooms="drain")
+    room = arena.allocate().json["roomId"]
+    arena.skip(310)
+
+    arena.upkeep()
+    assert arena.status(room) == "allocated"
+
+    assert arena.ping(room, "ready")
+    arena.upkeep()
+    assert arena.status(room) == "ready"
 
 
 def test_w16_a_key_gets_one_room_even_when_the_reply_to_its_patch_is_lost(arena, monkeypatch):

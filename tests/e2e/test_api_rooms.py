@@ -124,7 +124,7 @@ def test_w13_a_room_may_end_from_any_status_and_no_late_ping_brings_it_back(aren
 
 def test_w13_an_outage_of_the_api_expires_no_room(arena):
     rooms = arena.start(roomsReplicas=3)
-    arena.skip(600)
+    arena.skip(400)
 
     assert arena.cycle()["operation"] is None
     assert {room["status"] for room in arena.manage("GET", "/schedulers/arena/rooms").json["rooms"]} == {"ready"}

@@ -60,6 +60,33 @@ def test_a_rollout_ends_no_match_and_can_be_undone(arena, run, monkeypatch):
     ]
 
 
+def test_undo_to_a_version_that_does_not_drain_ends_no_match(arena):
+    arena.apply()
+    arena.apply("game:2", occupiedRooms="drain")
+    arena.converge()
+    busy, _ = arena.rooms("v2.0.0")
+    arena.mark(busy, "occupied")
+
+    schedulers.undo(arena.stack, "arena")
+
+    assert arena.apply()["action"] == "unchanged"
+    assert (arena.converge()[-1]["phase"], arena.rooms("v2.0.0")) == ("draining", [busy])
+
+
+def test_an_old_room_stays_if_its_replacement_ends_between_the_plan_and_its_execution(arena):
+    arena.apply()
+    arena.cycle()
+    arena.apply("game:2")
+    arena.cycle()
+    arena.cycle()
+    assert arena.plan()["operation"]["rooms"] == arena.rooms("v1.0.0")
+
+    arena.mark(arena.rooms("v2.0.0")[0], "terminated")
+    arena.execute()
+
+    assert len(arena.rooms("v1.0.0")) == 1
+
+
 def test_w14_scaling_goes_on_while_a_bad_version_fails_its_validation(arena, run):
     arena.apply()
     arena.apply("game:2-image-pull-error")
@@ -147,6 +174,10 @@ def test_numbering_and_refusals(arena):
     ]:
         with pytest.raises(error):
             attempt()
+
+    schedulers.patch(stack, "arena", {"occupiedRooms": "drain", "drainTimeout": "1h"})
+    schedulers.patch(stack, "arena", {"occupiedRooms": "replace", "drainTimeout": None})
+    assert not schedulers.get(stack, "arena").scheduler.drains
 
     major = schedulers.patch(stack, "arena", {"spec": {"containers": [{"ports": []}]}})
     assert (major.action, major.version) == ("validating", "v2.0.0")

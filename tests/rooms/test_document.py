@@ -110,6 +110,29 @@ def test_a_patch_merges_containers_by_position_and_replaces_maps():
     assert merged(document(labels={"a": "1"}), partial) == document("game:2", labels={"b": "2"}, roomsReplicas=3)
 
 
+def test_null_in_a_patch_clears_our_keys_and_leaves_maestro_s():
+    whole = document(occupiedRooms="drain", drainTimeout="1h", timeouts={"startup": "1h", "deletion": "1h"})
+    nulls = {"drain_timeout": None, "timeouts": {"startup": None}, "maxSurge": None, "spec": {"containers": None}}
+    partial = known_keys_only({"occupiedRooms": "replace", **nulls}, patch=True)
+
+    assert merged(whole, partial) == document(occupiedRooms="replace", timeouts={"deletion": "1h"})
+
+
+def test_a_user_s_variables_can_refer_to_ours_but_not_override_them():
+    written = document()
+    own = {"BASE": "$(PODSTEWARD_ROOM_URL)", "PODSTEWARD_ROOM_URL": "theirs", "MAESTRO_ROOM_ID": "theirs"}
+    written["spec"]["containers"][0]["environment"] = [{"name": name, "value": own[name]} for name in own]
+
+    pod = room_manifest(load_scheduler(raw(written)), "arena-x", "games", {"PODSTEWARD_ROOM_URL": "ours"})
+
+    assert [(entry["name"], entry["value"]) for entry in pod["spec"]["containers"][0]["env"]] == [
+        ("PODSTEWARD_ROOM_URL", "ours"),
+        ("BASE", "$(PODSTEWARD_ROOM_URL)"),
+        ("MAESTRO_SCHEDULER_NAME", "arena"),
+        ("MAESTRO_ROOM_ID", "arena-x"),
+    ]
+
+
 def test_an_enabled_forwarder_gets_a_message_that_names_the_alternative():
     forwarders = [{"name": "matchmaker", "enable": True}, {"name": "off", "enable": False}]
     (warning,) = load_scheduler(raw(document(forwarders=forwarders))).warnings
@@ -142,10 +165,10 @@ def test_the_pod_of_a_maestro_document():
         "podsteward/stack": "games",
     }
     assert made["env"] == [
+        {"name": "URL", "value": "there"},
         {"name": "KEY", "valueFrom": secret},
         {"name": "MAESTRO_SCHEDULER_NAME", "value": "arena"},
         {"name": "MAESTRO_ROOM_ID", "value": "arena-x"},
-        {"name": "URL", "value": "there"},
     ]
     assert sorted(port["hostPort"] for port in made["ports"]) == [5000, 5001]
     assert (spec["restartPolicy"], spec["terminationGracePeriodSeconds"]) == ("Never", 100)

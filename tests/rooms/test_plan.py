@@ -140,6 +140,15 @@ def test_rooms_of_four_matches(policy, pods, desired):
     assert cycle(scheduler(autoscaling=policy, matchAllocation={"maxMatches": 4}), pods).fleet.desired == desired
 
 
+@pytest.mark.parametrize(("in_use", "desired"), [(2, 3), (20, 30)])
+def test_empty_rooms_are_kept_for_allocation_but_an_offline_plan_has_the_policy_s_size(in_use, desired):
+    subject = scheduler(autoscaling=occupancy(min=2), matchAllocation={"maxMatches": 10})
+    notes = {"podsteward/running-matches": "1", "podsteward/allocated-at": "2027-01-01T11:00:00Z"}
+    pods = [room_pod(f"room-{index}", "active", annotations=notes) for index in range(in_use)]
+
+    assert (cycle(subject, pods).fleet.desired, plan_offline(subject, pods, NOW).fleet.desired) == (desired, in_use)
+
+
 def test_a_replacement_is_kept_when_its_old_room_is_taken_again():
     subject = scheduler(roomsReplicas=4, **DRAIN)
     freed = cycle(subject, fleet(old_occupied=3, old_ready=1))

@@ -96,7 +96,8 @@ def test_a_match_whose_patch_failed_counts_and_asks_for_upkeep():
 
 @pytest.mark.parametrize(("age", "expired"), [(300, False), (301, True)])
 def test_an_expired_allocation_stays_in_use_until_upkeep_releases_it(age, expired):
-    room = read_room(scheduler(), room_pod(status="allocated", annotations=since(age, "allocated-at")), NOW)
+    pod = room_pod(status="allocated", annotations=since(age, "allocated-at"))
+    room = read_room(scheduler(), pod, NOW, {pod.name: Heartbeat(NOW)})
 
     assert (room.in_use, room.needs_upkeep) == (True, expired)
 

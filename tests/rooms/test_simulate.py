@@ -41,14 +41,14 @@ def test_a_lower_ready_target_costs_less_and_makes_players_wait(simulate):
 
 
 def test_a_rollout_is_printed_and_drawn(simulate):
-    status, printed = simulate("--demand", "0", "--rollout-at", "1m", "--max-surge", "2", "--duration", "3m")
+    status, printed = simulate("--demand", "0", "--rollout-at", "1m", "--max-surge", "2", "--duration", "5m")
 
     assert status == 0
-    assert [line.split("  ")[-1].strip() for line in printed.splitlines()[1:20] if "room" in line] == [
+    assert [line.split("  ")[-1].strip() for line in printed.splitlines()[1:32] if "room" in line] == [
         "add 2 rooms",
         "remove 2 rooms",
     ] * 2
-    assert "took 1m20s" in printed
+    assert "took 3m20s" in printed  # two rounds, each with the example's minReadySeconds
     labels = {element.text for element in ElementTree.parse("arena-simulation.svg").iter()}
     assert {"ready, v1.0.0", "pending, v2.0.0", "desired"} <= labels
 

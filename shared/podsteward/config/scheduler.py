@@ -57,6 +57,7 @@ def scheduler_of(document: SchedulerDocument) -> Scheduler:
         max_matches=document.match_allocation.max_matches,
         drains=document.occupied_rooms == "drain",
         drain_timeout=parse_duration(document.drain_timeout) if document.drain_timeout else None,
+        min_ready=timedelta(seconds=document.min_ready_seconds),
         timeouts=Timeouts(**{name: parse_duration(text) for name, text in document.timeouts}),
         warnings=tuple(
             f"the forwarder {quote(forwarder.name)} gets no events: gRPC forwarders are not supported; "

@@ -8,10 +8,18 @@ from podsteward.config.scheduler_pod import RESTART_POLICIES, Part
 from podsteward.config.scheduler_schema import SchedulerDocument
 
 _REPLACED_WHOLE = ("labels", "annotations", "policy", "template")
+# Maestro's keys keep its reading of null, which is "not given".
+_CLEARED_BY_NULL = (
+    *("readiness", "occupiedRooms", "drainTimeout", "minReadySeconds", "template"),
+    *("timeouts", "startup", "heartbeat", "deletion", "allocation"),
+)
 
 
-def known_keys_only(data: Any, schema: type[Part] = SchedulerDocument) -> Any:
-    """In camelCase, without the keys that the schema lacks. Values of the wrong shape stay, to be reported."""
+def known_keys_only(data: Any, schema: type[Part] = SchedulerDocument, *, patch: bool = False) -> Any:
+    """In camelCase, without the keys that the schema lacks. Values of the wrong shape stay, to be reported.
+
+    In a `patch`, so does a null that clears a key.
+    """
     if isinstance(data, list):
         return [known_keys_only(item, schema) for item in data]
     if not isinstance(data, dict):
@@ -21,7 +29,9 @@ def known_keys_only(data: Any, schema: type[Part] = SchedulerDocument) -> Any:
         key = field.alias or name
         if (value := data.get(key, data.get(name))) is not None:
             inner = next(_parts_in(field.annotation), None)
-            kept[key] = known_keys_only(value, inner) if inner else value
+            kept[key] = known_keys_only(value, inner, patch=patch) if inner else value
+        elif patch and key in _CLEARED_BY_NULL and (key in data or name in data):
+            kept[key] = None
     if kept.get("restartPolicy", "Never") not in RESTART_POLICIES:
         del kept["restartPolicy"]
     return kept
@@ -43,4 +53,5 @@ def merged(whole: Any, partial: Any, key: str = "") -> Any:
         return [merged(*pair) for pair in zip_longest(whole, partial)]
     if key in _REPLACED_WHOLE or not (isinstance(whole, dict) and isinstance(partial, dict)):
         return partial
-    return {name: merged(whole.get(name), partial.get(name), name) for name in whole | partial}
+    cleared = {name for name, value in partial.items() if value is None}
+    return {name: merged(whole.get(name), partial.get(name), name) for name in whole | partial if name not in cleared}

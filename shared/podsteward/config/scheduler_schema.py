@@ -117,6 +117,7 @@ class SchedulerDocument(Part):
     readiness: Literal["ping", "probe"] = Field("ping", description="With probe, a Ready pod is a ready room.")
     occupied_rooms: Literal["replace", "drain"] = Field("replace", description="With drain, no match is ended.")
     drain_timeout: Seconds | None = Field(None, description="How long after a switch old rooms may stay in use.")
+    min_ready_seconds: Count = Field(0, description="How long a new room must serve before an old one goes for it.")
     timeouts: Timeouts = Field(default_factory=lambda: Timeouts())
     port_range: PortRange = None
     labels: Labels = {}

@@ -16,17 +16,23 @@ class Load:
     serving: int
     in_use: int
     matches: int  # an allocation counts as the match that it is about to be
+    allocating: bool = False  # some room in use came from allocation
 
     @classmethod
     def of(cls, rooms: Sequence[Room], max_matches: int) -> "Load":
         busy = [min(max(1, room.matches), max_matches) for room in rooms if room.in_use]
-        return cls(sum(room.serving for room in rooms), len(busy), sum(busy))
+        allocating = any(room.in_use and room.allocated for room in rooms)
+        return cls(sum(room.serving for room in rooms), len(busy), sum(busy), allocating)
 
 
 def desired_rooms(scheduler: Scheduler, load: Load) -> int:
     if not (autoscaling := scheduler.autoscaling):
         return scheduler.rooms_replicas
-    size = max(autoscaling.min, _policy_size(autoscaling.policy, load, scheduler.max_matches))
+    size = _policy_size(policy := autoscaling.policy, load, scheduler.max_matches)
+    if load.allocating and scheduler.max_matches > 1 and isinstance(policy, RoomOccupancy):
+        # Allocation gives out only empty rooms, so free slots in the others are no buffer for it.
+        size = max(size, load.in_use + math.ceil(size * policy.ready_target))
+    size = max(autoscaling.min, size)
     return size if autoscaling.max is None else min(size, autoscaling.max)
 
 

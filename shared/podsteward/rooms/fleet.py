@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from podsteward.rooms.autoscaling import Load, desired_rooms
 from podsteward.rooms.room import Room
@@ -10,12 +10,16 @@ from podsteward.rooms.scheduler import Scheduler
 from podsteward.rooms.steps import in_removal_order
 
 
-def may_end_match(scheduler: Scheduler, outdated: bool, since: datetime | None, now: datetime) -> bool:
+def may_end_match(scheduler: Scheduler, room: Room, outdated: bool, since: datetime | None, now: datetime) -> bool:
     """An outdated room is an old one, or any room of a scheduler that is being deleted; it has been so `since`."""
-    if not scheduler.drains:
-        return True
-    timeout = scheduler.drain_timeout
-    return outdated and timeout is not None and since is not None and now - since >= timeout
+    timeouts = [scheduler.drain_timeout] if scheduler.drains else []
+    if (kept := scheduler.kept_drain) and (room.version == kept.version or room.created_at <= kept.left_at):
+        timeouts.append(timedelta(seconds=kept.timeout_seconds) if kept.timeout_seconds else None)
+    return all(outdated and timeout and since and now - since >= timeout for timeout in timeouts)
+
+
+def _can_take_over(scheduler: Scheduler, room: Room, now: datetime) -> bool:
+    return not room.quiet and (room.serving_since is None or now - room.serving_since >= scheduler.min_ready)
 
 
 @dataclass(frozen=True)
@@ -28,24 +32,36 @@ class Fleet:
     removable: list[Room]  # live, and not waiting for a match to end
     replaceable: list[Room]  # removable and old
     draining: int  # outdated rooms that wait for a match to end
+    unproven: int  # new rooms that serve, but release no old one yet
+    stand_ins: int  # to add for silent rooms
 
     @classmethod
     def of(
-        cls, scheduler: Scheduler, rooms: Sequence[Room], since: datetime | None, now: datetime, *, deleting: bool
+        cls,
+        scheduler: Scheduler,
+        rooms: Sequence[Room],
+        since: datetime | None,
+        now: datetime,
+        *,
+        deleting: bool,
+        stand_ins: int = 0,
     ) -> "Fleet":
         live = [room for room in rooms if room.live]
         load = Load.of(live, scheduler.max_matches)
         removable, draining = [], 0
         for room in live:
             outdated = deleting or scheduler.is_old(room.version)
-            if not room.in_use or may_end_match(scheduler, outdated, since, now):
+            if not room.in_use or may_end_match(scheduler, room, outdated, since, now):
                 removable.append(room)
             elif outdated:
                 draining += 1
         replaceable = [] if deleting else [room for room in removable if scheduler.is_old(room.version)]
         desired = 0 if deleting else desired_rooms(scheduler, load)
         dead = [room for room in rooms if room.death]
-        return cls(scheduler, load, desired, live, dead, removable, replaceable, draining)
+        new = [room for room in live if room.serving and not scheduler.is_old(room.version)] if replaceable else []
+        unproven = sum(not _can_take_over(scheduler, room, now) for room in new)
+        stand_ins = 0 if deleting else stand_ins
+        return cls(scheduler, load, desired, live, dead, removable, replaceable, draining, unproven, stand_ins)
 
     @property
     def rolling(self) -> bool:
@@ -56,11 +72,16 @@ class Fleet:
         if not self.rolling:
             return 0
         surge = self.scheduler.max_surge.rooms(self.desired)
-        return min(surge, len(self.replaceable)) if self.scheduler.drains else surge
+        return min(surge, len(self.replaceable)) if self.scheduler.drains or self.draining else surge
 
     @property
     def missing(self) -> int:
-        return max(0, self.desired + self.surge - len(self.live))
+        return max(self.stand_ins, self.desired + self.surge - len(self.live))
+
+    @property
+    def spare(self) -> int:
+        """How many rooms that serve may go."""
+        return max(0, self.load.serving - self.unproven - self.desired)
 
     def to_replace(self) -> list[Room]:
         """Old rooms above the desired number. One that serves goes only while more than that number serve.
@@ -69,7 +90,7 @@ class Fleet:
         """
         ordered = in_removal_order(self.scheduler, self.replaceable)
         waiting = [room for room in ordered if not room.serving]
-        serving = [room for room in ordered if room.serving][: max(0, self.load.serving - self.desired)]
+        serving = [room for room in ordered if room.serving][: self.spare]
         return (waiting + serving)[: max(0, len(self.live) - self.desired)]
 
     def above(self, size: int) -> list[Room]:

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from podsteward.model.durations import parse_duration
 from podsteward.model.meta import Data, Time
 from podsteward.model.text import clip
-from podsteward.rooms.scheduler import major, version_numbers
+from podsteward.rooms.scheduler import KeptDrain, major, version_numbers
 
 KEPT_VERSIONS = 50
 KEPT_CHANGES = 20
@@ -68,6 +69,7 @@ class Ledger(Data, frozen=True, kw_only=True):
     previous: str = ""  # what was active before; `undo` goes there
     fallback: str = ""  # where an automatic rollback goes; empty once the active version has proved itself
     rolled_back: str = ""  # why the active version is the outcome of an automatic rollback
+    kept_drain: KeptDrain | None = None
     candidate: Version | None = None  # a major version that waits for its validation room
     failed_trials: tuple[str, ...] = ()  # the candidate's validation rooms that failed
     deletion: str = ""  # the id of the change that deletes the scheduler
@@ -112,11 +114,23 @@ class Ledger(Data, frozen=True, kw_only=True):
         return replace(self, versions=(*kept, entry))
 
     def switched_to(self, version: str, document: Document, now: datetime) -> "Ledger":
+        """To a stored version. Nobody asked to end matches, so the rooms that are there keep their drain."""
+        mode, timeout = _drain_of(self.document)
+        seconds = int(parse_duration(timeout).total_seconds()) if timeout else None
+        kept = KeptDrain(self.active, now, seconds) if mode == "drain" else self.kept_drain
+        return replace(self._activated(version, document, now), kept_drain=kept)
+
+    def edited_to(self, entry: Version, document: Document, now: datetime) -> "Ledger":
+        """To a new version. One that changes how rooms drain does so for all of them."""
+        kept = self.kept_drain if _drain_of(document) == _drain_of(self.document) else None
+        return replace(self.with_version(entry)._activated(entry.version, document, now), kept_drain=kept)
+
+    def _activated(self, version: str, document: Document, now: datetime) -> "Ledger":
         ledger = replace(self, active=version, document=document, previous=self.active, rolled_back="")
         return ledger if major(version) == major(self.active) else replace(ledger, since=now, fallback="")
 
     def promoted(self, candidate: Version, document: Document, now: datetime) -> "Ledger":
-        ledger = self.with_version(candidate).switched_to(candidate.version, document, now)
+        ledger = self.edited_to(candidate, document, now)
         event = f"the validation room is ready; {candidate.version} is active"
         return replace(ledger.without_candidate("finished", event, now), fallback=self.active)
 
@@ -124,6 +138,10 @@ class Ledger(Data, frozen=True, kw_only=True):
         if not self.candidate:
             return self
         return replace(self.with_progress(self.candidate.key, status, event, now), candidate=None, failed_trials=())
+
+
+def _drain_of(document: Document) -> tuple[str | None, str | None]:
+    return document.get("occupiedRooms"), document.get("drainTimeout")
 
 
 def new_change(

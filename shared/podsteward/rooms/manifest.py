@@ -28,10 +28,11 @@ def room_manifest(
     """With `trial`, a validation room."""
     blueprint = scheduler.blueprint
     spec = msgspec.json.decode(msgspec.json.encode(blueprint.pod_spec))  # a quick deep copy
-    injected = {"MAESTRO_SCHEDULER_NAME": scheduler.name, "MAESTRO_ROOM_ID": name, **environment}
+    maestro = {"MAESTRO_SCHEDULER_NAME": scheduler.name, "MAESTRO_ROOM_ID": name}
     for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
-        own = [entry for entry in container.get("env") or () if entry["name"] not in injected]
-        container["env"] = own + [{"name": key, "value": value} for key, value in injected.items()]
+        own = [entry for entry in container.get("env") or () if entry["name"] not in {*environment, *maestro}]
+        # Kubernetes expands $(NAME) only from earlier entries.
+        container["env"] = [*_variables(environment), *own, *_variables(maestro)]
     _assign_host_ports(scheduler, spec, Random(name))
     labels = {
         "heritage": "maestro",
@@ -52,6 +53,10 @@ def room_manifest(
         labels[room_labels.VALIDATION], annotations[room_labels.TRIAL] = "true", trial
     metadata = {"name": name, "namespace": scheduler.namespace, "labels": labels, "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _variables(values: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"name": name, "value": value} for name, value in values.items()]
 
 
 def _assign_host_ports(scheduler: Scheduler, spec: dict[str, Any], random: Random) -> None:

@@ -7,6 +7,16 @@ from podsteward.model.meta import Data, Time
 Phase = Literal["steady", "scaling", "rolling", "draining", "backing-off", "paused", "deleting", "blocked"]
 
 
+class Losses(Data, frozen=True):
+    """Rooms of one major version that failed in a quarter of an hour, however many others stayed up."""
+
+    since: Time
+    last_at: Time
+    cause: str
+    rooms: int = 0
+    in_use: int = 0  # those of them that took a match along
+
+
 class Failures(Data, frozen=True):
     """Rooms of one major version that failed to start or crashed, since one last came up and stayed up."""
 
@@ -17,6 +27,7 @@ class Failures(Data, frozen=True):
     last_at: Time | None = None
     cause: str = ""
     counted: tuple[str, ...] = ()  # failed rooms that still exist
+    losses: Losses | None = None
 
 
 class Refusals(Data, frozen=True):
@@ -34,6 +45,8 @@ class Memory(Data, frozen=True):
     surged: bool = False  # the rollout's last step was an add
     last_shrunk: Time | None = None
     last_mass_silence: Time | None = None
+    silent_since: Time | None = None  # the last ping of the rooms with which the mass silence began
+    answering_since: Time | None = None  # rooms made in the mass silence have been pinging since then
     failures: Failures = Failures()
 
 

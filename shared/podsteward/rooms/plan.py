@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from podsteward.model.durations import show_time
+from podsteward.model.durations import show_duration, show_time
 from podsteward.model.operation import MAX_ADDS, Reason
 from podsteward.model.pod import Pod
 from podsteward.model.text import count
@@ -18,9 +18,11 @@ from podsteward.rooms.fleet import Fleet
 from podsteward.rooms.memory import Memory, Phase, Refusals
 from podsteward.rooms.room import Room, belongs_to, read_room
 from podsteward.rooms.scheduler import Scheduler
+from podsteward.rooms.silence import Silence, judge_silence
 from podsteward.rooms.steps import CHOSEN_AS_DEAD, Add, Remove, Step, removal_of
 
 ADDS_BEFORE_A_TURN = 3
+HUNG_ROOMS_NAMED = 3
 MASS_SILENCE = "most rooms stopped pinging at once, so none is expired for it; check the rooms API and the network"
 
 
@@ -35,6 +37,7 @@ class Situation:
     deleting: bool = False
     paused: str | None = None
     busy: bool = False  # the last operation is unfinished
+    offline: bool = False  # a snapshot does not say when a room failed
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Plan:
     trouble: tuple[str, ...]
     converging: bool  # another cycle within seconds is likely to find work
     mass_silence: bool
+    in_doubt: bool  # many rooms are quiet
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Rooms by version, then by status."""
@@ -73,23 +77,18 @@ class Plan:
 
 
 def plan_offline(scheduler: Scheduler, pods: Iterable[Pod], now: datetime) -> Plan:
-    """A cycle over any pods, with nothing remembered and no heartbeat judged."""
-    rooms = [read_room(scheduler, pod, now) for pod in pods if belongs_to(scheduler, pod)]
-    return plan_cycle(scheduler, rooms, Situation(now))
+    """A cycle over any pods, with nothing remembered and no heartbeat judged. The size is the policy's alone."""
+    rooms = [replace(read_room(scheduler, pod, now), allocated=False) for pod in pods if belongs_to(scheduler, pod)]
+    return plan_cycle(scheduler, rooms, Situation(now, offline=True))
 
 
 def plan_cycle(scheduler: Scheduler, rooms: Sequence[Room], situation: Situation) -> Plan:
-    now, memory = situation.now, situation.memory
-    rooms = [room for room in rooms if not room.validation]
-    if brakes.is_mass_silence(rooms):
-        memory = replace(memory, last_mass_silence=now)
-    # When the API comes back, every room gets a whole timeout to be heard again.
-    silence = memory.last_mass_silence is not None and now - memory.last_mass_silence <= scheduler.timeouts.heartbeat
-    if silence:
-        rooms = brakes.spare_the_unheard(rooms)
+    now = situation.now
+    silence = judge_silence(scheduler, [room for room in rooms if not room.validation], situation.memory, now)
+    rooms, memory = silence.rooms, silence.memory
     memory = replace(memory, failures=brakes.note_failures(scheduler, rooms, memory.failures, now))
-    fleet = Fleet.of(scheduler, rooms, situation.since, now, deleting=situation.deleting)
-    choice = _Choice(fleet, memory, situation)
+    fleet = Fleet.of(scheduler, rooms, situation.since, now, deleting=situation.deleting, stand_ins=silence.stand_ins)
+    choice = _Choice(fleet, memory, situation, silence)
     step = None if situation.busy else choice.step()
     return Plan(
         fleet=fleet,
@@ -98,18 +97,21 @@ def plan_cycle(scheduler: Scheduler, rooms: Sequence[Room], situation: Situation
         phase=choice.phase(step),
         summary=f"{_describe(fleet)}: {step or choice.why_idle()}",
         memory=memory if situation.busy else _remember(memory, fleet, step, now),
-        trouble=(*([MASS_SILENCE] if silence else []), *choice.trouble()),
+        trouble=(*([MASS_SILENCE] if silence.mass else []), *choice.trouble()),
         converging=situation.busy or step is not None or choice.awaits_rooms(),
-        mass_silence=silence,
+        mass_silence=silence.mass,
+        in_doubt=silence.in_doubt,
     )
 
 
 class _Choice:
-    def __init__(self, fleet: Fleet, memory: Memory, situation: Situation) -> None:
-        self._fleet, self._memory, self._situation = fleet, memory, situation
+    def __init__(self, fleet: Fleet, memory: Memory, situation: Situation, silence: Silence) -> None:
+        self._fleet, self._memory, self._situation, self._silence = fleet, memory, situation, silence
         self._failing_until = brakes.retry_after_failures(memory.failures, situation.now)
         self._refused_until = brakes.retry_after_refusals(situation.refusals, fleet.scheduler.version, situation.now)
         self._backing_off = bool(fleet.missing and (self._failing_until or self._refused_until))
+        held_until = None if situation.offline else brakes.hold_on_old_rooms(memory.failures, situation.now)
+        self._rollout_held = fleet.rolling and bool(self._failing_until or held_until)
         self._starting = sum(not room.serving for room in fleet.live)
         self._surplus, self._surplus_reason, self._held_back = self._find_surplus()
 
@@ -125,7 +127,7 @@ class _Choice:
     def _is_removals_turn(self) -> bool:
         """Adding comes first, but steady loss or rising demand must not keep dead or old rooms for ever."""
         fleet, adds = self._fleet, self._memory.adds_in_a_row
-        can_roll_on = fleet.rolling and fleet.load.serving > fleet.desired
+        can_roll_on = fleet.rolling and fleet.spare > 0
         return (adds >= 1 and bool(fleet.dead)) or (adds >= ADDS_BEFORE_A_TURN and can_roll_on)
 
     def _find_surplus(self) -> tuple[list[Room], Reason, str | None]:
@@ -135,9 +137,9 @@ class _Choice:
             return fleet.above(0), Reason("scheduler-deleted", "its scheduler is being deleted"), None
         if fleet.rolling:
             reason = Reason("rollout", f"replaced by a room of {scheduler.version}")
-            return [] if self._failing_until else fleet.to_replace(), reason, None
+            return [] if self._rollout_held or self._silence.in_doubt else fleet.to_replace(), reason, None
         reason = Reason("scale-down", f"{count(len(fleet.live), 'room')} for {fleet.desired} desired")
-        if len(fleet.live) <= fleet.desired:
+        if len(fleet.live) <= fleet.desired or self._silence.in_doubt:
             return [], reason, None
         if held := why_not_shrink(scheduler, fleet.load, self._memory.last_shrunk, self._situation.now):
             limit = scheduler.autoscaling.max if scheduler.autoscaling else None
@@ -148,13 +150,13 @@ class _Choice:
 
     def awaits_rooms(self) -> bool:
         starting = any(not room.serving and not room.has_reported for room in self._fleet.live)
-        return starting and not self._backing_off and not self._situation.paused
+        return starting and not (self._backing_off or self._situation.paused or self._silence.in_doubt)
 
     def phase(self, step: Step | None) -> Phase:
         fleet = self._fleet
         if self._situation.deleting:
             return "deleting"
-        if self._backing_off or (fleet.rolling and self._failing_until):
+        if self._backing_off or self._rollout_held:
             return "backing-off"
         if self._situation.paused and not step and (fleet.dead or self._surplus):
             return "paused"
@@ -168,12 +170,16 @@ class _Choice:
             return "the last operation is unfinished"
         if self._situation.paused and (fleet.dead or self._surplus):
             return self._situation.paused
-        if self._backing_off or (fleet.rolling and self._failing_until):
+        if self._backing_off or self._rollout_held:
             return "backing off"
+        if self._silence.in_doubt:
+            return "waiting for quiet rooms to ping"
         if self._held_back:
             return f"not shrinking, as {self._held_back}"
         if self._starting:
             return f"waiting for {count(self._starting, 'room')} to be ready"
+        if fleet.unproven:
+            return f"waiting for {count(fleet.unproven, 'new room')} to stay ready"
         return f"waiting for play to end in {count(fleet.draining, 'room')}" if fleet.draining else "nothing to do"
 
     def trouble(self) -> list[str]:
@@ -183,9 +189,20 @@ class _Choice:
         )
         if self._failing_until or none_works:
             found.append(f"new rooms fail: {failures.cause}{_next_try(self._failing_until)}")
+        elif (lost := failures.losses) and (self._rollout_held or lost.rooms >= brakes.FAILED_ROOMS_TO_ROLL_BACK):
+            found.append(f"{count(lost.rooms, 'room')} failed since {show_time(lost.since)}: {lost.cause}")
         if refusals.times and refusals.subject == self._fleet.scheduler.version and self._fleet.missing:
             found.append(f"Kubernetes refuses new rooms: {refusals.cause}{_next_try(self._refused_until)}")
-        return found
+        return found + _hung_rooms(self._fleet)
+
+
+def _hung_rooms(fleet: Fleet) -> list[str]:
+    if not (names := sorted(room.name for room in fleet.live if room.hung)):
+        return []
+    named, more = ", ".join(names[:HUNG_ROOMS_NAMED]), len(names) - HUNG_ROOMS_NAMED
+    named += f" and {more} more" if more > 0 else ""
+    waited = show_duration(fleet.scheduler.timeouts.heartbeat)
+    return [f"in use, but not Ready for over {waited}: {named}; if a room has hung, delete its pod"]
 
 
 def _next_try(time: datetime | None) -> str:

@@ -12,7 +12,7 @@ from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.rooms import pod_trouble
 from podsteward.rooms.scheduler import Scheduler, Timeouts
-from podsteward.rooms.status_patch import reported_status
+from podsteward.rooms.status_patch import USED, reported_status
 
 # Causes of death, beside the two of pod_trouble.
 NEVER_STARTED = "room-never-started"
@@ -57,6 +57,16 @@ class Room(msgspec.Struct, gc=False):
     has_reported: bool = False
     quiet: bool | None = None  # has missed pings for half the timeout; None if none is expected
     needs_upkeep: bool = False  # its allocation has expired, or its last report never reached the pod
+    heard_at: datetime | None = None
+    serving_since: datetime | None = None
+    was_in_use: bool = False  # by its last report, even if it is dead now
+    ever_used: bool = False
+    allocated: bool = False  # its present use began with an allocation
+    hung: bool = False  # in use and long unready, with no heartbeat that could expire it
+
+    @property
+    def last_sign(self) -> datetime:
+        return self.heard_at or self.created_at
 
     @property
     def live(self) -> bool:
@@ -96,13 +106,20 @@ def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbe
         room.status, room.leaving = "terminating", True
         return room
     heartbeat = heartbeats.get(room.name) if heartbeats else None
-    pings = metadata.annotations.get(room_labels.READINESS, scheduler.blueprint.readiness) != "probe"
+    pings = _pings(scheduler, pod)
     reported, room.matches = _reported(scheduler, pod, heartbeat)
     _judge(room, pod, reported, pings, heartbeat, scheduler.timeouts, now)
+    room.heard_at = heartbeat.seen_at if heartbeat else None
+    room.was_in_use = reported in room_labels.IN_USE
+    room.ever_used = room.was_in_use or USED in metadata.annotations
+    room.allocated = room_labels.ALLOCATED_AT in metadata.annotations
+    room.hung = room.in_use and not pings and _unready_for(pod, now) > scheduler.timeouts.heartbeat
+    if scheduler.min_ready and room.serving:
+        room.serving_since = _serving_since(room, pod)
     if pings and heartbeats is not None and room.serving:
-        _judge_silence(room, now - (heartbeat.seen_at if heartbeat else room.created_at), scheduler.timeouts)
+        _judge_silence(room, now - room.last_sign, scheduler.timeouts)
     dropped = heartbeat and heartbeat.unapplied and now - heartbeat.seen_at > PATCH_TIME
-    room.needs_upkeep = room.live and bool(dropped or allocation_expired(scheduler, pod, now))
+    room.needs_upkeep = room.live and bool(dropped or may_release(scheduler, pod, heartbeat, now))
     return room
 
 
@@ -111,6 +128,27 @@ def allocation_expired(scheduler: Scheduler, pod: Pod, now: datetime) -> bool:
         return False
     allocated_at = _noted_time(pod, room_labels.ALLOCATED_AT)
     return allocated_at is not None and now - allocated_at > scheduler.timeouts.allocation
+
+
+def may_release(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, now: datetime) -> bool:
+    """An expired allocation, unless the room has gone unheard: it may be in a match that it could not report."""
+    if not allocation_expired(scheduler, pod, now):
+        return False
+    lately = now - scheduler.timeouts.heartbeat / 2
+    allocated_at = _noted_time(pod, room_labels.ALLOCATED_AT) or lately
+    return not _pings(scheduler, pod) or (heartbeat is not None and heartbeat.seen_at >= max(allocated_at, lately))
+
+
+def _pings(scheduler: Scheduler, pod: Pod) -> bool:
+    return pod.annotations.get(room_labels.READINESS, scheduler.blueprint.readiness) != "probe"
+
+
+def _serving_since(room: Room, pod: Pod) -> datetime:
+    """The later of the pod's becoming Ready and, until a match overwrites its time, the room's first ping."""
+    condition = pod.condition("Ready")
+    ready_at = condition.last_transition_time if condition and pod.ready else None
+    pinged_at = None if room.ever_used else _noted_time(pod, room_labels.STATUS_SINCE)
+    return max(filter(None, (room.created_at, ready_at, pinged_at)))
 
 
 def _reported(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None) -> tuple[str, int]:

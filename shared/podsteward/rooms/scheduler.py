@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Literal
@@ -83,6 +83,15 @@ class Blueprint:
 
 
 @dataclass(frozen=True)
+class KeptDrain:
+    """The drain of a version that a switch or a rollback has left. It holds for the rooms that were there."""
+
+    version: str
+    left_at: datetime
+    timeout_seconds: int | None = None
+
+
+@dataclass(frozen=True)
 class Scheduler:
     name: str
     game: str
@@ -95,6 +104,8 @@ class Scheduler:
     max_matches: int = 1
     drains: bool = False
     drain_timeout: timedelta | None = None
+    kept_drain: KeptDrain | None = None
+    min_ready: timedelta = timedelta()
     timeouts: Timeouts = Timeouts()
     warnings: tuple[str, ...] = ()  # about parts of the document that have no effect
 

@@ -135,7 +135,7 @@ class _World:
     def _add(self, now: datetime, ready_at: datetime | None) -> None:
         self._made += 1
         name = f"room-{self._made:06}"
-        self._servers[name] = _Server(Room(name, name, self._scheduler.version, now), ready_at)
+        self._servers[name] = _Server(Room(name, name, self._scheduler.version, now, serving_since=ready_at), ready_at)
 
 
 @dataclass(frozen=True)

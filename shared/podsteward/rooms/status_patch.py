@@ -8,6 +8,7 @@ from podsteward.model.durations import show_time
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+USED = "podsteward/used"  # stays when the room is free again
 
 
 def reported_status(pinged: str, running_matches: int, max_matches: int) -> tuple[str, int]:
@@ -29,6 +30,8 @@ def status_patch(status: str, now: datetime, *, matches: int = 0, idempotency_ke
         SAFE_TO_EVICT: "false" if in_use else "true",
         DO_NOT_DISRUPT: "true" if in_use else None,
     }
+    if in_use:
+        annotations[USED] = "true"
     if status == "allocated":
         annotations |= {room_labels.ALLOCATED_AT: show_time(now), room_labels.IDEMPOTENCY_KEY: idempotency_key or None}
     elif not in_use:  # the key lasts through the match, so that a late retry finds the same room

@@ -43,7 +43,10 @@ class Allocate(Lenient):
 
 
 class SchedulerPatch(Lenient):
-    """Any part of a scheduler document. Containers merge by position; lists, maps and the policy are replaced."""
+    """Any part of a scheduler document. Containers merge by position; lists, maps and the policy are replaced.
+
+    Null clears a key that Maestro lacks, such as drainTimeout.
+    """
 
 
 class Switch(Lenient):

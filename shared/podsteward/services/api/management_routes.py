@@ -9,8 +9,8 @@ from podsteward.config.parsing import RawDocument, document_from
 from podsteward.config.scheduler import SchedulerDocument, load_scheduler, read_document
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote
-from podsteward.rooms.brakes import is_mass_silence, spare_the_unheard
 from podsteward.rooms.room import read_room
+from podsteward.rooms.silence import is_mass_silence, spare_the_unheard
 from podsteward.services import clock
 from podsteward.services.api import allocation, inputs, presenting, replies
 from podsteward.services.api.errors import Forbidden

@@ -1,5 +1,6 @@
 """One scheduler's rooms on the cluster: finding one, patching it, and telling the event bus."""
 
+import re
 import time
 from collections.abc import Mapping
 from functools import lru_cache
@@ -21,6 +22,7 @@ from podsteward.services.stack import Invocation, Stack
 
 EVENT_FORMAT = 1
 HOSTS_KEPT_SECONDS = 300
+_POD_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 
 
 class RoomPods:
@@ -31,6 +33,8 @@ class RoomPods:
 
     def find(self, name: str) -> Pod | None:
         """Never another scheduler's or stack's pod, or one that is not a room."""
+        if not _POD_NAME.fullmatch(name):
+            return None
         pod = self.invocation.kubernetes.get(PODS, name, self.scheduler.namespace)
         ours = pod and belongs_to(self.scheduler, pod) and pod.labels.get(room_labels.STACK) == self.stack.settings.name
         return pod if ours else None

@@ -18,7 +18,7 @@ from podsteward.model.kinds import BUDGETS
 from podsteward.model.pod import Pod
 from podsteward.rooms.budget import budget_manifest, budget_name
 from podsteward.rooms.errors import Conflict, NotFound
-from podsteward.rooms.room import allocation_expired
+from podsteward.rooms.room import allocation_expired, may_release
 from podsteward.rooms.status_patch import status_patch
 from podsteward.services import clock
 from podsteward.services.api.pings import apply_report
@@ -94,9 +94,17 @@ def _tend_rooms(rooms: RoomPods) -> dict[str, int]:
     pods = {pod.name: pod for pod in list_rooms(rooms.invocation, rooms.scheduler.namespace, [name])}
     chores: list[tuple[str, str, Callable[[], object]]] = []
     for room, pod in pods.items():
+        now = clock.now()
+        releasable = may_release(rooms.scheduler, pod, heard.get(room), now)
         if room in unapplied:
+            if (
+                unapplied[room][0].status == "ready"
+                and allocation_expired(rooms.scheduler, pod, now)
+                and not releasable
+            ):
+                continue  # this old report would release it all the same
             chores.append(("reportsApplied", room, partial(apply_report, rooms, room, *unapplied[room])))
-        elif allocation_expired(rooms.scheduler, pod, clock.now()) and not pod.terminating:
+        elif releasable and not pod.terminating:
             chores.append(("allocationsReleased", room, partial(_release, rooms, pod)))
     chores += [("heartbeatsForgotten", room, partial(heartbeats.forget, name, room)) for room in heard.keys() - pods]
     done: Counter[str] = Counter()

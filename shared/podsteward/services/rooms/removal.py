@@ -6,24 +6,26 @@ from podsteward.adapters.heartbeats import Heartbeats
 from podsteward.adapters.schedulers import SchedulerStore
 from podsteward.model.operation import Outcome, RemoveRooms
 from podsteward.rooms.room import belongs_to, read_room
-from podsteward.rooms.second_check import objection
+from podsteward.rooms.second_check import needs_recount, objection, recount
 from podsteward.services import clock
 from podsteward.services.removal import Found, Method, remove_targets
+from podsteward.services.rooms.cycle import list_rooms
 from podsteward.services.rooms.operations import note_finished, note_started
-from podsteward.services.rooms.schedulers import load_stored
-from podsteward.services.stack import Invocation, Stack
+from podsteward.services.rooms.schedulers import load_active
+from podsteward.services.stack import Invocation
 
 
 def remove_rooms(invocation: Invocation, operation: RemoveRooms) -> None:
     """Rooms are deleted, not evicted: their PDB is there to stop node drains, not their own scheduler."""
     if note_started(invocation.stack, operation):
-        outcomes = remove_targets(invocation, operation, Method(), _RoomCheck(invocation.stack, operation))
+        outcomes = remove_targets(invocation, operation, Method(), _RoomCheck(invocation, operation))
         note_finished(invocation.stack, operation, outcomes)
 
 
 class _RoomCheck:
-    def __init__(self, stack: Stack, operation: RemoveRooms) -> None:
-        self._stack = stack
+    def __init__(self, invocation: Invocation, operation: RemoveRooms) -> None:
+        self._invocation = invocation
+        self._stack = invocation.stack
         self._operation = operation
 
     def objections(self, found: Sequence[Found]) -> Mapping[str, str]:
@@ -31,16 +33,17 @@ class _RoomCheck:
         if not (stored := SchedulerStore(self._stack.table).ledgers.get(name)):
             return {pod.uid: "its scheduler is not stored" for _, pod in found}
         ledger = stored.value
-        scheduler = load_stored(name, ledger.document)
+        scheduler = load_active(ledger)
         heartbeats, now = Heartbeats(self._stack.table).of_scheduler(name), clock.now()
-        objections = {}
+        objections, serving = {}, []
         for target, pod in found:
+            room = read_room(scheduler, pod, now, heartbeats)
             if not belongs_to(scheduler, pod):
                 objections[pod.uid] = f"the pod is no longer a room of {name}"
             elif why := objection(
                 scheduler,
                 target,
-                read_room(scheduler, pod, now, heartbeats),
+                room,
                 planned_under=self._operation.version,
                 plan_age=now - self._operation.created_at,
                 deleting=bool(ledger.deletion),
@@ -48,6 +51,12 @@ class _RoomCheck:
                 now=now,
             ):
                 objections[pod.uid] = why
+            elif needs_recount(target, room):
+                serving.append(room)
+        if serving and not ledger.deletion:
+            pods = list_rooms(self._invocation, scheduler.namespace, [name])
+            rooms = [read_room(scheduler, pod, now, heartbeats) for pod in pods]
+            objections |= recount(scheduler, serving, rooms, ledger.since, now)
         return objections
 
     def note(self, outcomes: Sequence[Outcome]) -> None:

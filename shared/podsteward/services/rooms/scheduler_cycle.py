@@ -15,18 +15,19 @@ from podsteward.model.errors import Fault
 from podsteward.model.operation import AddRooms, RemoveRooms
 from podsteward.model.pod import Pod
 from podsteward.model.room_labels import VALIDATION
-from podsteward.rooms.brakes import is_bad_version, spare_the_unheard
+from podsteward.rooms.brakes import is_bad_version
 from podsteward.rooms.ledger import PROBATION, SWITCH, Ledger, new_change
 from podsteward.rooms.memory import FleetState, FleetStatus, Memory, Refusals
 from podsteward.rooms.plan import Plan, Situation, plan_cycle
 from podsteward.rooms.room import Heartbeats, Room, read_room
 from podsteward.rooms.scheduler import Scheduler
+from podsteward.rooms.silence import spare_the_unheard
 from podsteward.rooms.steps import Add, Step
 from podsteward.rooms.validation import Trial, plan_trial
 from podsteward.services.dispatch import dispatch, header
 from podsteward.services.logs import log
 from podsteward.services.rooms.operations import fleet_slot, note_enqueued, validation_slot
-from podsteward.services.rooms.schedulers import load_stored
+from podsteward.services.rooms.schedulers import load_active, load_stored
 from podsteward.services.rooms.upkeep_request import request_upkeep
 from podsteward.services.stack import Invocation
 
@@ -65,7 +66,7 @@ class SchedulerCycle:
         # What a deleted namesake left behind is not this scheduler's memory.
         self._before = state.value if state and state.value.scheduler_uid == stored.value.uid else None
         self.name = stored.value.name
-        self.scheduler: Scheduler = load_stored(self.name, stored.value.document)
+        self.scheduler: Scheduler = load_active(stored.value)
 
     @property
     def _ledger(self) -> Ledger:
@@ -74,7 +75,8 @@ class SchedulerCycle:
     def run(self, pods: Sequence[Pod], heartbeats: Heartbeats, now: datetime) -> Turn:
         rooms = self._read(pods, heartbeats, now)
         plan = self._plan(rooms, now)
-        tried = spare_the_unheard(rooms) if plan.mass_silence else rooms
+        validating = [room for room in rooms if room.validation]
+        tried = [*plan.rooms, *(spare_the_unheard(validating) if plan.mass_silence else validating)]
         trial = plan_trial(self.scheduler, self._ledger, tried, self._situation(validation_slot(self.name), now))
         if self._cycle.dry_run:
             return Turn(self._report(plan, trial), rooms=tried)
@@ -148,7 +150,9 @@ class SchedulerCycle:
             ledger = ledger.switched_to(fallback.version, self._store.document(self.name, fallback), now)
             change = new_change(uuid4().hex, SWITCH, "finished", why, now, version=fallback.version)
             ledger = structs.replace(ledger.with_change(change), rolled_back=why)
-        elif fallback and not plan.fleet.rolling and not failures.waves and now - ledger.since > PROBATION:
+        elif (
+            fallback and not (plan.fleet.rolling or failures.waves or plan.in_doubt) and now - ledger.since > PROBATION
+        ):
             ledger = structs.replace(ledger, fallback="")
         if trial.passed and ledger.candidate:
             ledger = ledger.promoted(ledger.candidate, self._store.document(self.name, ledger.candidate), now)
@@ -158,7 +162,7 @@ class SchedulerCycle:
         before = self._ledger
         if not (saved := self._store.save(self._stored, ledger, now)):
             return False
-        self._stored, self.scheduler = saved, load_stored(self.name, ledger.document)
+        self._stored, self.scheduler = saved, load_active(ledger)
         for change in ledger.changes:
             if change not in before.changes:
                 tell = log.error if change.status == "error" or change.kind == SWITCH else log.info

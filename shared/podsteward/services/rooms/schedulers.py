@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from dataclasses import replace as with_fields
 from functools import cached_property
 from typing import Any, Literal
 from uuid import uuid4
@@ -64,6 +65,11 @@ def load_stored(name: str, document: Document) -> Scheduler:
     return load_scheduler(RawDocument(f"the stored scheduler {name}", document))
 
 
+def load_active(ledger: Ledger) -> Scheduler:
+    """For whoever decides on removals."""
+    return with_fields(load_stored(ledger.name, ledger.document), kept_drain=ledger.kept_drain)
+
+
 def get(stack: Stack, name: str, version: str | None = None) -> StoredScheduler:
     ledger = read_ledger(stack, name).value
     if not version or version == ledger.active:
@@ -118,7 +124,7 @@ def apply(stack: Stack, document: RawDocument, *, dry_run: bool = False) -> Chan
     ledger, candidate = seen.value, seen.value.candidate
     wanted = store.document(ledger.name, candidate) if candidate else ledger.document
     version = candidate.version if candidate else ledger.active
-    if not ledger.deletion and stored_form(checked, version) == wanted:
+    if not ledger.deletion and stored_form(checked, version) == _respelt(wanted, version):
         if ledger.failure and not dry_run:  # asking for what runs settles a failed change, as after a revert in git
             _switch(stack, seen, version)
         return Change(ledger.name, "unchanged", version, warnings=scheduler_of(checked).warnings)
@@ -128,7 +134,7 @@ def apply(stack: Stack, document: RawDocument, *, dry_run: bool = False) -> Chan
 def patch(stack: Stack, name: str, changes: Mapping[str, Any]) -> Change:
     """Maestro's PATCH, unknown keys dropped. One that names nothing to change is a Conflict."""
     seen = read_ledger(stack, name)
-    partial = {key: value for key, value in known_keys_only(dict(changes)).items() if key != "name"}
+    partial = {key: value for key, value in known_keys_only(dict(changes), patch=True).items() if key != "name"}
     if not partial:
         raise Conflict("the patch is empty; name a field to change")
     return _new_version(stack, seen, read_document(RawDocument("patch", merged(seen.value.document, partial))))
@@ -213,7 +219,7 @@ def _new_version(stack: Stack, seen: Stored[Ledger], checked: SchedulerDocument,
         ledger = replace(ledger, candidate=entry)
     else:
         change = new_change(entry.key, NEW_VERSION, "finished", f"{entry.version} is active", now)
-        ledger = ledger.with_version(entry).switched_to(entry.version, document, now)
+        ledger = ledger.edited_to(entry, document, now)
     if not dry_run:
         save(stack, seen, ledger.with_change(replace(change, input={"version": entry.version})), (entry, document))
     action: Action = "validating" if is_major else "updated"
@@ -228,6 +234,11 @@ def _switch(stack: Stack, seen: Stored[Ledger], version: str) -> Change:
         ledger = ledger.switched_to(version, SchedulerStore(stack.table).document(ledger.name, entry), now)
     save(stack, seen, replace(ledger.with_change(change), rolled_back=""))
     return Change(ledger.name, "switched", version, change.id)
+
+
+def _respelt(stored: Document, version: str) -> Document:
+    """With the defaults of keys that did not exist when it was stored."""
+    return stored_form(read_document(RawDocument("the stored scheduler", stored)), version)
 
 
 def _unless_changing(ledger: Ledger) -> Ledger:
