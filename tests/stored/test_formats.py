@@ -1,0 +1,99 @@
+"""What a release stored must open whole in every later one.
+
+format-1.json is what the real handlers wrote in the sandbox, whose signing key it holds. Never edit it: a new format
+gets a new file.
+"""
+
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from podsteward.adapters.heartbeats import Heartbeats
+from podsteward.adapters.schedulers import SchedulerStore
+from podsteward.adapters.signing_key import read_key
+from podsteward.adapters.table import UnknownFormat
+from podsteward.model.durations import parse_time
+from podsteward.model.operation import Outcome, decode_operation, encode_operation
+from podsteward.model.pod import Pod
+from podsteward.rooms.ledger import Ledger, OperationRecord
+from podsteward.rooms.memory import FleetState, Refusals
+from podsteward.rooms.room import read_room
+from podsteward.rooms.tokens import is_token_of
+from podsteward.rules.memory import OwnerMemory, PolicyMemory
+from podsteward.services.api.allocation import Claim
+from podsteward.services.last_cycle import LastCycle
+from podsteward.services.pause import Pause, why_paused
+from podsteward.services.reaper.policies import load_stored
+from podsteward.services.rooms import schedulers
+from tests.support.reaping import stack_of
+
+SAMPLE = json.loads(Path(__file__).with_name("format-1.json").read_text())
+THEN = parse_time("2026-12-25T11:23:06Z")
+BODIES = {
+    "allocation/arena": Claim,
+    "control": Pause,
+    "fleet": FleetState,
+    "history": Outcome,
+    "last-cycle": LastCycle,
+    "operation/arena": OperationRecord,
+    "owner": OwnerMemory,
+    "policy-memory": PolicyMemory,
+    "refusals": Refusals,
+    "scheduler": Ledger,
+}
+
+
+def keeps(new, old):
+    """Whether `new` has all that `old` has. It may have more."""
+    if isinstance(old, dict):
+        return all(key in new and keeps(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(keeps, new, old))
+    return new == old
+
+
+@pytest.fixture
+def stack(sandbox):
+    for item in SAMPLE["items"]:
+        sandbox.client("dynamodb").put_item(TableName=sandbox.stack.outputs["TableName"], Item=item)
+    return stack_of(sandbox)
+
+
+@pytest.mark.parametrize("partition", BODIES)
+def test_records_lose_no_field(partition):
+    bodies = [item["body"]["S"] for item in SAMPLE["items"] if item["pk"]["S"] == partition]
+    assert bodies
+    for body in bodies:
+        assert keeps(
+            json.loads(msgspec.json.encode(msgspec.json.decode(body, type=BODIES[partition]))), json.loads(body)
+        )
+
+
+def test_messages_lose_no_field():
+    for body in SAMPLE["messages"]:
+        assert keeps(json.loads(encode_operation(decode_operation(body))), json.loads(body))
+
+
+def test_the_table_and_the_rooms_read_as_they_did(stack):
+    assert load_stored(stack).revisions == {"old": 1}
+    assert "zone outage" in why_paused(stack)
+    assert [name for name, slot in stack.slots.all().items() if slot.busy(THEN)] == ["policy/env"]
+    assert len(list(stack.history.search(THEN.replace(minute=0), {"namespace": "arena"}))) == 5
+    sizes = [schedulers.get(stack, "arena", f"v1.{minor}.0").scheduler.rooms_replicas for minor in range(3)]
+    assert sizes == [3, 2, 3]
+
+    arena, heard = schedulers.get(stack, "arena").scheduler, Heartbeats(stack.table).of_scheduler("arena")
+    rooms = [read_room(arena, msgspec.convert(room, Pod), THEN, heard) for room in SAMPLE["rooms"]]
+    assert [room.status for room in rooms] == ["ready", "allocated"]
+    for room in SAMPLE["rooms"]:
+        assert is_token_of(read_key(stack.table), "arena", room["metadata"]["name"], room["token"])
+
+
+def test_a_later_format_is_refused(stack):
+    stack.table.update("scheduler", "arena", "SET formatVersion = :later", values={":later": 2})
+    with pytest.raises(UnknownFormat, match="upgrade podsteward"):
+        SchedulerStore(stack.table).ledgers.get("arena")
+    with pytest.raises(ValueError, match="format"):
+        decode_operation(json.dumps(json.loads(SAMPLE["messages"][0]) | {"format": 2}))
