@@ -10,6 +10,7 @@ from podsteward.adapters.eks import EksCluster
 from podsteward.adapters.history import History
 from podsteward.adapters.kubernetes import Kubernetes
 from podsteward.adapters.queues import Queue
+from podsteward.adapters.quick_queries import with_quick_queries
 from podsteward.adapters.slots import Slots
 from podsteward.adapters.table import Table
 from podsteward.adapters.transport import Transport
@@ -81,4 +82,4 @@ def _stack_for(settings: StackSettings, identity: str | None) -> Stack:
 @lru_cache(maxsize=32)
 def _aws_for(identity: str | None, endpoint: str | None) -> Aws:
     """The arguments are only the cache's key: a session keeps the credentials and endpoint that it was made with."""
-    return Aws()
+    return with_quick_queries(Aws())
