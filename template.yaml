@@ -1233,6 +1233,23 @@ Resources:
       AlarmActions: [!Ref AlarmTopic]
       OKActions: [!Ref AlarmTopic]
 
+  OperationFailedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/operation-failed
+      AlarmDescription: An executor gave up on an operation. Run podsteward doctor.
+      Namespace: podsteward
+      MetricName: FailedOperations
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
   LoopGuardAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -1423,7 +1440,7 @@ Resources:
               "title": "Reaper", "alarms": [
                 "${ReaperFailingAlarm.Arn}", "${ReaperStoppedAlarm.Arn}", "${RemoveDeadLettersAlarm.Arn}",
                 "${LoopGuardAlarm.Arn}", "${MassMatchGuardAlarm.Arn}", "${PolicyDisabledAlarm.Arn}",
-                "${PolicySkippedAlarm.Arn}"]}},
+                "${PolicySkippedAlarm.Arn}", "${OperationFailedAlarm.Arn}"]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {
               "title": "Pods by verdict", "region": "${AWS::Region}", "stat": "Average", "period": 300, "metrics": [
                 ["podsteward", "Pods", "Stack", "${AWS::StackName}", "Verdict", "remove"],

@@ -97,6 +97,17 @@ def test_the_reaper_s_alarms_stay_raised_between_a_policy_s_runs_and_end_with_th
     assert raised_by_a_tick(sandbox) == set()
 
 
+def test_an_operation_that_is_given_up_raises_an_alarm(sandbox, namespace, arena):
+    store(sandbox, **BARE)
+    sandbox.run(pod("old", namespace, **OLD))
+    for function in ("reaper", "health_controller"):
+        sandbox.invoke(function, tick())
+    denied = error_reply(400, "AccessDeniedException")
+    sandbox.aws.intercept = lambda call, carry_out: denied if call.action == "dynamodb:Query" else carry_out()
+    sandbox.drain()
+    assert raised(sandbox.stack, sandbox.logs()) == {"operation-failed"}
+
+
 def test_the_alarms_of_rooms(sandbox, kube, arena):
     stall_rollout(arena)
     assert raised_by_a_tick(sandbox) == set()

@@ -1,7 +1,8 @@
 """What a cycle asks an executor to do, and what came of it. Both are stored formats."""
 
+from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 
@@ -98,3 +99,19 @@ class Outcome(Data, frozen=True, kw_only=True):
     result: Result
     detail: str = ""
     reasons: tuple[Reason, ...] = ()
+
+    @classmethod
+    def of(cls, operation: Operation, pod: Target, result: Result, detail: str, time: datetime) -> Self:
+        return cls(
+            time=time,
+            operation=operation.id,
+            cycle=operation.cycle,
+            slot=operation.slot,
+            source=operation.source,
+            namespace=pod.namespace,
+            name=pod.name,
+            uid=pod.uid,
+            result=result,
+            detail=detail,
+            reasons=pod.reasons,
+        )

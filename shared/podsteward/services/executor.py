@@ -16,6 +16,7 @@ from podsteward.model.errors import BadInput, Fault, PassingFault
 from podsteward.model.operation import Operation, decode_operation
 from podsteward.services import clock
 from podsteward.services.logs import log
+from podsteward.services.metrics import emit
 from podsteward.services.stack import Invocation
 
 RETRY_SECONDS = 10
@@ -85,6 +86,9 @@ def _carry_out(invocation: Invocation, operation: Operation, runners: Runners) -
         raise
     except (Fault, BadInput) as error:  # another delivery would only meet the same refusal
         log.error("operation failed", error=str(error))
+        emit(invocation.stack, {"FailedOperations": 1})
+    else:
+        emit(invocation.stack, {"FailedOperations": 0})
 
 
 def _open(body: str, runners: Runners) -> Operation:

@@ -142,17 +142,4 @@ class _Removal:
         )
 
     def _outcome(self, target: Target, result: Result, detail: str) -> Outcome:
-        operation = self._operation
-        return Outcome(
-            time=clock.now(),
-            operation=operation.id,
-            cycle=operation.cycle,
-            slot=operation.slot,
-            source=operation.source,
-            namespace=target.namespace,
-            name=target.name,
-            uid=target.uid,
-            result=result,
-            detail=detail,
-            reasons=target.reasons,
-        )
+        return Outcome.of(self._operation, target, result, detail, clock.now())

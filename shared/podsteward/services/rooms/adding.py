@@ -7,7 +7,7 @@ from podsteward.adapters.schedulers import STATE_KEPT_FOR, SchedulerStore
 from podsteward.adapters.transport import Refusal
 from podsteward.model.errors import PassingFault
 from podsteward.model.kinds import PODS
-from podsteward.model.operation import MAX_ADDS, AddRooms, Outcome, Reason, Result
+from podsteward.model.operation import MAX_ADDS, AddRooms, Outcome, Reason, Result, Target
 from podsteward.model.text import clip, printable
 from podsteward.rooms.manifest import room_manifest, room_name
 from podsteward.rooms.memory import Refusals
@@ -130,20 +130,9 @@ class _Addition:
         return self._outcome(name, Result.CREATED, f"a room of {scheduler.version}", pod.uid)
 
     def _outcome(self, name: str, result: Result, detail: str, uid: str = "") -> Outcome:
-        operation = self._operation
-        return Outcome(
-            time=clock.now(),
-            operation=operation.id,
-            cycle=operation.cycle,
-            slot=operation.slot,
-            source=operation.source,
-            namespace=self._scheduler.namespace,
-            name=name,
-            uid=uid,
-            result=result,
-            detail=detail,
-            reasons=(Reason("validation" if operation.validation else "rooms-missing", operation.reason),),
-        )
+        why = Reason("validation" if self._operation.validation else "rooms-missing", self._operation.reason)
+        room = Target(self._scheduler.namespace, name, uid, (why,))
+        return Outcome.of(self._operation, room, result, detail, clock.now())
 
 
 def _without(environment: dict[str, str], message: str) -> str:
