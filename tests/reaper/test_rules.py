@@ -32,6 +32,12 @@ ROWS = {
     "ready": ({"maxUnready": "5m"}, pod(), False, "is Ready"),
     "crash loop": ({"containerStatuses": ["CrashLoopBackOff"]}, having(CRASHING), True, "main is in CrashLoopBackOff"),
     "init crash loop": ({"containerStatuses": "Error, CrashLoopBackOff"}, having(init=[CRASHING]), True, "main"),
+    "every init container completes": (
+        {"containerStatuses": ["Completed"]},
+        having(init=[container(terminated={"reason": "Completed"})]),
+        False,
+        "no container",
+    ),
     "restarts add up": ({"minRestarts": 10}, having(CRASHING, init=[CRASHING]), True, "10 restarts"),
     "too few restarts": ({"minRestarts": 6}, having(CRASHING), False, "5 restarts"),
     "exit code": ({"exitCodes": [1, 2]}, having(ended("1m", 2), phase="Failed"), True, "exited with 2"),

@@ -62,7 +62,7 @@ def load_environment_policy(environment: Mapping[str, str], source: str = "") ->
     protections = variables.read("PROTECTIONS", parse_protections, ProtectionsBlock())
     search = Search(
         "rules",
-        RuleSet(rules, order),
+        RuleSet(rules, order, like_pod_reaper=True),
         _scope(variables),
         protections.build(POD_REAPER_DEFAULTS, _how_to_lift, finished_pods_may_go=False),
     )

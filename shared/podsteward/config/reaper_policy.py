@@ -104,7 +104,7 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
         REAPER_POLICY_DEFAULTS, _how_to_lift, finished_pods_may_go=not document.compatibility
     )
     scope = (document.scope or ScopeBlock()).build()
-    rule_set = RuleSet(rules, document.order, other_clocks=not document.compatibility)
+    rule_set = RuleSet(rules, document.order, like_pod_reaper=bool(document.compatibility))
     pool = NodePool(scope.node_labels or Selector(), scope.nodes)
     by_strategy = tuple(
         Search(name, finder_for(arguments, pool, rule_set if rules else None), scope, protections)

@@ -63,7 +63,7 @@ class Setting(Generic[T]):
 
     value: T
     dice: Dice
-    other_clocks: bool = False  # a missing timestamp may be replaced by the next best one
+    like_pod_reaper: bool = False  # no next best clock for a missing timestamp, and every init container counts
 
 
 def dice_from(seed: str) -> Dice:

@@ -22,7 +22,7 @@ def chaos(pod: Pod, setting: Setting[float], now: datetime) -> Answer:
 
 def container_status(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
     for status in _containers(pod):
-        if status.state.reason in setting.value:
+        if status.state.reason in setting.value and (setting.like_pod_reaper or not _is_done_init(status, pod)):
             return reap(f"container {status.name} is in {status.state.reason}")
     return spare("no container is in a listed state")
 
@@ -36,7 +36,7 @@ def pod_phase(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
 
 
 def duration(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
-    if pod.status.start_time is None and not setting.other_clocks:
+    if pod.status.start_time is None and setting.like_pod_reaper:
         return spare("has not started")
     return clocks.longer_than(setting.value, "has existed", clocks.started(pod), now)
 
@@ -46,7 +46,7 @@ def unready(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
     if ready is None or ready.status == "True":
         return spare("is Ready" if ready else "has no Ready condition")
     clock = ready.last_transition_time, "its Ready condition changed"
-    if clock[0] is None and setting.other_clocks:
+    if clock[0] is None and not setting.like_pod_reaper:
         clock = clocks.entered_state(pod)
     return clocks.longer_than(setting.value, "unready", clock, now)
 
@@ -61,8 +61,7 @@ def exit_code(pod: Pod, setting: Setting[tuple[int, ...]], now: datetime) -> Ans
     for status in _containers(pod):
         # A crash-looping container spends most of its time waiting, with its exit on record as the last state.
         end = status.last_state.terminated if status.state.waiting else status.state.terminated
-        ordinary_init = end and end.exit_code == 0 and status not in pod.status.container_statuses
-        if end and end.exit_code in setting.value and not ordinary_init:
+        if end and end.exit_code in setting.value and not _is_done_init(status, pod):
             return reap(f"container {status.name} exited with {end.exit_code}")
     return spare("no container has exited with a listed code")
 
@@ -110,6 +109,12 @@ def expired(pod: Pod, setting: Setting[str], now: datetime) -> Answer:
 
 def _containers(pod: Pod) -> Iterable[ContainerStatus]:
     return pod.status.container_statuses + pod.status.init_container_statuses
+
+
+def _is_done_init(status: ContainerStatus, pod: Pod) -> bool:
+    """The init containers of every healthy pod have ended with Completed and 0."""
+    end = status.state.terminated
+    return end is not None and end.exit_code == 0 and status not in pod.status.container_statuses
 
 
 @lru_cache(1024)

@@ -22,7 +22,7 @@ from podsteward.rules.registry import PHASE
 class RuleSet:
     rules: tuple[ActiveRule, ...]
     order: str = "name"
-    other_clocks: bool = False
+    like_pod_reaper: bool = False
 
     @property
     def needs(self) -> Needs:
@@ -42,7 +42,7 @@ class RuleSet:
         for pod in hearing.pods():
             if surely_spared(pod) and not hearing.is_watched(pod):
                 continue
-            answers = self._answers(pod, hearing.dice, hearing.now)
+            answers = self.answers(pod, hearing.dice, hearing.now)
             if is_flagged(answers.values()):
                 flagged.append((pod, answers))
             else:
@@ -52,7 +52,7 @@ class RuleSet:
             hearing.flag(pod, answers)
 
     def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> Answers:
-        return self._answers(pod, lambda _: 0.0, now)  # chaos has rolled already; only a chance of 0 now spares
+        return self.answers(pod, lambda _: 0.0, now)  # chaos has rolled already; only a chance of 0 now spares
 
     @cached_property
     def _annotations(self) -> frozenset[str]:
@@ -65,7 +65,7 @@ class RuleSet:
     def _quick_look(self, dice: Dice, now: datetime) -> Callable[[Pod], bool]:
         """Settles the common pod, which has no override and which some rule spares, at little cost."""
         judges = [
-            (active.rule.judge, Setting(active.default, dice, self.other_clocks))
+            (active.rule.judge, Setting(active.default, dice, self.like_pod_reaper))
             for active in self.rules
             if active.default is not None
         ]
@@ -81,7 +81,7 @@ class RuleSet:
 
         return surely_spared
 
-    def _answers(self, pod: Pod, dice: Dice, now: datetime) -> Answers:
+    def answers(self, pod: Pod, dice: Dice, now: datetime) -> Answers:
         plain = self._annotations.isdisjoint(pod.metadata.annotations)
         choices = self._default_choices if plain else [active.choose(pod) for active in self.rules]
         return {
@@ -92,7 +92,7 @@ class RuleSet:
     def _answer(self, active: ActiveRule, choice: Choice, pod: Pod, dice: Dice, now: datetime) -> Answer:
         if choice.value is None:
             return spare(choice.origin, doubt=True) if choice.doubt else no_opinion(choice.origin)
-        answer = active.rule.judge(pod, Setting(choice.value, dice, self.other_clocks), now)
+        answer = active.rule.judge(pod, Setting(choice.value, dice, self.like_pod_reaper), now)
         return Answer(answer.vote, _WithOrigin(answer.why, active, choice), answer.due, answer.doubt or choice.doubt)
 
 

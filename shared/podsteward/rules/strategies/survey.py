@@ -143,7 +143,7 @@ class Survey:
             self.hearing.spare(pod, answers)
             return False
         if rules := self._finder.rules:
-            by_rules = rules._answers(pod, self.hearing.dice, self.now)
+            by_rules = rules.answers(pod, self.hearing.dice, self.now)
             answers |= by_rules
             if not is_flagged(by_rules.values()):
                 self.hearing.spare(pod, answers)
