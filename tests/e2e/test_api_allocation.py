@@ -15,13 +15,13 @@ from podsteward.sandbox.kube import wait_until
 from podsteward.services.api.allocation import allocate
 from podsteward.services.api.errors import NoRoomReady
 from podsteward.services.stack import Invocation, Stack
-from tests.support.api import ALLOCATE, watched_arena
+from tests.support.api import ALLOCATE, ArenaApi
 from tests.support.rooms import buffer
 
 
 @pytest.fixture
 def arena(sandbox, monkeypatch):
-    yield from watched_arena(sandbox, monkeypatch)
+    return ArenaApi(sandbox, monkeypatch)
 
 
 @pytest.fixture

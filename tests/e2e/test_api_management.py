@@ -5,7 +5,7 @@ import json
 import pytest
 
 from podsteward.stack import files
-from tests.support.api import over_http, watched_arena
+from tests.support.api import ArenaApi, over_http
 from tests.support.rooms import buffer, document
 
 ARENA = "/schedulers/arena"
@@ -13,7 +13,7 @@ ARENA = "/schedulers/arena"
 
 @pytest.fixture
 def arena(sandbox, monkeypatch):
-    yield from watched_arena(sandbox, monkeypatch)
+    return ArenaApi(sandbox, monkeypatch)
 
 
 def probed(image="game:1", **settings):

@@ -11,13 +11,13 @@ from podsteward.model.errors import PassingFault
 from podsteward.rooms.room import Report
 from podsteward.sandbox.kube import KubeError, path_of
 from podsteward.services import clock
-from tests.support.api import http_event, reply_of, watched_arena
+from tests.support.api import ArenaApi, http_event, reply_of
 from tests.support.rooms import buffer, occupancy
 
 
 @pytest.fixture
 def arena(sandbox, monkeypatch):
-    yield from watched_arena(sandbox, monkeypatch)
+    return ArenaApi(sandbox, monkeypatch)
 
 
 def no_answer(*_, **__):

@@ -14,11 +14,8 @@ from podsteward.sandbox.builders import deployment, manifest, pdb, pod, stateful
 from podsteward.services import clock
 from tests.support.arena import Arena
 from tests.support.reaping import OLD, cycle, last_codes, named, outcomes, stack_of, store
-from tests.support.rights import KubeRight
 
 TOO_OLD = {"maxDuration": "1h"}
-# Unused, but the doctor demands it: it must leave k8s/rooms/grant.yaml and services/doctor/needs.py together.
-STILL_GRANTED = [str(KubeRight("remove_executor", "list", "pods", rooms=True))]
 
 
 def test_both_checks_read_all_that_protections_ask_for(sandbox, namespace):
@@ -117,4 +114,4 @@ def test_no_right_is_unused(request, usage):
     narrowed = request.config.option.keyword or any("::" in argument for argument in request.config.args)
     if narrowed or not ran >= set(Path(__file__).parent.glob("test_*.py")) or request.session.testsfailed:
         pytest.skip("only a run of all the end-to-end tests, all passing, shows what is unused")
-    assert usage.unused() == STILL_GRANTED
+    assert usage.unused() == []

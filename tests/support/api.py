@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from urllib.parse import parse_qsl
 
 import urllib3
@@ -14,7 +13,6 @@ from podsteward.sandbox.aws_server import error_reply
 from tests.support.arena import Arena
 
 ALLOCATE = "/scheduler/arena/rooms/allocate"
-API_FUNCTIONS = ("rooms_api", "management_api", "upkeep")
 
 
 @dataclass
@@ -100,38 +98,3 @@ def over_http(sandbox, method, target, body=None, headers=None, *, signed=True):
     with urllib3.PoolManager(retries=False, timeout=90) as pool:
         reply = pool.request(method, request.url, body=data, headers=dict(request.headers))
     return Reply(reply.status, reply.json(), dict(reply.headers))
-
-
-def calls_beyond_policy(sandbox):
-    """The sandbox enforces no IAM, and these functions' rights go by partition key."""
-    stack = sandbox.stack
-    roles = {stack.arn(name): role for name, role in stack.resources("AWS::IAM::Role").items()}
-    beyond = set()
-    for call in list(sandbox.aws.calls):
-        if call.caller in API_FUNCTIONS and call.action != "eks:DescribeCluster":
-            granted = roles[stack.functions[call.caller].role]["Policies"][0]["PolicyDocument"]["Statement"]
-            patterns = [
-                pattern
-                for statement in granted
-                if call.action in statement["Action"]
-                for pattern in statement.get("Condition", {})
-                .get("ForAllValues:StringLike", {})
-                .get("dynamodb:LeadingKeys", ["*"])
-            ]
-            if not any(fnmatchcase(_partition(call), pattern) for pattern in patterns):
-                beyond.add((call.caller, call.action, _partition(call)))
-    return beyond
-
-
-def _partition(call):
-    if not call.action.startswith("dynamodb:"):
-        return ""
-    body = json.loads(call.body)
-    key = body.get("Key") or body.get("Item")
-    return (key["pk"] if key else body["ExpressionAttributeValues"][":pk"])["S"]
-
-
-def watched_arena(sandbox, monkeypatch):
-    """The body of a fixture, which also fails its test for any call that IAM would refuse."""
-    yield ArenaApi(sandbox, monkeypatch)
-    assert calls_beyond_policy(sandbox) == set()

@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-DEFAULT_STACK = "podsteward"
-
 
 class Output(StrEnum):
     TABLE = "table"

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.options import DEFAULT_STACK
 from podsteward.cli.output import as_yaml, say, warn, working
 from podsteward.model.errors import BadInput, Fault
+from podsteward.stack.files import DEFAULT_STACK
 
 if TYPE_CHECKING:
     from podsteward.config.documents import Document

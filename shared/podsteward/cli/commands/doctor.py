@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.options import DEFAULT_STACK, Output
+from podsteward.cli.options import Output
 from podsteward.cli.output import print_json, print_table, say, working
+from podsteward.stack.files import DEFAULT_STACK
 
 if TYPE_CHECKING:
     from podsteward.services.doctor.findings import Finding

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.options import DEFAULT_STACK, Output
+from podsteward.cli.options import Output
 from podsteward.cli.output import print_json, warn, working
 from podsteward.model.errors import BadInput
+from podsteward.stack.files import DEFAULT_STACK
 
 
 def register(app: typer.Typer) -> None:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.options import DEFAULT_STACK
 from podsteward.cli.output import as_yaml, print_json, print_table, say
 from podsteward.model.errors import BadInput
+from podsteward.stack.files import DEFAULT_STACK
 
 if TYPE_CHECKING:
     from podsteward.services.catalog import Entry

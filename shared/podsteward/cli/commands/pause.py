@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.options import DEFAULT_STACK
 from podsteward.cli.output import say
+from podsteward.stack.files import DEFAULT_STACK
 
 
 def register(app: typer.Typer) -> None:

@@ -59,6 +59,8 @@ def plan(
     for warning in inputs.warnings:
         warn(warning)
     print_warnings(report)
+    if namespace:
+        warn(f"only pods in {namespace} are listed; the totals are for the whole cluster")
     if output is Format.HTML:
         print(render_page(report), end="")
     else:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from podsteward.cli.options import DEFAULT_STACK, StackOption, examples
+from podsteward.cli.options import StackOption, examples
+from podsteward.stack.files import DEFAULT_STACK
 
 
 class Format(StrEnum):

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.options import DEFAULT_STACK, Output, examples
+from podsteward.cli.options import Output, examples
+from podsteward.stack.files import DEFAULT_STACK
 
 POLL_SECONDS = 2.0
 SchedulerArgument = Annotated[str, typer.Argument(help="The scheduler's name.")]

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.options import DEFAULT_STACK, Output, examples
+from podsteward.cli.options import Output, examples
+from podsteward.stack.files import DEFAULT_STACK
 
 
 def register(app: typer.Typer) -> None:

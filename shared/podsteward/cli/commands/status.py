@@ -3,8 +3,9 @@
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.options import DEFAULT_STACK, Output
+from podsteward.cli.options import Output
 from podsteward.cli.output import print_json, working
+from podsteward.stack.files import DEFAULT_STACK
 
 
 def register(app: typer.Typer) -> None:
