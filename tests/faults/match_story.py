@@ -47,6 +47,13 @@ class Matches(RoomStory):
     def meddle(self, name):
         """The matchmaker does that."""
 
+    def tick_event(self):
+        """Idle rooms ping all the time. It matters only for one that was reserved for a caller who never heard."""
+        for name, pod in self.cluster.pods().items():
+            if self.run.plan.stopped and label(pod, STATUS) == "allocated" and name not in self._playing:
+                self._ping(name, "ready", lambda: None)
+        return super().tick_event()
+
     def _allocate(self, match, tries):
         if match not in self._given:
             event = http_event("POST", ALLOCATE, {"idempotencyKey": match}, signed=True)
