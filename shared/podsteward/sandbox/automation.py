@@ -64,6 +64,9 @@ class Automation:
     def _pump(self, function: str) -> None:
         queue = self._sandbox.queue(function)
         if records := queue.receive():
-            for record in queue.deliver(records, partial(self._sandbox.invoke_warm, function)).failed:
+            delivery = queue.deliver(records, partial(self._sandbox.invoke_warm, function))
+            for record in delivery.failed:
                 self._stopped.wait(RETRY_SECONDS)
                 queue.release(record)
+            if delivery.error:
+                raise delivery.error

@@ -1,7 +1,5 @@
 """Lambda's SQS event source, one step at a time."""
 
-import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +44,6 @@ class EventSource:
         try:
             reply = invoke({"Records": records})
         except Exception as error:
-            traceback.print_exception(error, file=sys.stderr)
             return Delivery(self.function, records, failed=records, error=error)
         failed = self._failed(records, reply)
         for record in records:

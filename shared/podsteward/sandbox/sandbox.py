@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import threading
+import traceback
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -228,7 +229,11 @@ class Sandbox:
     def deliver(
         self, function: str, records: list[Record], *, env: Variables = None, acknowledge: bool = True
     ) -> Delivery:
-        return self.queue(function).deliver(records, partial(self.invoke, function, env=env), acknowledge=acknowledge)
+        invoke = partial(self.invoke, function, env=env)
+        delivery = self.queue(function).deliver(records, invoke, acknowledge=acknowledge)
+        if delivery.error:
+            traceback.print_exception(delivery.error)
+        return delivery
 
     def drain(self, *, env: Variables = None, retry: bool = True) -> list[Delivery]:
         """Run asynchronous invocations and deliver messages until none is left.
