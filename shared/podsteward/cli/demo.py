@@ -92,7 +92,8 @@ def _cycle_until_steady(sandbox: Sandbox) -> None:
         executed = sandbox.drain()
         sandbox.settle()
         fleet = " ".join(f"{version}={rooms}" for version, rooms in sorted(_fleet(sandbox).items()))
-        say(f"  cycle {number:<2} {report['summary']}  ->  {fleet}")
+        trial = f" ({summary})" if (summary := report.get("validation", {}).get("summary")) else ""
+        say(f"  cycle {number:<2} {report['summary']}{trial}  ->  {fleet}")
         if report["phase"] == "steady" and not executed:
             return
     raise Fault(f"the fleet did not settle in {MAX_CYCLES} cycles")

@@ -2,8 +2,6 @@
 
 import typer
 
-from podsteward.model.errors import Fault
-
 
 def register(app: typer.Typer) -> None:
     app.command(rich_help_panel="Try and ask")(demo)
@@ -11,8 +9,6 @@ def register(app: typer.Typer) -> None:
 
 def demo() -> None:
     """Reap pods and roll game rooms on a real Kubernetes API server on this machine. Needs no Docker and no AWS."""
-    try:
-        from podsteward.cli.demo import run_demo
-    except ModuleNotFoundError as error:
-        raise Fault(f"the demo needs {error.name}; install podsteward with its sandbox extra") from error
+    from podsteward.cli.demo import run_demo
+
     run_demo()
