@@ -303,9 +303,16 @@ def test_a_watched_namespace_that_is_not_granted(sandbox, namespace):
     assert only_failure(doctor(sandbox), "permissions")["detail"] == "may not list pods, watch pods in forgotten"
 
 
-def test_a_policy_that_watch_namespaces_rules_out(sandbox, namespace):
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"strategies": {"RemovePodsViolatingTopologySpreadConstraint": {}}},
+        {"rules": TOO_OLD, "scope": {"namespaces": {"include": ["elsewhere"]}}},
+    ],
+)
+def test_a_policy_that_watch_namespaces_rules_out(sandbox, namespace, policy):
     sandbox.configure(WatchNamespaces=namespace)
-    store(sandbox, strategies={"RemovePodsViolatingTopologySpreadConstraint": {}})
+    store(sandbox, **policy)
     assert "clear WatchNamespaces" in only_failure(doctor(sandbox), "documents")["fix"]
 
 

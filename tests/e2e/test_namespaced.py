@@ -108,6 +108,19 @@ def test_a_policy_that_needs_more_is_skipped_and_the_others_run(sandbox, kube, g
     assert kube.names("Pod", granted) == []
 
 
+def test_a_policy_for_other_namespaces_says_that_it_cannot_run(sandbox, kube, granted, forbidden):
+    store(sandbox, "by-name", rules=TOO_OLD, scope={"namespaces": {"include": ["elsewhere"]}})
+    store(sandbox, "by-pattern", rules=TOO_OLD, scope={"namespaces": {"include": ["else*"]}})
+    store(sandbox, "partly", rules={"podStatuses": ["Evicted"]}, scope={"namespaces": {"include": ["else", granted]}})
+    sandbox.run(pod("ill", granted, behaviour="evicted"))
+
+    reply = cycle(sandbox)
+
+    assert [policy["status"] for policy in reply["policies"]] == ["skipped", "skipped", "enqueued"]
+    assert "must be one of elsewhere, and this stack reads only WATCH_NAMESPACES" in str(reply["policies"][0])
+    assert (kube.names("Pod", granted), forbidden()) == ([], [])
+
+
 def test_the_health_cycle_adds_rolls_and_removes_rooms(sandbox, granted, monkeypatch, forbidden):
     arena = Arena(sandbox, monkeypatch)
     arena.apply(roomsReplicas=2)

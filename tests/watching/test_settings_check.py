@@ -69,6 +69,21 @@ def test_every_mistake_is_named_by_its_parameter(listener):
     assert "did you mean Failed?" in answer["Reason"]
 
 
+def test_a_namespace_that_the_stack_does_not_watch_fails_the_deploy(listener):
+    assert deploy(listener, Namespace="ci", WatchNamespaces="previews,ci")["Status"] == "SUCCESS"
+
+    answer = deploy(listener, Namespace="ci", WatchNamespaces="previews")
+
+    assert answer["Status"] == "FAILED"
+    assert "Namespace: the policy would never run" in answer["Reason"]
+    assert "reads only WatchNamespaces" in answer["Reason"]
+
+
+@pytest.mark.parametrize("quotes", ['""', "''"])
+def test_quote_marks_typed_to_clear_a_parameter_are_not_taken_for_a_value(listener, quotes):
+    assert "PodStatuses: is a pair of quote marks" in deploy(listener, PodStatuses=quotes)["Reason"]
+
+
 def test_an_update_keeps_its_id_and_a_delete_passes_whatever_the_settings(listener):
     update = deploy(listener, {"RequestType": "Update", "PhysicalResourceId": "old"}, Guards="lop")
     delete = deploy(listener, {"RequestType": "Delete", "PhysicalResourceId": "old"}, Guards="lop")

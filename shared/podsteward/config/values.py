@@ -18,6 +18,8 @@ class Variables:
 
     def read(self, name: str, parse: Callable[[str], T], default: T) -> T:
         try:
+            if self.values.get(name) in ('""', "''"):  # typed at a prompt, to clear it
+                raise ValueError("is a pair of quote marks; to unset it, leave it empty")
             return parse(self.values[name]) if name in self.values else default
         except ValueError as error:
             self.refuse(name, str(error))

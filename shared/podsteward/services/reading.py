@@ -16,7 +16,6 @@ from podsteward.rules.workloads import SCALABLE
 
 MAX_NAMESPACE_LISTS = 10  # beyond this, one list of the whole cluster is quicker
 EVERYWHERE = ("",)
-_TOO_NARROW = "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES; clear that parameter"
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,18 @@ def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_
     return PodQuery(namespaces, labels, ",".join(f"status.phase!={phase}" for phase in unwanted))
 
 
+def why_out_of_sight(policy: Policy, granted: tuple[str, ...]) -> str | None:
+    """Why a stack that reads only these namespaces can never run the policy."""
+    if not granted:
+        return None
+    if policy.reach is Reach.CLUSTER:
+        return "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES"
+    scopes = [search.scope.namespaces for search in policy.searches]
+    if scopes and not any(scope.admit(name) for scope in scopes for name in granted):
+        return f"its namespace must be {scopes[0]}, and this stack reads only WATCH_NAMESPACES"
+    return None
+
+
 @dataclass
 class View:
     snapshot: Snapshot
@@ -59,7 +70,11 @@ def read_view(
     all_phases: bool = False,
 ) -> View:
     """Pods arrive while the snapshot is walked, and a fault in their list is raised there."""
-    blind = {policy.name: _TOO_NARROW for policy in policies if granted and policy.reach is Reach.CLUSTER}
+    blind = {
+        policy.name: f"{why}; clear that parameter, or change the policy"
+        for policy in policies
+        if (why := why_out_of_sight(policy, granted))
+    }
     seeing = [policy for policy in policies if policy.name not in blind]
     query = pod_query(seeing, granted, all_phases=all_phases)
     objects: dict[Kind[Any], Iterable[Any]] = {}

@@ -10,6 +10,7 @@ from podsteward.config.environment_policy import POLICY_VARIABLES, STACK_VARIABL
 from podsteward.config.stack import load_stack_settings
 from podsteward.model.errors import BadInput
 from podsteward.services.logs import log
+from podsteward.services.reading import why_out_of_sight
 
 _VARIABLE = re.compile(rf"(?<!\")\b({'|'.join((*POLICY_VARIABLES, *STACK_VARIABLES, 'WATCH_NAMESPACES'))})\b(?!\")")
 
@@ -29,10 +30,18 @@ def handle_request(request: Mapping[str, Any]) -> None:
 
 def check(settings: Mapping[str, str]) -> list[str]:
     """Every problem that the reaper would have with these variables, under the names of their parameters."""
+    environment = {**os.environ, **settings}
     problems: list[str] = []
-    for load in (load_environment_policy, load_stack_settings):
-        try:
-            load({**os.environ, **settings})
-        except BadInput as error:
-            problems += error.problems
+    policy = None
+    granted: tuple[str, ...] = ()
+    try:
+        policy = load_environment_policy(environment)
+    except BadInput as error:
+        problems += error.problems
+    try:
+        granted = load_stack_settings(environment).namespaces
+    except BadInput as error:
+        problems += error.problems
+    if policy and (why := why_out_of_sight(policy, granted)):
+        problems.append(f"NAMESPACE: the policy would never run: {why}; make the two agree")
     return [_VARIABLE.sub(lambda found: found[0].title().replace("_", ""), one) for one in dict.fromkeys(problems)]

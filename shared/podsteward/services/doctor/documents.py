@@ -9,10 +9,10 @@ from podsteward.config.environment_policy import OFF, load_environment_policy
 from podsteward.model.errors import BadInput
 from podsteward.model.text import clip, count
 from podsteward.rooms.ledger import Ledger
-from podsteward.rules.needs import Reach
 from podsteward.rules.policy import Policy
 from podsteward.services.doctor.findings import Finding, Hop, Status
 from podsteward.services.doctor.needs import FunctionNeeds
+from podsteward.services.reading import why_out_of_sight
 from podsteward.services.reaper.policies import load_stored as load_policies
 from podsteward.services.rooms.schedulers import load_stored as load_scheduler
 from podsteward.services.stack import Stack
@@ -55,8 +55,8 @@ class Documents:
         yield Finding(Hop.DOCUMENTS, Status.OK, f"{count(len(loaded.policies), 'policy document')} loaded")
 
     def _admit(self, policy: Policy, hop: Hop) -> Iterator[Finding]:
-        if self._stack.settings.namespaces and policy.reach is Reach.CLUSTER:
-            detail = f"policy/{policy.name} never runs: it must see every pod, and WatchNamespaces is set"
+        if why := why_out_of_sight(policy, self._stack.settings.namespaces):
+            detail = f"policy/{policy.name} never runs: {why}"
             yield Finding(hop, Status.FAILED, detail, "clear WatchNamespaces, or change or delete the policy")
         else:
             self.policies.append(policy)
