@@ -149,13 +149,13 @@ Parameters:
     Type: String
     Default: ""
     Description: Flag pods that started longer ago than this, such as 12h or 7d.
-    AllowedPattern: '(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h|d))+)?'
+    AllowedPattern: '(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|ms|s|m|h|d))+))?'
     ConstraintDescription: must be empty, or a duration such as 30s, 1h30m or 7d
   MaxUnready:
     Type: String
     Default: ""
     Description: Flag pods that have been unready for longer than this, such as 10m.
-    AllowedPattern: '(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h|d))+)?'
+    AllowedPattern: '(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|ms|s|m|h|d))+))?'
     ConstraintDescription: must be empty, or a duration such as 30s, 1h30m or 7d
   ContainerStatuses:
     Type: String
@@ -179,7 +179,7 @@ Parameters:
     Type: String
     Default: ""
     Description: Flag each pod with this chance in every cycle, from 0 to 1.
-    AllowedPattern: '(0|0?\.[0-9]+|1(\.0+)?)?'
+    AllowedPattern: '(\+?(0\.?|0?\.[0-9]+|1(\.0*)?|[0-9](\.[0-9]*)?[eE]-0*[1-9][0-9]*))?'
     ConstraintDescription: must be empty, or a number from 0 to 1
   RulesEnabled:
     Type: String
@@ -249,7 +249,7 @@ Parameters:
     Type: String
     Default: ""
     Description: Time that a removed pod gets to stop, such as 30s. Empty means the pod's own.
-    AllowedPattern: '(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h|d))+)?'
+    AllowedPattern: '(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|ms|s|m|h|d))+))?'
     ConstraintDescription: must be empty, or a duration such as 30s, 1h30m or 7d
   MaxPods:
     Type: String
@@ -291,7 +291,7 @@ Parameters:
     Type: String
     Default: ""
     Description: Stop reaping this long after the start. Empty or 0s means never.
-    AllowedPattern: '(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h|d))+)?'
+    AllowedPattern: '(\+?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|ms|s|m|h|d))+))?'
     ConstraintDescription: must be empty, or a duration such as 30s, 1h30m or 7d
   LogFormat:
     Type: String

@@ -83,8 +83,8 @@ def test_each_reaper_variable_has_a_parameter_of_the_same_name_and_starts_unset(
             )
             for schedule in ("ReaperSchedule", "HealthSchedule")
         ),
-        ("MaxDuration", ["", "0", "1h15m30s", "2.5h", ".5h", "300ms", "7d"], ["30", "1 hour", "-1h"]),
-        ("ChaosChance", ["", "0", "0.01", ".5", "1", "1.0"], ["1.5", "-0.1", "5%"]),
+        ("MaxDuration", ["", "0", "1h15m30s", "2.5h", ".5h", "300ms", "7d", "+1h", "1.h"], ["30", "1 hour", "-1h"]),
+        ("ChaosChance", ["", "0", "0.01", ".5", "1", "1.0", "1.", "1e-3", "2.5E-02"], ["1.5", "2e-0", "-0.1", "5%"]),
         ("Evict", ["", "true", "T", "0"], ["yes"]),
         ("LogLevel", ["Info", "TRACE", "debug"], ["", "Verbose"]),
         ("WatchNamespaces", ["", "ci", "ci, previews"], ["CI", "ci,"]),
