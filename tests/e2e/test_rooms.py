@@ -11,7 +11,7 @@ from podsteward.rooms.room import Report
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.services import clock
 from podsteward.services.pause import pause, resume
-from podsteward.services.rooms import health, operations, schedulers
+from podsteward.services.rooms import adding, health, operations, schedulers
 from tests.support.arena import Arena
 from tests.support.rooms import document, raw
 
@@ -66,6 +66,23 @@ def test_w8_w12_an_add_that_fails_halfway_and_comes_again_makes_each_room_once(a
 
     assert arena.rooms() == first
     assert results(arena) == ["created"] * 3
+
+
+def test_an_add_short_of_time_puts_no_room_on_record_that_it_will_not_try(arena, sandbox, monkeypatch):
+    def run_short_after_the_third_room(kubernetes, namespace, manifest):
+        pod = create(kubernetes, namespace, manifest)
+        if len(arena.rooms()) == 3:
+            monkeypatch.setattr(adding, "WRAP_UP_SECONDS", 10**6)
+        return pod
+
+    create = adding.create_strictly
+    monkeypatch.setattr(adding, "create_strictly", run_short_after_the_third_room)
+    monkeypatch.setattr(adding, "BATCH_SIZE", 2)
+    arena.apply(roomsReplicas=6)
+
+    arena.cycle()
+
+    assert (len(arena.rooms()), results(arena)) == (3, ["created"] * 3)
 
 
 def test_w8_a_room_that_was_chosen_idle_and_is_in_use_since_stays(arena, sandbox):
