@@ -57,6 +57,13 @@ def test_one_conditional_write_wins(sandbox):
     assert winners == list(range(1, 11))
 
 
+def test_a_request_that_dynamodb_would_refuse_is_refused(sandbox):
+    request = {"TableName": sandbox.stack.outputs["TableName"], "Key": {"pk": {"S": "a"}, "sk": {"S": "b"}}}
+
+    with pytest.raises(ClientError, match=r"(?s)ValidationException.*ConsistentRead"):
+        Aws().client("dynamodb").get_item(**request, ConsistentRead="yes")
+
+
 def test_a_call_can_succeed_while_its_reply_is_lost(sandbox):
     def lose_the_reply(call, carry_out):
         carry_out()

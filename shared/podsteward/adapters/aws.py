@@ -16,6 +16,7 @@ from podsteward.model.errors import Fault, PassingFault
 _QUICK = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 3})
 _SPECIAL = {
     "sts": Config(ignore_configured_endpoint_urls=True),  # type: ignore[call-arg]  # EKS accepts only STS's own host
+    "dynamodb": Config(parameter_validation=False),  # DynamoDB checks again, and here it slows each pod's history
     "lambda": Config(read_timeout=910, retries={"total_max_attempts": 1}),  # a cycle takes long, and must run once
 }
 _PASSING_WORDS = ("Throttl", "ThroughputExceeded", "LimitExceeded", "TooManyRequests", "TransactionConflict")

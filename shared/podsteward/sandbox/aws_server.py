@@ -11,11 +11,15 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from io import BytesIO
 from typing import Any
 from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
+from botocore.model import ServiceModel
+from botocore.session import get_session
+from botocore.validate import ParamValidator
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
@@ -91,6 +95,8 @@ class AwsServer:
                 return _describe_stacks(self._stack(), dict(parse_qsl(call.body.decode())).get("StackName"))
             case "lambda:InvokeFunction":
                 return self._invoke_function(call, request.headers.get("X-Amz-Invocation-Type", "RequestResponse"))
+        if mistakes := _dynamodb_mistakes(call):
+            return error_reply(400, "ValidationException", mistakes)
         environ = request.environ | {"wsgi.input": BytesIO(call.body), "HTTP_X_MOTO_ACCOUNT_ID": self._stack().account}
         environ.pop("werkzeug.request", None)
         is_long_poll = call.action == "sqs:ReceiveMessage" and json.loads(call.body).get("WaitTimeSeconds")
@@ -129,6 +135,19 @@ def _operation(request: Request, body: bytes) -> str:
         return dict(parse_qsl(body.decode())).get("Action", "")
     known = (action for action, pattern in _ACTIONS_BY_PATH.items() if re.fullmatch(pattern, request.path))
     return next(known, f"{request.method} {request.path}")
+
+
+def _dynamodb_mistakes(call: Call) -> str:
+    """Our client leaves this check to DynamoDB, and moto would let much pass."""
+    service, _, operation = call.action.partition(":")
+    if service != "dynamodb" or not (shape := _dynamodb_model().operation_model(operation).input_shape):
+        return ""
+    return str(ParamValidator().validate(json.loads(call.body), shape).generate_report())
+
+
+@cache
+def _dynamodb_model() -> ServiceModel:
+    return get_session().get_service_model("dynamodb")
 
 
 def _json(document: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
