@@ -59,6 +59,7 @@ class Litter(CappedStory):
     """The environment policy clears evicted pods, two on each tick. A well namesake may take a pod's place."""
 
     name = "litter"
+    batch_size = 1
     variables = {"NAMESPACE": name, "POD_STATUSES": "Evicted", "MAX_PODS": "2"}
 
     def pods(self):

@@ -15,10 +15,10 @@ from botocore.httpsession import URLLib3Session
 from moto.backends import get_backend
 
 from podsteward.adapters import eks, warm
-from podsteward.services import clock, dispatch, stack
+from podsteward.services import clock, dispatch, removal, stack
 from podsteward.services.api import allocation
 from podsteward.services.remote import open_stack
-from podsteward.services.rooms import credentials
+from podsteward.services.rooms import adding, credentials
 from tests.faults.quick_aws import shortcuts, to_aws
 from tests.faults.run import Run
 
@@ -81,6 +81,7 @@ class Rig:
         yield patch.object(URLLib3Session, "send", send)
         yield patch.object(eks, "trusting", trusting)
         yield patch.object(warm, "MIN_PODS", 0 if run.story.watches else warm.MIN_PODS)
+        yield from (patch.object(executor, "BATCH_SIZE", run.story.batch_size) for executor in (adding, removal))
         yield patch.object(stack, "_stack_for", stack_for)
         yield patch.object(credentials, "_lock", nullcontext())  # held across a call, and not shared by real containers
 

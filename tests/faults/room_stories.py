@@ -113,12 +113,13 @@ class RoomStory(Story):
 
 
 class Grow(RoomStory):
-    """A new fleet comes up, and one of its rooms crashes."""
+    """A new fleet comes up in three batches, and one of its rooms crashes."""
 
     name = "grow"
+    batch_size = 2
 
     def begin(self):
-        self.wish(3)
+        self.wish(4)
         self.timeline.after(50, self.crash_one)
 
 

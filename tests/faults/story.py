@@ -5,6 +5,7 @@ class Story:
     name = ""  # of its namespace too
     cycle = ""  # the function that the schedule invokes
     page_size = 0
+    batch_size = 100  # pods that an executor takes at a time
     stormy_minutes = 3
     watches = False
     variables = {}

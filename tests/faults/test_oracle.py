@@ -78,8 +78,9 @@ def test_a_missing_safeguard_is_caught(rig, monkeypatch, safeguard):
 
 def test_a_failure_names_the_command_that_replays_it(rig, monkeypatch):
     monkeypatch.setattr(Tally, "add", lambda *_: None)
-    case = Seed(0)
-    assert "make soak ARGS='--seed 0'" in failure(case, case.play(rig))
+    litter = (Seed(number) for number in range(0, 50, 10))  # a seed's faults may keep the cap by chance
+    case, report = next((case, report) for case in litter if (report := failure(case, case.play(rig))))
+    assert f"make soak ARGS='--seed {case.number}'" in report
 
 
 @pytest.mark.parametrize("seed", [2, 9])
