@@ -69,14 +69,11 @@ def test_w8_w12_an_add_that_fails_halfway_and_comes_again_makes_each_room_once(a
 
 
 def test_an_add_short_of_time_puts_no_room_on_record_that_it_will_not_try(arena, sandbox, monkeypatch):
-    def run_short_after_the_third_room(kubernetes, namespace, manifest):
-        pod = create(kubernetes, namespace, manifest)
+    def slow_event(*_):
         if len(arena.rooms()) == 3:
             monkeypatch.setattr(adding, "WRAP_UP_SECONDS", 10**6)
-        return pod
 
-    create = adding.create_strictly
-    monkeypatch.setattr(adding, "create_strictly", run_short_after_the_third_room)
+    monkeypatch.setattr(adding, "leave_event", slow_event)
     monkeypatch.setattr(adding, "BATCH_SIZE", 2)
     arena.apply(roomsReplicas=6)
 

@@ -118,6 +118,15 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> tuple[list[U], Pa
 
 
 @contextmanager
+def meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    """Do this work in another thread during the block, and then raise its error, if any."""
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(work)
+        yield
+        done.result()
+
+
+@contextmanager
 def writing() -> Iterator[None]:
     """Around a request that changes a pod."""
     try:

@@ -9,7 +9,7 @@ from podsteward.model.kinds import PODS
 from podsteward.model.operation import Outcome, RemovePods, RemoveRooms, Result, Target
 from podsteward.model.pod import Pod
 from podsteward.services import clock
-from podsteward.services.executor import WRAP_UP_SECONDS, after_writing, in_parallel, writing
+from podsteward.services.executor import WRAP_UP_SECONDS, after_writing, in_parallel, meanwhile, writing
 from podsteward.services.logs import log
 from podsteward.services.pause import why_paused
 from podsteward.services.pod_events import leave_event
@@ -83,9 +83,12 @@ class _Removal:
         intents = [self._outcome(target, Result.UNCONFIRMED, "a request may have been sent") for target, _ in going]
         self.record(settled + skipped, intents)
         answered, remove_fault = in_parallel(self._remove, going)
-        with after_writing(remove_fault):
+
+        def remember() -> None:
             self.record(answered)
             self._check.note(settled + skipped + answered)
+
+        with after_writing(remove_fault), meanwhile(remember):
             in_parallel(lambda outcome: leave_event(self._invocation, outcome), skipped + answered)
         if read_fault:
             raise read_fault

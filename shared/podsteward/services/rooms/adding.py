@@ -1,8 +1,6 @@
 """The add executor's work: make an operation's rooms, once however often it is delivered."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Sequence
 
 from podsteward.adapters.room_pods import create_strictly
 from podsteward.adapters.schedulers import STATE_KEPT_FOR, SchedulerStore
@@ -15,7 +13,7 @@ from podsteward.rooms.manifest import room_manifest, room_name
 from podsteward.rooms.memory import Refusals
 from podsteward.rooms.scheduler import Scheduler
 from podsteward.services import clock
-from podsteward.services.executor import WRAP_UP_SECONDS, after_writing, in_parallel, writing
+from podsteward.services.executor import WRAP_UP_SECONDS, after_writing, in_parallel, meanwhile, writing
 from podsteward.services.logs import log
 from podsteward.services.pod_events import leave_event
 from podsteward.services.rooms.credentials import room_environment
@@ -80,34 +78,37 @@ class _Addition:
         """Stops at a refusal, which the other rooms would meet too, or short of time. The next cycle plans the rest."""
         operation = self._operation
         names = [room_name(operation.source, operation.id, index) for index in range(min(operation.amount, MAX_ADDS))]
-        waiting = filter(self._is_open, names)
-        batch = self._take(waiting, 1)  # one room first, so that a pod that can never be admitted is refused once
-        self._record([], batch)
-        while batch:
-            outcomes, fault = in_parallel(self._create, batch)
-            made = [outcome for outcome in outcomes if outcome.result is Result.CREATED]
-            refused = [outcome for outcome in outcomes if outcome.result is Result.REFUSED]
-            batch = [] if fault or refused else self._take(waiting, BATCH_SIZE)
-            with after_writing(fault), ThreadPoolExecutor(1) as meanwhile:
-                recorded = meanwhile.submit(self._record, outcomes, batch)
-                in_parallel(lambda outcome: leave_event(self._invocation, outcome), made + refused[:1])
-                recorded.result()
+        waiting = [name for name in names if name not in self._outcomes or self._has(name, Result.UNCONFIRMED)]
+        size = 1  # one room first, so that a pod that can never be admitted is refused once
+        while waiting and self._invocation.seconds_left() >= WRAP_UP_SECONDS:
+            batch, waiting, size = waiting[:size], waiting[size:], BATCH_SIZE
+            self._make(batch)
+            if any(self._has(name, Result.REFUSED) for name in batch):
+                break
         return list(self._outcomes.values())
 
-    def _is_open(self, name: str) -> bool:
-        return name not in self._outcomes or self._outcomes[name].result is Result.UNCONFIRMED
+    def _has(self, name: str, result: Result) -> bool:
+        return self._outcomes[name].result is result
 
-    def _take(self, waiting: Iterator[str], size: int) -> list[str]:
-        return list(islice(waiting, size)) if self._invocation.seconds_left() >= WRAP_UP_SECONDS else []
+    def _make(self, names: Sequence[str]) -> None:
+        # Written first, so that a function that dies mid-request leaves no room unrecorded.
+        intents = [self._outcome(name, Result.UNCONFIRMED, "a request may have been sent") for name in names]
+        self._history.record(self._operation, intents)
+        outcomes, fault = in_parallel(self._create, names)
+        with after_writing(fault), meanwhile(lambda: self._record(outcomes)):
+            self._leave_events(outcomes)
 
-    def _record(self, outcomes: Sequence[Outcome], coming: Sequence[str]) -> None:
-        # The coming rooms are written before they are made, so that a function that dies leaves none unrecorded.
-        intents = [self._outcome(name, Result.UNCONFIRMED, "a request may have been sent") for name in coming]
-        self._history.record(self._operation, [*outcomes, *intents])
+    def _record(self, outcomes: Sequence[Outcome]) -> None:
+        self._history.record(self._operation, outcomes)
         for outcome in outcomes:
             self._outcomes[outcome.name] = outcome
             fields = {"pod": outcome.name, "namespace": outcome.namespace, "detail": outcome.detail}
             log.info("pod outcome", extra={"result": outcome.result, **fields})
+
+    def _leave_events(self, outcomes: Sequence[Outcome]) -> None:
+        refused = [outcome for outcome in outcomes if outcome.result is Result.REFUSED]
+        made = [outcome for outcome in outcomes if outcome.result is Result.CREATED]
+        in_parallel(lambda outcome: leave_event(self._invocation, outcome), made + refused[:1])
 
     def _create(self, name: str) -> Outcome:
         invocation, scheduler = self._invocation, self._scheduler
