@@ -187,6 +187,18 @@ def test_a_long_outage_expires_nothing_and_does_not_churn(api_works):
     assert "match" in world.born
 
 
+@pytest.mark.parametrize(
+    ("status", "api_works", "gone"), [("occupied", False, False), ("occupied", True, True), ("ready", False, True)]
+)
+def test_a_lone_silent_room_keeps_its_match_until_a_stand_in_is_heard(status, api_works, gone):
+    world = World(scheduler(roomsReplicas=1), {"lone": status}, NEW, hung=("lone",), api_works=lambda _: api_works)
+
+    world.run(HOUR)
+
+    assert ("lone" in world.gone) is gone
+    assert gone or world.made == 1
+
+
 @pytest.mark.parametrize("silent_for", [130, 320])
 @pytest.mark.parametrize("version", [OLD, NEW])
 def test_no_room_is_removed_as_idle_while_most_are_quiet(silent_for, version):
