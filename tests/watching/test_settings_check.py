@@ -77,6 +77,7 @@ def test_a_namespace_that_the_stack_does_not_watch_fails_the_deploy(listener):
     assert answer["Status"] == "FAILED"
     assert "Namespace: the policy would never run" in answer["Reason"]
     assert "reads only WatchNamespaces" in answer["Reason"]
+    assert "Protections: the policy" in deploy(listener, Protections="node-fit", WatchNamespaces="ci")["Reason"]
 
 
 @pytest.mark.parametrize("quotes", ['""', "''"])

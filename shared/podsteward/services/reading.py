@@ -52,7 +52,8 @@ def why_out_of_sight(policy: Policy, granted: tuple[str, ...]) -> str | None:
         return "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES"
     scopes = [search.scope.namespaces for search in policy.searches]
     if scopes and not any(scope.admit(name) for scope in scopes for name in granted):
-        return f"its namespace must be {scopes[0]}, and this stack reads only WATCH_NAMESPACES"
+        wanted = ", or ".join(dict.fromkeys(map(str, scopes)))
+        return f"its namespace must be {wanted}, and this stack reads only WATCH_NAMESPACES"
     return None
 
 

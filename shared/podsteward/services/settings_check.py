@@ -9,6 +9,7 @@ from podsteward.adapters.cloudformation import answer_request
 from podsteward.config.environment_policy import POLICY_VARIABLES, STACK_VARIABLES, load_environment_policy
 from podsteward.config.stack import load_stack_settings
 from podsteward.model.errors import BadInput
+from podsteward.rules.needs import Reach
 from podsteward.services.logs import log
 from podsteward.services.reading import why_out_of_sight
 
@@ -43,5 +44,6 @@ def check(settings: Mapping[str, str]) -> list[str]:
     except BadInput as error:
         problems += error.problems
     if policy and (why := why_out_of_sight(policy, granted)):
-        problems.append(f"NAMESPACE: the policy would never run: {why}; make the two agree")
+        cause = "PROTECTIONS" if policy.reach is Reach.CLUSTER else "NAMESPACE"
+        problems.append(f"{cause}: the policy would never run: {why}; change one of the two")
     return [_VARIABLE.sub(lambda found: found[0].title().replace("_", ""), one) for one in dict.fromkeys(problems)]
