@@ -31,7 +31,9 @@ class Single:
     fault: str
 
     def play(self, rig):
-        return rig.play(STORIES[self.story], Scripted({(self.site, self.occurrence): self.fault}), 0)
+        run = rig.play(STORIES[self.story], Scripted({(self.site, self.occurrence): self.fault}), 0)
+        assert run.plan.injected == {self.fault: 1}, f"{self} never met its call"
+        return run
 
     def __str__(self):
         return "--single " + shlex.join([self.story, self.site, str(self.occurrence), self.fault])

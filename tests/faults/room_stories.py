@@ -34,6 +34,8 @@ class RoomStory(Story):
         self._crashes = []
         self._made = set()
         self._image = "game:1"
+        for name in self.kube.names("PodDisruptionBudget", self.name):  # or only the first run would make one
+            self.kube.delete("PodDisruptionBudget", name, self.name)
 
     def pods(self):
         labels = {"podsteward/scheduler": "arena", VERSION: "v1.0.0", "podsteward/stack": self.run.sandbox.stack.name}

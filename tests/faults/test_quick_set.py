@@ -26,7 +26,6 @@ def test_each_kind_of_call_meets_a_fault(rig):
                 met.add(call.site)
                 case = Single(story, call.site, nth, min(reversed(call.faults), key=lambda fault: used[fault]))
                 run = case.play(rig)
-                assert run.plan.injected == {case.fault: 1}, case
                 used += run.plan.injected
                 failures.append(failure(case, run))
     assert not any(failures), "\n".join(filter(None, failures))
