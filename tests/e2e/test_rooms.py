@@ -9,7 +9,7 @@ from podsteward.adapters.heartbeats import Heartbeats
 from podsteward.rooms.errors import Conflict, NotFound
 from podsteward.rooms.room import Report
 from podsteward.sandbox.aws_server import error_reply
-from podsteward.services import clock
+from podsteward.services import clock, executor
 from podsteward.services.pause import pause, resume
 from podsteward.services.rooms import adding, health, operations, schedulers
 from tests.support.arena import Arena
@@ -73,7 +73,7 @@ def test_an_add_short_of_time_puts_no_room_on_record_that_it_will_not_try(arena,
         if len(arena.rooms()) == 3:
             monkeypatch.setattr(adding, "WRAP_UP_SECONDS", 10**6)
 
-    monkeypatch.setattr(adding, "leave_event", slow_event)
+    monkeypatch.setattr(executor, "leave_event", slow_event)
     monkeypatch.setattr(adding, "BATCH_SIZE", 2)
     arena.apply(roomsReplicas=6)
 

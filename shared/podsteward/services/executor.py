@@ -13,10 +13,11 @@ from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from podsteward.adapters.connection import CONCURRENCY
 from podsteward.adapters.queues import Queue
 from podsteward.model.errors import BadInput, Fault, PassingFault
-from podsteward.model.operation import Operation, decode_operation
+from podsteward.model.operation import Operation, Outcome, decode_operation
 from podsteward.services import clock
 from podsteward.services.logs import log
 from podsteward.services.metrics import emit
+from podsteward.services.pod_events import leave_event
 from podsteward.services.stack import Invocation
 
 RETRY_SECONDS = 10
@@ -118,15 +119,6 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> tuple[list[U], Pa
 
 
 @contextmanager
-def meanwhile(work: Callable[[], None]) -> Iterator[None]:
-    """Do this work in another thread during the block, and then raise its error, if any."""
-    with ThreadPoolExecutor(1) as pool:
-        done = pool.submit(work)
-        yield
-        done.result()
-
-
-@contextmanager
 def writing() -> Iterator[None]:
     """Around a request that changes a pod."""
     try:
@@ -135,11 +127,15 @@ def writing() -> Iterator[None]:
         raise Unanswered(str(fault)) from fault
 
 
-@contextmanager
-def after_writing(fault: PassingFault | None) -> Iterator[None]:
-    """Around the recording of writes, of which one met this fault. No failure in the recording may hide it."""
+def finish_batch(
+    invocation: Invocation, record: Callable[[], None], announced: Iterable[Outcome], fault: PassingFault | None
+) -> None:
+    """Record a batch's writes while its Events are left. No failure in either may hide the fault that a write met."""
     try:
-        yield
+        with ThreadPoolExecutor(1) as pool:
+            recorded = pool.submit(record)
+            in_parallel(lambda outcome: leave_event(invocation, outcome), announced)
+            recorded.result()
     finally:
         if fault:
             raise fault

@@ -9,10 +9,9 @@ from podsteward.model.kinds import PODS
 from podsteward.model.operation import Outcome, RemovePods, RemoveRooms, Result, Target
 from podsteward.model.pod import Pod
 from podsteward.services import clock
-from podsteward.services.executor import WRAP_UP_SECONDS, after_writing, in_parallel, meanwhile, writing
+from podsteward.services.executor import WRAP_UP_SECONDS, finish_batch, in_parallel, writing
 from podsteward.services.logs import log
 from podsteward.services.pause import why_paused
-from podsteward.services.pod_events import leave_event
 from podsteward.services.stack import Invocation
 
 BATCH_SIZE = 100  # a pause, or the end of the function's time, takes effect between batches
@@ -88,8 +87,7 @@ class _Removal:
             self.record(answered)
             self._check.note(settled + skipped + answered)
 
-        with after_writing(remove_fault), meanwhile(remember):
-            in_parallel(lambda outcome: leave_event(self._invocation, outcome), skipped + answered)
+        finish_batch(self._invocation, remember, skipped + answered, remove_fault)
         if read_fault:
             raise read_fault
 

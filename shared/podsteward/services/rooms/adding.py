@@ -13,9 +13,8 @@ from podsteward.rooms.manifest import room_manifest, room_name
 from podsteward.rooms.memory import Refusals
 from podsteward.rooms.scheduler import Scheduler
 from podsteward.services import clock
-from podsteward.services.executor import WRAP_UP_SECONDS, after_writing, in_parallel, meanwhile, writing
+from podsteward.services.executor import WRAP_UP_SECONDS, finish_batch, in_parallel, writing
 from podsteward.services.logs import log
-from podsteward.services.pod_events import leave_event
 from podsteward.services.rooms.credentials import room_environment
 from podsteward.services.rooms.operations import note_finished, note_started
 from podsteward.services.rooms.schedulers import load_stored
@@ -95,8 +94,9 @@ class _Addition:
         intents = [self._outcome(name, Result.UNCONFIRMED, "a request may have been sent") for name in names]
         self._history.record(self._operation, intents)
         outcomes, fault = in_parallel(self._create, names)
-        with after_writing(fault), meanwhile(lambda: self._record(outcomes)):
-            self._leave_events(outcomes)
+        refused = [outcome for outcome in outcomes if outcome.result is Result.REFUSED]
+        made = [outcome for outcome in outcomes if outcome.result is Result.CREATED]
+        finish_batch(self._invocation, lambda: self._record(outcomes), made + refused[:1], fault)
 
     def _record(self, outcomes: Sequence[Outcome]) -> None:
         self._history.record(self._operation, outcomes)
@@ -104,11 +104,6 @@ class _Addition:
             self._outcomes[outcome.name] = outcome
             fields = {"pod": outcome.name, "namespace": outcome.namespace, "detail": outcome.detail}
             log.info("pod outcome", extra={"result": outcome.result, **fields})
-
-    def _leave_events(self, outcomes: Sequence[Outcome]) -> None:
-        refused = [outcome for outcome in outcomes if outcome.result is Result.REFUSED]
-        made = [outcome for outcome in outcomes if outcome.result is Result.CREATED]
-        in_parallel(lambda outcome: leave_event(self._invocation, outcome), made + refused[:1])
 
     def _create(self, name: str) -> Outcome:
         invocation, scheduler = self._invocation, self._scheduler
