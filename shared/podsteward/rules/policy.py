@@ -77,6 +77,18 @@ class Policy:
             return needs
         return needs | self.guards.needs | (needing(BUDGETS) if self.evict else Needs())
 
+    def why_out_of_sight(self, granted: tuple[str, ...]) -> str | None:
+        """Why a stack that reads only these namespaces can never run the policy."""
+        if not granted:
+            return None
+        if self.reach is Reach.CLUSTER:
+            return "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES"
+        scopes = [search.scope.namespaces for search in self.searches]
+        if scopes and not any(scope.admit(name) for scope in scopes for name in granted):
+            wanted = ", or ".join(dict.fromkeys(map(str, scopes)))
+            return f"its namespace must be {wanted}, and this stack reads only WATCH_NAMESPACES"
+        return None
+
 
 def policy_slot(name: str) -> str:
     return f"policy/{name}"

@@ -44,19 +44,6 @@ def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_
     return PodQuery(namespaces, labels, ",".join(f"status.phase!={phase}" for phase in unwanted))
 
 
-def why_out_of_sight(policy: Policy, granted: tuple[str, ...]) -> str | None:
-    """Why a stack that reads only these namespaces can never run the policy."""
-    if not granted:
-        return None
-    if policy.reach is Reach.CLUSTER:
-        return "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES"
-    scopes = [search.scope.namespaces for search in policy.searches]
-    if scopes and not any(scope.admit(name) for scope in scopes for name in granted):
-        wanted = ", or ".join(dict.fromkeys(map(str, scopes)))
-        return f"its namespace must be {wanted}, and this stack reads only WATCH_NAMESPACES"
-    return None
-
-
 @dataclass
 class View:
     snapshot: Snapshot
@@ -74,7 +61,7 @@ def read_view(
     blind = {
         policy.name: f"{why}; clear that parameter, or change the policy"
         for policy in policies
-        if (why := why_out_of_sight(policy, granted))
+        if (why := policy.why_out_of_sight(granted))
     }
     seeing = [policy for policy in policies if policy.name not in blind]
     query = pod_query(seeing, granted, all_phases=all_phases)

@@ -11,7 +11,6 @@ from podsteward.config.stack import load_stack_settings
 from podsteward.model.errors import BadInput
 from podsteward.rules.needs import Reach
 from podsteward.services.logs import log
-from podsteward.services.reading import why_out_of_sight
 
 _VARIABLE = re.compile(rf"(?<!\")\b({'|'.join((*POLICY_VARIABLES, *STACK_VARIABLES, 'WATCH_NAMESPACES'))})\b(?!\")")
 
@@ -43,7 +42,7 @@ def check(settings: Mapping[str, str]) -> list[str]:
         granted = load_stack_settings(environment).namespaces
     except BadInput as error:
         problems += error.problems
-    if policy and (why := why_out_of_sight(policy, granted)):
+    if policy and (why := policy.why_out_of_sight(granted)):
         cause = "PROTECTIONS" if policy.reach is Reach.CLUSTER else "NAMESPACE"
         problems.append(f"{cause}: the policy would never run: {why}; change one of the two")
     return [_VARIABLE.sub(lambda found: found[0].title().replace("_", ""), one) for one in dict.fromkeys(problems)]

@@ -12,7 +12,6 @@ from podsteward.rooms.ledger import Ledger
 from podsteward.rules.policy import Policy
 from podsteward.services.doctor.findings import Finding, Hop, Status
 from podsteward.services.doctor.needs import FunctionNeeds
-from podsteward.services.reading import why_out_of_sight
 from podsteward.services.reaper.policies import load_stored as load_policies
 from podsteward.services.rooms.schedulers import load_stored as load_scheduler
 from podsteward.services.stack import Stack
@@ -55,7 +54,7 @@ class Documents:
         yield Finding(Hop.DOCUMENTS, Status.OK, f"{count(len(loaded.policies), 'policy document')} loaded")
 
     def _admit(self, policy: Policy, hop: Hop) -> Iterator[Finding]:
-        if why := why_out_of_sight(policy, self._stack.settings.namespaces):
+        if why := policy.why_out_of_sight(self._stack.settings.namespaces):
             detail = f"policy/{policy.name} never runs: {why}"
             yield Finding(hop, Status.FAILED, detail, "clear WatchNamespaces, or change or delete the policy")
         else:
