@@ -17,6 +17,8 @@ from moto.sqs import models
 from moto.sqs.responses import SQSResponse
 from urllib3 import HTTPResponse
 
+from podsteward.sandbox.aws_server import dynamodb_mistakes
+
 _HANDLERS = {"DynamoDB_20120810": DynamoHandler, "AmazonSQS": SQSResponse}
 _PLAIN_QUERY = {
     "TableName",
@@ -61,6 +63,9 @@ def to_aws(request, account, table, over_http):
     service, action = target_of(request)
     if not (handler := _HANDLERS.get(service)):
         return over_http(request)
+    if handler is DynamoHandler:
+        mistakes = dynamodb_mistakes(action, request.body)
+        assert not mistakes, mistakes
     if (answer := _read_plainly(table, action, json.loads(request.body))) is not None:
         return reply(200, _json(answer))
     kept = {name: request.headers[name] for name in ("X-Amz-Target", "Content-Type")}

@@ -95,7 +95,8 @@ class AwsServer:
                 return _describe_stacks(self._stack(), dict(parse_qsl(call.body.decode())).get("StackName"))
             case "lambda:InvokeFunction":
                 return self._invoke_function(call, request.headers.get("X-Amz-Invocation-Type", "RequestResponse"))
-        if mistakes := _dynamodb_mistakes(call):
+        service, _, operation = call.action.partition(":")
+        if service == "dynamodb" and (mistakes := dynamodb_mistakes(operation, call.body)):
             return error_reply(400, "ValidationException", mistakes)
         environ = request.environ | {"wsgi.input": BytesIO(call.body), "HTTP_X_MOTO_ACCOUNT_ID": self._stack().account}
         environ.pop("werkzeug.request", None)
@@ -137,12 +138,11 @@ def _operation(request: Request, body: bytes) -> str:
     return next(known, f"{request.method} {request.path}")
 
 
-def _dynamodb_mistakes(call: Call) -> str:
+def dynamodb_mistakes(operation: str, body: bytes) -> str:
     """Our client leaves this check to DynamoDB, and moto would let much pass."""
-    service, _, operation = call.action.partition(":")
-    if service != "dynamodb" or not (shape := _dynamodb_model().operation_model(operation).input_shape):
+    if not (shape := _dynamodb_model().operation_model(operation).input_shape):
         return ""
-    return str(ParamValidator().validate(json.loads(call.body), shape).generate_report())
+    return str(ParamValidator().validate(json.loads(body), shape).generate_report())
 
 
 @cache
