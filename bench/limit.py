@@ -14,8 +14,8 @@ from bench import baselines
 from bench.meter import MIB, at_most, heading, measure, show
 from bench.population import varint
 from bench.reaper import imported, server_of
-from podsteward.adapters.field_numbers import Numbers
-from podsteward.adapters.protobuf import Decoder
+from podsteward.clients.kube.field_numbers import Numbers
+from podsteward.clients.kube.protobuf import Decoder
 from podsteward.model.meta import Data
 from podsteward.sandbox import Sandbox
 

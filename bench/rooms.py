@@ -25,13 +25,13 @@ from bench.meter import Sample, Subjects, at_most, heading, interleaved, measure
 from bench.population import Population
 from bench.reaper import imported, pod_pages_served, server_of
 from bench.specimens import Object
-from podsteward.adapters import heartbeats
-from podsteward.adapters.connection import CONCURRENCY
-from podsteward.adapters.schedulers import SchedulerStore
+from podsteward.admin.deployment import open_stack
+from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.aws_server import Call
 from podsteward.sandbox.functions import Container
-from podsteward.services.remote import open_stack
+from podsteward.store import heartbeats
+from podsteward.store.schedulers import SchedulerStore
 
 SCHEDULERS = 100
 NAMESPACES = 10

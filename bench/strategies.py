@@ -8,16 +8,16 @@ from typing import Any
 
 import msgspec
 
-from podsteward.config.documents import load_policy
-from podsteward.config.parsing import RawDocument
+from podsteward.documents.kinds import load_policy
+from podsteward.documents.parsing import RawDocument
 from podsteward.model.cluster import Node
 from podsteward.model.durations import show_time
 from podsteward.model.kinds import NODES, PODS
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.hearing import Situation
-from podsteward.rules.plan import plan_reaping
-from podsteward.rules.policy import Policy
+from podsteward.rules.reaper.hearing import Situation
+from podsteward.rules.reaper.plan import plan_reaping
+from podsteward.rules.reaper.policy import Policy
 
 Json = dict[str, Any]
 Cluster = tuple[list[Node], list[Pod]]

@@ -7,11 +7,11 @@ import pytest
 import typer
 
 from podsteward.cli.main import build_app
-from podsteward.config.documents import load_document
-from podsteward.config.environment_policy import KNOWN_VARIABLES
-from podsteward.config.parsing import parse_documents
-from podsteward.rules.protections import CHECKS
-from podsteward.rules.registry import RULES
+from podsteward.documents.kinds import load_document
+from podsteward.documents.parsing import parse_documents
+from podsteward.documents.pod_reaper.policy import KNOWN_VARIABLES
+from podsteward.rules.reaper.conditions.registry import RULES
+from podsteward.rules.reaper.protections import CHECKS
 from tests.support.cli import podsteward
 from tests.support.pods import ROOT
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from podsteward.admin.doctor.entry import with_doctor
+from podsteward.executors.add import add_rooms
+from podsteward.executors.consumer import execute
 from podsteward.model.operation import AddRooms
-from podsteward.services.doctor.entry import with_doctor
-from podsteward.services.executor import execute
-from podsteward.services.rooms.adding import add_rooms
-from podsteward.services.stack import LambdaContext, begin
+from podsteward.runtime.bootstrap import LambdaContext, begin
 
 
 @with_doctor("add-executor")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from podsteward.services.doctor.entry import with_doctor
-from podsteward.services.rooms.health import handle_event
-from podsteward.services.stack import LambdaContext, begin
+from podsteward.admin.doctor.entry import with_doctor
+from podsteward.controllers.health.events import handle_event
+from podsteward.runtime.bootstrap import LambdaContext, begin
 
 
 @with_doctor("health-controller")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from podsteward.services.api.management_routes import api
-from podsteward.services.doctor.entry import with_doctor
-from podsteward.services.stack import LambdaContext, begin
+from podsteward.admin.doctor.entry import with_doctor
+from podsteward.api.management_routes import api
+from podsteward.runtime.bootstrap import LambdaContext, begin
 
 
 @with_doctor("management-api")

@@ -2,11 +2,11 @@
 
 import os
 
-from podsteward.services.console import Reply
-from podsteward.services.doctor.entry import with_doctor
-from podsteward.services.reaper.console import handle
-from podsteward.services.reaper.policies import environment_policy
-from podsteward.services.stack import LambdaContext, begin
+from podsteward.admin.doctor.entry import with_doctor
+from podsteward.controllers.reaper.events import handle
+from podsteward.controllers.reaper.policies import environment_policy
+from podsteward.runtime.bootstrap import LambdaContext, begin
+from podsteward.runtime.replies import Reply
 
 
 @with_doctor("reaper")

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from podsteward.admin.doctor.entry import with_doctor
+from podsteward.executors.consumer import Runners, execute
+from podsteward.executors.remove_pods import remove_pods
+from podsteward.executors.remove_rooms import remove_rooms
 from podsteward.model.operation import RemovePods, RemoveRooms
-from podsteward.services.doctor.entry import with_doctor
-from podsteward.services.executor import Runners, execute
-from podsteward.services.reaper.removal import remove_pods
-from podsteward.services.rooms.removal import remove_rooms
-from podsteward.services.stack import LambdaContext, begin
+from podsteward.runtime.bootstrap import LambdaContext, begin
 
 RUNNERS: Runners = {RemovePods: remove_pods, RemoveRooms: remove_rooms}
 

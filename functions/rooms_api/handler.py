@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from podsteward.services.api.room_routes import answer
-from podsteward.services.doctor.entry import with_doctor
-from podsteward.services.stack import LambdaContext, begin
+from podsteward.admin.doctor.entry import with_doctor
+from podsteward.api.room_routes import answer
+from podsteward.runtime.bootstrap import LambdaContext, begin
 
 
 @with_doctor("rooms-api")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from podsteward.services.settings_check import handle_request
+from podsteward.admin.settings_check import handle_request
 
 
 def handler(event: dict[str, Any], context: object) -> None:

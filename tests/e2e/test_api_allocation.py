@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from podsteward.adapters.aws import Aws
-from podsteward.adapters.kubernetes import Kubernetes
-from podsteward.config.stack import load_stack_settings
+from podsteward.api.allocation import allocate
+from podsteward.api.errors import NoRoomReady
+from podsteward.clients.aws.session import Aws
+from podsteward.clients.kube.client import Kubernetes
 from podsteward.model.errors import PassingFault
+from podsteward.runtime.bootstrap import Invocation, Stack
+from podsteward.runtime.settings import load_stack_settings
 from podsteward.sandbox.kube import wait_until
-from podsteward.services.api.allocation import allocate
-from podsteward.services.api.errors import NoRoomReady
-from podsteward.services.stack import Invocation, Stack
 from tests.support.api import ALLOCATE, ArenaApi
 from tests.support.rooms import buffer
 
@@ -36,7 +36,7 @@ def all_at_once(sandbox, monkeypatch):
             stack = Stack(load_stack_settings(environment), Aws())
             stack.cluster.connection().authorization()
             stack.aws.client("dynamodb")
-            patched.setattr("podsteward.services.api.room_pods.put_event", lambda *_: None)
+            patched.setattr("podsteward.fleet.rooms.put_event", lambda *_: None)
             gate = threading.Barrier(len(keys) + 1)
 
             def ask(key):

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from podsteward.adapters.heartbeats import Heartbeats
-from podsteward.adapters.kubernetes import Kubernetes
-from podsteward.adapters.transport import Transport
+from podsteward.clients.kube.client import Kubernetes
+from podsteward.clients.kube.transport import Transport
 from podsteward.model.errors import PassingFault
-from podsteward.rooms.room import Report
+from podsteward.rules.rooms.observe import Report
+from podsteward.runtime import clock
 from podsteward.sandbox.kube import KubeError, path_of
-from podsteward.services import clock
+from podsteward.store.heartbeats import Heartbeats
 from tests.support.api import ArenaApi, http_event, reply_of
 from tests.support.rooms import buffer, occupancy
 

@@ -3,10 +3,10 @@
 import json
 from collections import Counter
 
-from podsteward.adapters.transport import Transport
+from podsteward.clients.kube.transport import Transport
 from podsteward.sandbox.builders import deployment, pdb
-from tests.descheduler.builders import document, profile, spreads, taint
 from tests.support.cli import podsteward
+from tests.support.descheduler import document, profile, spreads, taint
 
 ZONE = "topology.kubernetes.io/zone"
 TAINTS = document(profile({"RemovePodsViolatingNodeTaints": {}}))

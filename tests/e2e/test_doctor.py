@@ -13,15 +13,15 @@ from collections import defaultdict
 import pytest
 import yaml
 
-from podsteward.adapters.cluster_probes import Right
-from podsteward.config.documents import load_policy
-from podsteward.config.parsing import document_from
+from podsteward.admin.doctor import findings
+from podsteward.admin.doctor.cluster import route_fix
+from podsteward.admin.doctor.needs import CLUSTER_SCOPED, NEEDS, rights_for
+from podsteward.clients.kube.probes import Right
+from podsteward.documents.kinds import load_policy
+from podsteward.documents.parsing import document_from
+from podsteward.fleet import schedulers
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.certificates import write_certificates
-from podsteward.services.doctor import findings
-from podsteward.services.doctor.fixes import route_fix
-from podsteward.services.doctor.needs import CLUSTER_SCOPED, NEEDS, rights_for
-from podsteward.services.rooms import schedulers
 from podsteward.stack import files, rbac
 from tests.support.cli import podsteward
 from tests.support.reaping import stack_of, store
@@ -132,11 +132,11 @@ def test_a_cold_start_does_not_import_the_doctor():
     code = (
         "import runpy, sys\n"
         "for path in sys.argv[1:]: runpy.run_path(path)\n"
-        "print(*sorted(name for name in sys.modules if 'doctor.' in name or name.endswith('_probes')))"
+        "print(*sorted(name for name in sys.modules if 'doctor.' in name or name.endswith('.probes')))"
     )
     handlers = [files.ROOT / "functions" / name / "handler.py" for name in FUNCTIONS]
     loaded = subprocess.run([sys.executable, "-c", code, *handlers], capture_output=True, text=True, check=True)
-    assert loaded.stdout.split() == ["podsteward.services.doctor.entry"]
+    assert loaded.stdout.split() == ["podsteward.admin.doctor.entry"]
 
 
 def test_every_function_is_healthy_and_changes_nothing(sandbox):

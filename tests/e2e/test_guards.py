@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime, timedelta
 
-from podsteward.adapters.transport import Refusal
 from podsteward.cli.inputs import connect
+from podsteward.clients.kube.transport import Refusal
 from podsteward.model.meta import Metadata
 from podsteward.model.pod import Pod
+from podsteward.runtime import clock
 from podsteward.sandbox.builders import deployment, manifest, pdb, pod
-from podsteward.services import clock
 from tests.support.cli import podsteward
 from tests.support.reaping import OLD, cycle, last_codes, named, outcomes, store, travel
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from podsteward.model.errors import Fault
+from podsteward.runtime import clock
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import deployment, manifest, pdb, pod, stateful_set
-from podsteward.services import clock
 from tests.support.arena import Arena
 from tests.support.reaping import OLD, cycle, last_codes, named, outcomes, stack_of, store
 

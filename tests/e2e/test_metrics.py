@@ -5,11 +5,11 @@ from collections import defaultdict
 
 import pytest
 
+from podsteward.controllers.history import find_outcomes
+from podsteward.controllers.last_cycle import PARTITION
 from podsteward.model.errors import Fault
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import deployment, pdb, pod
-from podsteward.services.history import find_outcomes
-from podsteward.services.last_cycle import PARTITION
 from tests.support import watching
 from tests.support.arena import Arena
 from tests.support.reaping import OLD, stack_of, store
@@ -21,7 +21,7 @@ BARE = {"rules": {"maxDuration": "1h"}, "protections": {"noOwner": False}}
 
 @pytest.fixture
 def arena(sandbox, monkeypatch):
-    monkeypatch.setattr("podsteward.services.rooms.health.MAX_CYCLES", 1)
+    monkeypatch.setattr("podsteward.controllers.health.events.MAX_CYCLES", 1)
     return Arena(sandbox, monkeypatch)
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from podsteward.model.durations import show_time
 from podsteward.model.errors import BadInput
+from podsteward.runtime import clock
 from podsteward.sandbox.builders import deployment, pdb, pod
-from podsteward.services import clock
 from tests.support.pods import ROOT
 from tests.support.reaping import OLD, cycle, named, outcomes, travel
 
@@ -140,7 +140,7 @@ def test_each_log_level_adds_its_lines(sandbox, namespace):
 
 
 def test_a_long_list_is_paged_and_the_reply_stays_small(sandbox, kube, namespace, monkeypatch):
-    monkeypatch.setattr("podsteward.adapters.kubernetes.PAGE_SIZE", 20)
+    monkeypatch.setattr("podsteward.clients.kube.client.PAGE_SIZE", 20)
     sandbox.configure(MaxDuration="1h")
     sandbox.run(*(pod(f"p{number}", namespace, node="node-a", **OLD) for number in range(110)))
     reply = cycle(sandbox, settle=False)

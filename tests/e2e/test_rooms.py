@@ -5,13 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from podsteward.adapters.heartbeats import Heartbeats
-from podsteward.rooms.errors import Conflict, NotFound
-from podsteward.rooms.room import Report
+from podsteward.controllers.health import events
+from podsteward.executors import add, consumer
+from podsteward.fleet import operations, schedulers
+from podsteward.model.errors import Conflict, NotFound
+from podsteward.rules.rooms.observe import Report
+from podsteward.runtime import clock
+from podsteward.runtime.pause import pause, resume
 from podsteward.sandbox.aws_server import error_reply
-from podsteward.services import clock, executor
-from podsteward.services.pause import pause, resume
-from podsteward.services.rooms import adding, health, operations, schedulers
+from podsteward.store.heartbeats import Heartbeats
 from tests.support.arena import Arena
 from tests.support.rooms import document, raw
 
@@ -71,10 +73,10 @@ def test_w8_w12_an_add_that_fails_halfway_and_comes_again_makes_each_room_once(a
 def test_an_add_short_of_time_puts_no_room_on_record_that_it_will_not_try(arena, sandbox, monkeypatch):
     def slow_event(*_):
         if len(arena.rooms()) == 3:
-            monkeypatch.setattr(adding, "WRAP_UP_SECONDS", 10**6)
+            monkeypatch.setattr(add, "WRAP_UP_SECONDS", 10**6)
 
-    monkeypatch.setattr(executor, "leave_event", slow_event)
-    monkeypatch.setattr(adding, "BATCH_SIZE", 2)
+    monkeypatch.setattr(consumer, "leave_event", slow_event)
+    monkeypatch.setattr(add, "BATCH_SIZE", 2)
     arena.apply(roomsReplicas=6)
 
     arena.cycle()
@@ -191,13 +193,13 @@ def test_broken_schedulers_do_not_stop_the_others(arena, sandbox):
 
 
 def test_a_scheduled_invocation_cycles_until_all_is_steady(arena, sandbox, monkeypatch):
-    monkeypatch.setattr(health, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(events, "PAUSE_SECONDS", 0)
     tick = {"scheduledTime": "2027-01-01T12:00:00Z"}
     arena.apply()
     sandbox.kubelet.hold()
     arena.plan()
     sandbox.drain()
-    monkeypatch.setattr(health, "MAX_CYCLES", 3)
+    monkeypatch.setattr(events, "MAX_CYCLES", 3)
     assert sandbox.invoke("health_controller", {})["cycles"] == 1
     assert sandbox.invoke("health_controller", tick, timeout=20)["cycles"] == 1
     assert sandbox.invoke("health_controller", {"scheduler": "arena", "converge": True})["cycles"] == 3
@@ -256,7 +258,7 @@ def test_the_api_server_admits_the_examples(arena, sandbox, kube):
 
 
 def test_the_sample_events_run(arena, sandbox, monkeypatch):
-    monkeypatch.setattr(health, "MAX_CYCLES", 1)
+    monkeypatch.setattr(events, "MAX_CYCLES", 1)
     for path in sorted((ROOT / "events/health_controller").glob("*.json")):  # apply.json comes first
         assert "errors" not in sandbox.invoke("health_controller", json.loads(path.read_text())), path
 

@@ -4,12 +4,11 @@ import json
 
 import pytest
 
-from podsteward.adapters.schedulers import SchedulerStore
 from podsteward.cli.commands import rollout
 from podsteward.cli.main import main
-from podsteward.model.errors import BadInput
-from podsteward.rooms.errors import AlreadyExists, ChangeUnderWay, Conflict, NotFound
-from podsteward.services.rooms import operations, schedulers
+from podsteward.fleet import operations, schedulers
+from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Conflict, NotFound
+from podsteward.store.schedulers import SchedulerStore
 from tests.support.arena import Arena
 from tests.support.rooms import document, raw
 

@@ -1,8 +1,8 @@
 import json
 
 from podsteward.model.durations import show_time
+from podsteward.runtime import clock
 from podsteward.sandbox.builders import deployment, pdb, pod
-from podsteward.services import clock
 from tests.support.cli import podsteward
 from tests.support.reaping import OLD
 

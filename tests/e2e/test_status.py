@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
+from podsteward.controllers.last_cycle import PARTITION
 from podsteward.model.errors import Fault
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import pod
-from podsteward.services.last_cycle import PARTITION
 from tests.support.arena import Arena
 from tests.support.cli import podsteward
 from tests.support.reaping import OLD, stack_of, store
@@ -18,7 +18,7 @@ from tests.support.watching import tick
 
 @pytest.fixture
 def arena(sandbox, monkeypatch):
-    monkeypatch.setattr("podsteward.services.rooms.health.MAX_CYCLES", 1)
+    monkeypatch.setattr("podsteward.controllers.health.events.MAX_CYCLES", 1)
     return Arena(sandbox, monkeypatch)
 
 

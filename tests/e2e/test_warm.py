@@ -8,10 +8,10 @@ from itertools import count
 
 import pytest
 
-from podsteward.adapters import warm
-from podsteward.adapters.connection import from_kubeconfig
-from podsteward.adapters.kubernetes import Kubernetes
-from podsteward.adapters.transport import Transport
+from podsteward.clients.kube import pod_cache
+from podsteward.clients.kube.client import Kubernetes
+from podsteward.clients.kube.connection import from_kubeconfig
+from podsteward.clients.kube.transport import Transport
 from podsteward.model.kinds import PODS
 from podsteward.sandbox.builders import pod
 
@@ -20,7 +20,7 @@ UNSCHEDULED = {"schedulerName": "none"}  # nothing but the test changes such a p
 
 @pytest.fixture(autouse=True)
 def small_lists_are_kept(monkeypatch):
-    monkeypatch.setattr(warm, "MIN_PODS", 1)
+    monkeypatch.setattr(pod_cache, "MIN_PODS", 1)
 
 
 class Container:
@@ -32,7 +32,7 @@ class Container:
     def read(self, labels=""):
         """How the pods were read, once they have been found equal to a fresh list."""
         self.told.clear()
-        kubernetes = warm.WarmKubernetes(self.transport, self.mirrors, self.told.append)
+        kubernetes = pod_cache.WarmKubernetes(self.transport, self.mirrors, self.told.append)
         pods = [pod for page in kubernetes.pod_pages([self.namespace], labels, "") for pod in page]
         assert pods == Kubernetes(self.transport).list(PODS, self.namespace, labels)
         return " ".join(self.told) or "listed"

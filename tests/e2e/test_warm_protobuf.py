@@ -6,18 +6,18 @@ from pathlib import Path
 import pytest
 from msgspec import Struct, structs
 
-from podsteward.adapters.connection import from_kubeconfig
-from podsteward.adapters.field_numbers import FIELD_NUMBERS
-from podsteward.adapters.kubernetes import Kubernetes, path_of
-from podsteward.adapters.replies import JSON, PROTOBUF, PROTOBUF_PREFIX, decode_items
-from podsteward.adapters.transport import Refusal, Transport
+from podsteward.clients.kube.client import Kubernetes, path_of
+from podsteward.clients.kube.connection import from_kubeconfig
+from podsteward.clients.kube.field_numbers import FIELD_NUMBERS
+from podsteward.clients.kube.replies import JSON, PROTOBUF, PROTOBUF_PREFIX, decode_items
+from podsteward.clients.kube.transport import Refusal, Transport
 from podsteward.model.errors import PassingFault
 from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
 from podsteward.sandbox import Sandbox, builders
 
 TESTS = Path(__file__).parents[1]
-FILES = [*sorted(TESTS.glob("cases/cluster-*.json")), TESTS / "speed" / "every-field.json"]
+FILES = [*sorted(TESTS.glob("recorded/cases/cluster-*.json")), TESTS / "support" / "every-field.json"]
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_both_decoders_agree_on_every_field_of_every_pod(loaded):
 
 def test_a_pod_decodes_the_same_whatever_shares_its_page(loaded, monkeypatch):
     transport, _ = loaded
-    monkeypatch.setattr("podsteward.adapters.kubernetes.PAGE_SIZE", 2)
+    monkeypatch.setattr("podsteward.clients.kube.client.PAGE_SIZE", 2)
     assert tuple(Kubernetes(transport).list(PODS)) == decode_items(fetch(transport, JSON), Pod)
 
 

@@ -3,8 +3,8 @@
 import json
 from functools import partial
 
-from podsteward.adapters.signing_key import read_or_make_key
-from podsteward.rooms.tokens import room_token
+from podsteward.fleet.tokens import room_token
+from podsteward.store.signing_key import read_or_make_key
 from tests.faults.cluster import label
 from tests.faults.room_stories import IN_USE, STATUS, RoomStory
 from tests.support.api import ALLOCATE, http_event

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from podsteward.adapters.policies import PolicyStore
 from podsteward.sandbox import builders
+from podsteward.store.policies import PolicyStore
 from tests.faults.cluster import is_leaving, is_ready, label
 from tests.faults.story import Story
 

@@ -14,11 +14,14 @@ from uuid import UUID
 from botocore.httpsession import URLLib3Session
 from moto.backends import get_backend
 
-from podsteward.adapters import eks, warm
-from podsteward.services import clock, dispatch, removal, stack
-from podsteward.services.api import allocation
-from podsteward.services.remote import open_stack
-from podsteward.services.rooms import adding, credentials
+from podsteward.admin.deployment import open_stack
+from podsteward.api import allocation
+from podsteward.clients.aws import eks
+from podsteward.clients.kube import pod_cache
+from podsteward.controllers import dispatch
+from podsteward.executors import add, remove
+from podsteward.fleet import tokens
+from podsteward.runtime import bootstrap, clock
 from tests.faults.quick_aws import shortcuts, to_aws
 from tests.faults.run import Run
 
@@ -77,13 +80,13 @@ class Rig:
             container = run.lambdas.current.container
             return container.get(key) or container.setdefault(key, make_stack(*key))
 
-        make_stack = stack._stack_for.__wrapped__
+        make_stack = bootstrap._stack_for.__wrapped__
         yield patch.object(URLLib3Session, "send", send)
         yield patch.object(eks, "trusting", trusting)
-        yield patch.object(warm, "MIN_PODS", 0 if run.story.watches else warm.MIN_PODS)
-        yield from (patch.object(executor, "BATCH_SIZE", run.story.batch_size) for executor in (adding, removal))
-        yield patch.object(stack, "_stack_for", stack_for)
-        yield patch.object(credentials, "_lock", nullcontext())  # held across a call, and not shared by real containers
+        yield patch.object(pod_cache, "MIN_PODS", 0 if run.story.watches else pod_cache.MIN_PODS)
+        yield from (patch.object(executor, "BATCH_SIZE", run.story.batch_size) for executor in (add, remove))
+        yield patch.object(bootstrap, "_stack_for", stack_for)
+        yield patch.object(tokens, "_lock", nullcontext())  # held across a call, and not shared by real containers
 
 
 def _simulated_time(run):

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from podsteward.config.parsing import RawDocument
+from podsteward.documents.parsing import RawDocument
+from podsteward.fleet import schedulers
 from podsteward.sandbox import builders
-from podsteward.services.rooms import schedulers
 from tests.faults.cluster import is_leaving, is_ready, label
 from tests.faults.story import Story
 from tests.support.rooms import document

@@ -2,15 +2,15 @@
 
 import pytest
 
-from podsteward.adapters.history import History
-from podsteward.adapters.slots import Slot, Slots
-from podsteward.adapters.warm import WarmKubernetes
+from podsteward.clients.kube.pod_cache import WarmKubernetes
+from podsteward.controllers.health import cycle as room_cycle
+from podsteward.executors import consumer
+from podsteward.executors import remove_pods as reaper_removal
+from podsteward.executors import remove_rooms as room_removal
 from podsteward.model.operation import Result
-from podsteward.rules.guards import Tally
-from podsteward.services import executor
-from podsteward.services.reaper import removal as reaper_removal
-from podsteward.services.rooms import cycle as room_cycle
-from podsteward.services.rooms import removal as room_removal
+from podsteward.rules.reaper.guards.table import Tally
+from podsteward.store.history import History
+from podsteward.store.leases import Slot, Slots
 from tests.faults.cases import STORIES, Seed, failure
 from tests.faults.plans import Scripted
 
@@ -52,7 +52,7 @@ MUTATIONS = {
         "history",
     ),
     "dead letters": (
-        (executor, "_run", lambda *_: None),
+        (consumer, "_run", lambda *_: None),
         "grow",
         {("add_executor message", 1): "garble"},
         "dead-letter",

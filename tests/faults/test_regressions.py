@@ -5,8 +5,8 @@ from uuid import uuid4
 
 import pytest
 
-from podsteward.adapters.slots import QUEUED_HOLD, Slot
 from podsteward.model.operation import AddRooms
+from podsteward.store.leases import QUEUED_HOLD, Slot
 from tests.faults.cases import STORIES
 from tests.faults.plans import Scripted
 from tests.faults.post import GARBLINGS

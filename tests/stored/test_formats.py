@@ -10,23 +10,23 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from podsteward.adapters.heartbeats import Heartbeats
-from podsteward.adapters.schedulers import SchedulerStore
-from podsteward.adapters.signing_key import read_key
-from podsteward.adapters.table import UnknownFormat
+from podsteward.api.allocation import Claim
+from podsteward.clients.aws.dynamodb import UnknownFormat
+from podsteward.controllers.last_cycle import LastCycle
+from podsteward.controllers.reaper.policies import load_stored
+from podsteward.fleet import schedulers
+from podsteward.fleet.tokens import is_token_of
 from podsteward.model.durations import parse_time
 from podsteward.model.operation import Outcome, decode_operation, encode_operation
 from podsteward.model.pod import Pod
-from podsteward.rooms.ledger import Ledger, OperationRecord
-from podsteward.rooms.memory import FleetState, Refusals
-from podsteward.rooms.room import read_room
-from podsteward.rooms.tokens import is_token_of
-from podsteward.rules.memory import OwnerMemory, PolicyMemory
-from podsteward.services.api.allocation import Claim
-from podsteward.services.last_cycle import LastCycle
-from podsteward.services.pause import Pause, why_paused
-from podsteward.services.reaper.policies import load_stored
-from podsteward.services.rooms import schedulers
+from podsteward.rules.reaper.state import OwnerMemory, PolicyMemory
+from podsteward.rules.rooms.observe import read_room
+from podsteward.rules.rooms.state import FleetState, Refusals
+from podsteward.rules.rooms.versions import Ledger, OperationRecord
+from podsteward.runtime.pause import Pause, why_paused
+from podsteward.store.heartbeats import Heartbeats
+from podsteward.store.schedulers import SchedulerStore
+from podsteward.store.signing_key import read_key
 from tests.support.reaping import stack_of
 
 SAMPLE = json.loads(Path(__file__).with_name("format-1.json").read_text())

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from podsteward.rooms.status_patch import status_patch
-from podsteward.services import clock
-from podsteward.services.remote import open_stack
+from podsteward.admin.deployment import open_stack
+from podsteward.rules.rooms.patches import status_patch
+from podsteward.runtime import clock
 from tests.support.rooms import document
 
 

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import msgspec
 
-from podsteward.config.documents import load_policy
-from podsteward.config.environment_policy import load_environment_policy
-from podsteward.config.parsing import document_from
+from podsteward.documents.kinds import load_policy
+from podsteward.documents.parsing import document_from
+from podsteward.documents.pod_reaper.policy import load_environment_policy
 from podsteward.model.durations import parse_duration, show_time
 from podsteward.model.kinds import PODS, SNAPSHOT_KINDS
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.hearing import Situation, every_pod
-from podsteward.rules.memory import Memory
-from podsteward.rules.plan import plan_reaping
+from podsteward.rules.reaper.hearing import Situation, every_pod
+from podsteward.rules.reaper.plan import plan_reaping
+from podsteward.rules.reaper.state import Memory
 
 ROOT = Path(__file__).parents[2]
-CASES = ROOT / "tests" / "cases"
+CASES = ROOT / "tests" / "recorded" / "cases"
 NOW = datetime(2026, 6, 10, 12, tzinfo=UTC)  # a Wednesday
 
 

@@ -2,12 +2,13 @@
 
 from datetime import timedelta
 
-from podsteward.adapters.aws import Aws
-from podsteward.config.documents import load_document
-from podsteward.config.parsing import document_from
-from podsteward.config.stack import load_stack_settings
-from podsteward.services import catalog, clock
-from podsteward.services.stack import Stack
+from podsteward.admin import apply
+from podsteward.clients.aws.session import Aws
+from podsteward.documents.kinds import load_document
+from podsteward.documents.parsing import document_from
+from podsteward.runtime import clock
+from podsteward.runtime.bootstrap import Stack
+from podsteward.runtime.settings import load_stack_settings
 
 OLD = {"age": timedelta(hours=3)}
 
@@ -18,7 +19,7 @@ def stack_of(sandbox):
 
 def store(sandbox, name="test", **document):
     raw = document_from({"kind": "ReaperPolicy", "name": name, **document}, "test")
-    catalog.apply(stack_of(sandbox), load_document(raw))
+    apply.apply(stack_of(sandbox), load_document(raw))
 
 
 def cycle(sandbox, event=None, *, settle=True):

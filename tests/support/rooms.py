@@ -4,12 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from podsteward.config.parsing import RawDocument
-from podsteward.config.scheduler import load_scheduler
+from podsteward.documents.parsing import RawDocument
+from podsteward.documents.scheduler.load import load_scheduler
 from podsteward.model.durations import show_time
 from podsteward.model.pod import Pod
-from podsteward.rooms.plan import Situation, plan_cycle
-from podsteward.rooms.room import read_room
+from podsteward.rules.rooms.observe import read_room
+from podsteward.rules.rooms.scaling import Situation, plan_cycle
 
 NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
 OLD, NEW = "v1.0.0", "v2.0.0"

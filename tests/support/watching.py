@@ -6,7 +6,7 @@ from collections import defaultdict
 from operator import ge, lt
 
 from podsteward.model.durations import show_time
-from podsteward.services import clock
+from podsteward.runtime import clock
 
 _STATISTICS = {"Sum": sum, "Minimum": min, "Maximum": max, "Average": lambda values: sum(values) / len(values)}
 _COMPARISONS = {"GreaterThanOrEqualToThreshold": ge, "LessThanThreshold": lt}

@@ -5,26 +5,25 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from podsteward.config.documents import load_files
-from podsteward.config.env_file import read_env_file
-from podsteward.config.environment_policy import OFF, load_environment_policy
-from podsteward.config.files import STDIN, source_name
-from podsteward.config.snapshot_file import LEFT_OUT, read_snapshot_file
+from podsteward.documents.files import STDIN, source_name
+from podsteward.documents.kinds import load_files
+from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy, read_env_file
+from podsteward.documents.snapshot import LEFT_OUT, read_snapshot_file
 from podsteward.model import room_labels
 from podsteward.model.durations import parse_time, show_time
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import NAMESPACES, NODES, PODS
 from podsteward.model.pod import Pod
-from podsteward.rooms.scheduler import Scheduler
-from podsteward.rules.explain import explain_pod
-from podsteward.rules.hearing import Situation, every_pod, no_pod
-from podsteward.rules.plan import plan_reaping
-from podsteward.rules.policy import Policy
-from podsteward.rules.verdicts import PolicyPlan
-from podsteward.services import clock
+from podsteward.rules.reaper.decisions import PolicyPlan
+from podsteward.rules.reaper.explain import explain_pod
+from podsteward.rules.reaper.hearing import Situation, every_pod, no_pod
+from podsteward.rules.reaper.plan import plan_reaping
+from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.runtime import clock
 
 if TYPE_CHECKING:
-    from podsteward.adapters.kubernetes import Kubernetes
+    from podsteward.clients.kube.client import Kubernetes
 
 LIVE_READ_SECONDS = 60.0
 
@@ -73,9 +72,9 @@ def check_stdin_once(*paths: str | None) -> None:
 
 
 def connect(kubeconfig: str | None, context: str | None) -> "Kubernetes":
-    from podsteward.adapters.connection import from_kubeconfig
-    from podsteward.adapters.kubernetes import Kubernetes
-    from podsteward.adapters.transport import Transport
+    from podsteward.clients.kube.client import Kubernetes
+    from podsteward.clients.kube.connection import from_kubeconfig
+    from podsteward.clients.kube.transport import Transport
 
     connection = from_kubeconfig(kubeconfig, context)
     return Kubernetes(Transport(lambda fresh: connection, lambda: LIVE_READ_SECONDS))
@@ -115,7 +114,7 @@ class SavedCluster:
 
 class LiveCluster:
     def __init__(self, kubeconfig: str | None, context: str | None, now: datetime) -> None:
-        from podsteward.services.reaper.deciding import Decider
+        from podsteward.controllers.reaper.planner import Decider
 
         self._kubernetes = connect(kubeconfig, context)
         self._decider = Decider(self._kubernetes, now, show_time(now))

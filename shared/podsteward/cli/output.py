@@ -39,7 +39,7 @@ def print_json(data: Any) -> None:
 
 
 def as_yaml(data: Any, *, sort_keys: bool = False) -> str:
-    from podsteward.config.parsing import write_yaml
+    from podsteward.documents.parsing import write_yaml
 
     return write_yaml(data, sort_keys=sort_keys)
 

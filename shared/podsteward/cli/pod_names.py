@@ -1,6 +1,6 @@
 """A pod's name on the command line: `NAMESPACE/POD`, or kubectl's `-n NAMESPACE POD`."""
 
-from podsteward.config.reaper_event import parse_pod_key
+from podsteward.documents.events import parse_pod_key
 from podsteward.model.errors import BadInput
 
 

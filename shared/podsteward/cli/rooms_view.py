@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from podsteward.admin.rollout import Progress
 from podsteward.cli.output import print_table, say, warn
 from podsteward.model.durations import parse_time, show_duration
-from podsteward.rooms.progress import Progress
-from podsteward.services import clock
+from podsteward.runtime import clock
 
 BAR_WIDTH = 20
 

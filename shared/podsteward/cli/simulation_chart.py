@@ -6,7 +6,7 @@ from html import escape
 from itertools import count
 
 from podsteward.model.durations import show_duration
-from podsteward.rooms.simulation import GROUPS, Frame
+from podsteward.rules.rooms.simulation import GROUPS, Frame
 
 WIDTH, HEIGHT = 960, 440
 LEFT, RIGHT, TOP, BOTTOM = 60, 760, 56, 396  # the plot's edges

@@ -5,7 +5,7 @@ from typing import Any
 
 from podsteward.cli.output import print_table, say
 from podsteward.model.durations import show_duration
-from podsteward.rooms.simulation import GROUPS, Frame, Scenario, Totals
+from podsteward.rules.rooms.simulation import GROUPS, Frame, Scenario, Totals
 
 
 def show_simulation(frames: Sequence[Frame], totals: Totals, scenario: Scenario) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from podsteward.cli.output import print_table, say
 from podsteward.model.durations import parse_time, show_duration
-from podsteward.services import clock
+from podsteward.runtime import clock
 
 Json = Mapping[str, Any]
 _VERDICTS = ("remove", "held", "protected", "spared")

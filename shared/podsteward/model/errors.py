@@ -15,3 +15,19 @@ class Fault(Exception):
 
 class PassingFault(Fault):
     """A fault that may be gone on the next try: throttling, a time-out, a server error."""
+
+
+class NotFound(BadInput):
+    """No such scheduler, version or operation."""
+
+
+class AlreadyExists(BadInput):
+    """A scheduler has that name."""
+
+
+class Conflict(BadInput):
+    """Another change was first, or the thing to change is already over."""
+
+
+class ChangeUnderWay(Conflict):
+    """A version is being validated, or the scheduler is being deleted."""

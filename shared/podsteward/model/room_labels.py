@@ -20,3 +20,5 @@ IDEMPOTENCY_KEY = "podsteward/idempotency-key"
 
 CURRENT_FORMAT = "1"
 IN_USE = frozenset({"allocated", "active", "occupied"})
+USED = "podsteward/used"  # stays when the room is free again
+LAST_REPORT = "podsteward/last-report"

@@ -1,1 +1,1 @@
-"""The reaper's decisions, as pure functions: rules, protections, strategies, guards and the plan."""
+"""The decisions of both cycles, as pure functions: data in, decisions out, and no I/O."""

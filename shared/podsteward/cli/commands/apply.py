@@ -10,8 +10,8 @@ from podsteward.model.errors import BadInput, Fault
 from podsteward.stack.files import DEFAULT_STACK
 
 if TYPE_CHECKING:
-    from podsteward.config.documents import Document
-    from podsteward.services.remote import Remote
+    from podsteward.admin.deployment import Remote
+    from podsteward.documents.kinds import Document
 
 EXIT_DIFFERENT = 1  # as `diff` and `kubectl diff` have it
 
@@ -31,26 +31,26 @@ def apply(
     region: options.RegionOption = None,
 ) -> None:
     """Store documents in a stack, and show what they would remove now. If one is invalid, none is stored."""
-    from podsteward.services import catalog
-    from podsteward.services.remote import open_stack
+    from podsteward.admin import apply
+    from podsteward.admin.deployment import open_stack
 
     documents = _documents(files)
     remote = open_stack(stack, profile, region)
-    rehearsed = [catalog.apply(remote.stack, document, dry_run=True) for document in documents]
+    rehearsed = [apply.apply(remote.stack, document, dry_run=True) for document in documents]
     for document in documents:
         for warning in document.settings.warnings:
             warn(f"{document.title}: {warning}")
     if preview:
         _preview(remote, documents)
     for document, would in zip(documents, rehearsed, strict=True):
-        say(f"{would} (dry run)" if dry_run else catalog.apply(remote.stack, document))
+        say(f"{would} (dry run)" if dry_run else apply.apply(remote.stack, document))
     if remote.stack.settings.dry_run:
         warn(f"the stack {stack} is in a dry run, and changes no pod until it is deployed with DryRun=false")
 
 
 def _preview(remote: "Remote", documents: list["Document"]) -> None:
     from podsteward.cli.plan_view import print_plan
-    from podsteward.config.documents import SCHEDULER
+    from podsteward.documents.kinds import SCHEDULER
 
     policies = [document.raw.data for document in documents if document.kind != SCHEDULER]
     try:
@@ -74,8 +74,8 @@ def diff(
     """Show how documents differ from the stored ones. Exits with 1 if any does."""
     from difflib import unified_diff
 
-    from podsteward.services import catalog
-    from podsteward.services.remote import open_stack
+    from podsteward.admin import apply
+    from podsteward.admin.deployment import open_stack
 
     def lines(data: dict[str, Any] | None) -> list[str]:
         return as_yaml(data, sort_keys=True).splitlines() if data else []
@@ -83,7 +83,7 @@ def diff(
     documents = _documents(files)
     deployed, changes = open_stack(stack, profile, region).stack, list[str]()
     for document in documents:
-        stored, wanted = catalog.compare(deployed, document)
+        stored, wanted = apply.compare(deployed, document)
         changes += unified_diff(lines(stored), lines(wanted), document.title, document.raw.source, lineterm="")
     for line in changes:
         say(line)
@@ -91,7 +91,7 @@ def diff(
 
 
 def _documents(files: list[str] | None) -> list["Document"]:
-    from podsteward.config.documents import load_files
+    from podsteward.documents.kinds import load_files
 
     if not files:
         raise BadInput("there is nothing to work from; give -f FILE")

@@ -11,7 +11,7 @@ from podsteward.cli.output import print_json, print_table, say, working
 from podsteward.stack.files import DEFAULT_STACK
 
 if TYPE_CHECKING:
-    from podsteward.services.doctor.findings import Finding
+    from podsteward.admin.doctor.findings import Finding
 
 
 def register(app: typer.Typer) -> None:
@@ -31,9 +31,9 @@ def doctor(
     """
     from dataclasses import asdict
 
-    from podsteward.services.doctor.findings import is_healthy, summary_of
-    from podsteward.services.doctor.whole_stack import examine_stack, function_names
-    from podsteward.services.remote import open_stack
+    from podsteward.admin.deployment import open_stack
+    from podsteward.admin.doctor.findings import is_healthy, summary_of
+    from podsteward.admin.doctor.stack import examine_stack, function_names
 
     remote = open_stack(stack, profile, region)
     with working("Asking the functions"):

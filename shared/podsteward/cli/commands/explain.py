@@ -49,7 +49,7 @@ def explain(
         for warning in inputs.warnings:
             warn(warning)
     else:
-        from podsteward.services.remote import open_stack
+        from podsteward.admin.deployment import open_stack
 
         with working("Asking the reaper"):
             story = open_stack(stack, profile, region).invoke("ReaperFunction", {"explain": f"{namespace}/{name}"})

@@ -12,7 +12,7 @@ from podsteward.model.errors import BadInput
 from podsteward.stack.files import DEFAULT_STACK
 
 if TYPE_CHECKING:
-    from podsteward.services.catalog import Entry
+    from podsteward.admin.apply import Entry
 
 Names = Annotated[list[str] | None, typer.Argument(metavar="[policy/NAME | scheduler/NAME]", show_default=False)]
 
@@ -40,22 +40,22 @@ def get(
     region: options.RegionOption = None,
 ) -> None:
     """List the stored documents, or print one."""
-    from podsteward.services import catalog
-    from podsteward.services.remote import open_stack
+    from podsteward.admin import apply
+    from podsteward.admin.deployment import open_stack
 
     family, wanted = _split(names)
     if len(wanted) > 1 or ((version or versions) and not wanted):
         raise BadInput("name one document, such as policy/crash-loops")
     deployed = open_stack(stack, profile, region).stack
-    title = catalog.resolve(deployed, wanted[0]) if wanted else None
+    title = apply.resolve(deployed, wanted[0]) if wanted else None
     if title is None:
-        _print_entries([entry for entry in catalog.entries(deployed) if entry.title.startswith(family)], output)
+        _print_entries([entry for entry in apply.entries(deployed) if entry.title.startswith(family)], output)
     elif versions:
-        _print_entries(catalog.versions(deployed, title), output)
+        _print_entries(apply.versions(deployed, title), output)
     elif output is Format.JSON:
-        print_json(catalog.fetch(deployed, title, version))
+        print_json(apply.fetch(deployed, title, version))
     else:
-        print(as_yaml(catalog.fetch(deployed, title, version)), end="")
+        print(as_yaml(apply.fetch(deployed, title, version)), end="")
 
 
 def delete(
@@ -66,21 +66,21 @@ def delete(
     region: options.RegionOption = None,
 ) -> None:
     """Delete stored documents. A scheduler's rooms go with it; its namespace stays."""
-    from podsteward.config.documents import load_files
-    from podsteward.services import catalog
-    from podsteward.services.remote import open_stack
+    from podsteward.admin import apply
+    from podsteward.admin.deployment import open_stack
+    from podsteward.documents.kinds import load_files
 
     titles, (_, wanted) = [document.title for document in load_files(files or [])], _split(names)
     if not titles and not wanted:
         raise BadInput("name a document, such as policy/crash-loops, or give -f FILE")
     deployed = open_stack(stack, profile, region).stack
-    for line in catalog.delete(deployed, [*titles, *(catalog.resolve(deployed, name) for name in wanted)]):
+    for line in apply.delete(deployed, [*titles, *(apply.resolve(deployed, name) for name in wanted)]):
         say(line)
 
 
 def _split(words: list[str] | None) -> tuple[str, list[str]]:
     """kubectl's `policy a b` as the family and `policy/a`, `policy/b`."""
-    from podsteward.services.catalog import family_named
+    from podsteward.admin.apply import family_named
 
     if words and (family := family_named(words[0])):
         return family, [f"{family}/{name}" for name in words[1:]]

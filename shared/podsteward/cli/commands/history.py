@@ -35,11 +35,11 @@ def history(
     """List what was removed, when, by which policy and why."""
     import msgspec
 
+    from podsteward.admin.deployment import open_stack
     from podsteward.cli.pod_names import pod_named
+    from podsteward.controllers.history import find_outcomes
     from podsteward.model.durations import parse_duration, show_time
-    from podsteward.rules.policy import policy_slot
-    from podsteward.services.history import find_outcomes
-    from podsteward.services.remote import open_stack
+    from podsteward.rules.reaper.policy import policy_slot
 
     if policy and scheduler:
         raise BadInput("--policy does not go with --scheduler; give one")

@@ -14,9 +14,9 @@ def register(app: typer.Typer) -> None:
 
 def import_(files: options.FilesOption = None) -> None:
     """Turn a pod-reaper Deployment into a ReaperPolicy that makes the same decisions."""
-    from podsteward.config.files import read_text, source_name
-    from podsteward.config.parsing import parse_documents
-    from podsteward.config.pod_reaper_manifest import import_policies
+    from podsteward.documents.files import read_text, source_name
+    from podsteward.documents.parsing import parse_documents
+    from podsteward.documents.pod_reaper.importer import import_policies
 
     if not files:
         raise BadInput("there is nothing to import; give -f FILE, with pod-reaper's Deployment")

@@ -26,8 +26,8 @@ def pause(
     region: options.RegionOption = None,
 ) -> None:
     """Stop all removal of pods and rooms, queued operations too."""
-    from podsteward.services import pause as switch
-    from podsteward.services.remote import open_stack
+    from podsteward.admin.deployment import open_stack
+    from podsteward.runtime import pause as switch
 
     switch.pause(open_stack(stack, profile, region).stack, note)
     say("All removal is paused, queued operations too. `podsteward resume` goes on.")
@@ -41,7 +41,7 @@ def resume(
     region: options.RegionOption = None,
 ) -> None:
     """End a pause; or, with an option, overrule one guard and leave a pause as it is."""
-    from podsteward.services.reaper.state import go_on
-    from podsteward.services.remote import open_stack
+    from podsteward.admin.deployment import open_stack
+    from podsteward.controllers.reaper.state import go_on
 
     say(go_on(open_stack(stack, profile, region).stack, policy, owner))

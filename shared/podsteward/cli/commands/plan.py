@@ -40,8 +40,8 @@ def plan(
     from podsteward.cli.plan_page import render_page
     from podsteward.cli.plan_view import print_plan, print_warnings
     from podsteward.model.durations import show_time
-    from podsteward.rooms.plan import plan_offline
-    from podsteward.rules.report import ordered_rulings, pod_report, policy_report
+    from podsteward.rules.reaper.decisions import ordered_rulings, pod_report, policy_report
+    from podsteward.rules.rooms.scaling import plan_offline
 
     check_stdin_once(*files or (), env_file, snapshot)
     inputs, moment = read_inputs(files, env_file), read_now(now)

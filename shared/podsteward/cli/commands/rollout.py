@@ -36,13 +36,13 @@ def status(
     import sys
     from dataclasses import asdict
 
+    from podsteward.admin.deployment import open_stack
+    from podsteward.admin.rollout import rollout_progress
     from podsteward.cli.output import say, warn
     from podsteward.cli.rooms_view import progress_line
-    from podsteward.config.values import Variables
+    from podsteward.documents.variables import Variables
     from podsteward.model.durations import parse_duration
     from podsteward.model.errors import Fault
-    from podsteward.services.remote import open_stack
-    from podsteward.services.rooms.progress import rollout_progress
 
     given = Variables({"--timeout": timeout or ""})
     deadline = time.monotonic() + given.read("--timeout", lambda text: parse_duration(text).total_seconds(), math.inf)
@@ -84,10 +84,10 @@ def history(
     region: options.RegionOption = None,
 ) -> None:
     """List the stored versions, newest first."""
+    from podsteward.admin.deployment import open_stack
     from podsteward.cli.output import print_json, print_table
+    from podsteward.fleet import schedulers
     from podsteward.model.durations import show_time
-    from podsteward.services.remote import open_stack
-    from podsteward.services.rooms import schedulers
 
     found = schedulers.versions(open_stack(stack, profile, region).stack, scheduler)
     rows = [(entry.version, show_time(entry.created_at), active) for entry, active in found]
@@ -105,9 +105,9 @@ def undo(
     region: options.RegionOption = None,
 ) -> None:
     """Go back to the version that was active before, or cancel one that is still being validated."""
+    from podsteward.admin.deployment import open_stack
     from podsteward.cli.output import say
-    from podsteward.services.remote import open_stack
-    from podsteward.services.rooms import schedulers
+    from podsteward.fleet import schedulers
 
     deployed = open_stack(stack, profile, region).stack
     say((schedulers.switch(deployed, scheduler, to) if to else schedulers.undo(deployed, scheduler)).summary)

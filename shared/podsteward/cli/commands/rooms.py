@@ -24,13 +24,13 @@ def rooms(
     region: options.RegionOption = None,
 ) -> None:
     """List game rooms with their version and status. It needs no access to the cluster."""
+    from podsteward.admin.deployment import open_stack
     from podsteward.cli.output import print_json, warn
     from podsteward.cli.rooms_view import show_rooms
+    from podsteward.fleet import schedulers
     from podsteward.model.errors import BadInput, Fault
     from podsteward.model.text import count, quote, suggest
-    from podsteward.rooms.room import SHOWN_STATUSES
-    from podsteward.services.remote import open_stack
-    from podsteward.services.rooms import schedulers
+    from podsteward.rules.rooms.observe import SHOWN_STATUSES
 
     if status and status not in SHOWN_STATUSES:
         raise BadInput(f"--status: {quote(status)} is not a status; {suggest(status, SHOWN_STATUSES)}")

@@ -44,12 +44,12 @@ def simulate(
     from podsteward.cli.output import print_json, say
     from podsteward.cli.simulation_chart import draw_chart
     from podsteward.cli.simulation_view import show_simulation, simulation_report
-    from podsteward.config.files import read_text, source_name
-    from podsteward.config.parsing import document_from
-    from podsteward.config.scheduler import load_scheduler
-    from podsteward.config.scheduler_scenario import load_scenario
+    from podsteward.documents.files import read_text, source_name
+    from podsteward.documents.parsing import document_from
+    from podsteward.documents.scheduler.load import load_scheduler
+    from podsteward.documents.scheduler.scenario import load_scenario
     from podsteward.model.errors import BadInput
-    from podsteward.rooms import simulation
+    from podsteward.rules.rooms import simulation
 
     options = {
         "--demand": demand,

@@ -27,8 +27,8 @@ def snapshot(
     """Print the cluster for offline plan and explain, without environment values or other secrets."""
     import json
 
+    from podsteward.admin.snapshot_export import saved_objects
     from podsteward.cli.inputs import connect
-    from podsteward.services.saving import saved_objects
 
     with working("Reading the cluster"):
         items = [

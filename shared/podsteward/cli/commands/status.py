@@ -20,9 +20,9 @@ def status(
     region: options.RegionOption = None,
 ) -> None:
     """Show the last cycles, policies, schedulers, operations in flight, and what needs attention."""
+    from podsteward.admin.deployment import open_stack
+    from podsteward.admin.status import stack_status
     from podsteward.cli.status_view import show_status
-    from podsteward.services.remote import open_stack
-    from podsteward.services.status import stack_status
 
     with working("Reading the stack"):
         report = stack_status(open_stack(stack, profile, region))

@@ -33,7 +33,7 @@ def validate(files: options.FilesOption = None, env_file: options.EnvFileOption 
 
 def schema(kind: Annotated[str, typer.Argument(help="ReaperPolicy, DeschedulerPolicy or Scheduler.")]) -> None:
     """Print the JSON Schema of a kind of document, for editors."""
-    from podsteward.config.documents import KINDS, json_schema
+    from podsteward.documents.kinds import KINDS, json_schema
 
     if (known := next((name for name in KINDS if name.lower() == kind.lower()), None)) is None:
         raise BadInput(f"{quote(kind)} is not a kind of document; {suggest(kind, KINDS)}")

@@ -1,0 +1,89 @@
+"""Loading the documents that a function works from. They also say which Kubernetes rights it needs, and where."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from podsteward.admin.doctor.findings import Finding, Hop, Status
+from podsteward.admin.doctor.needs import FunctionNeeds
+from podsteward.clients.aws.dynamodb import UnknownFormat
+from podsteward.controllers.reaper.policies import load_stored as load_policies
+from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy
+from podsteward.fleet.schedulers import load_stored as load_scheduler
+from podsteward.model.errors import BadInput
+from podsteward.model.text import clip, count
+from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.rooms.versions import Ledger
+from podsteward.runtime.bootstrap import Stack
+from podsteward.store.records import Stored
+from podsteward.store.schedulers import SchedulerStore
+
+
+class Documents:
+    def __init__(self, stack: Stack, needs: FunctionNeeds) -> None:
+        self._stack = stack
+        self._needs = needs
+        self.policies: list[Policy] = []  # those that can run
+        self.room_namespaces: set[str] = set()
+        self.has_schedulers = False
+        self.knows_environment = False
+        self.knows_stored = False
+
+    def load_environment(self, variables: Mapping[str, str]) -> str | list[Finding]:
+        policy = load_environment_policy(variables)
+        self.knows_environment = True
+        if not policy:
+            return OFF
+        return list(self._admit(policy, Hop.ENVIRONMENT_POLICY)) or "the reaper's variables make a valid policy"
+
+    def load_stored(self, scheduler_names: Sequence[str] | None) -> list[Finding]:
+        if not self._needs.lists_schedulers and scheduler_names is None:
+            why = 'this function may not list schedulers: use `podsteward doctor`, or add "schedulers": ["NAME"]'
+            return [Finding(Hop.DOCUMENTS, Status.SKIPPED, why)]
+        found = [*self._load_schedulers(scheduler_names or ())] if self._needs.for_rooms else []
+        self.has_schedulers = bool(self.room_namespaces or scheduler_names)  # the reaper may not read them
+        found += self._load_policies() if self._needs.for_every_policy else ()
+        self.knows_stored = True
+        return found
+
+    def _load_policies(self) -> Iterator[Finding]:
+        loaded = load_policies(self._stack)
+        for name, problem in loaded.broken.items():
+            fix = f"apply the policy again with `podsteward apply -f FILE`, or run `podsteward delete policy/{name}`"
+            yield Finding(Hop.DOCUMENTS, Status.FAILED, clip(f"policy/{name} does not load: {problem}", 1000), fix)
+        for policy in loaded.policies:
+            yield from self._admit(policy, Hop.DOCUMENTS)
+        yield Finding(Hop.DOCUMENTS, Status.OK, f"{count(len(loaded.policies), 'policy document')} loaded")
+
+    def _admit(self, policy: Policy, hop: Hop) -> Iterator[Finding]:
+        if why := policy.why_out_of_sight(self._stack.settings.namespaces):
+            detail = f"policy/{policy.name} never runs: {why}"
+            yield Finding(hop, Status.FAILED, detail, "clear WatchNamespaces, or change or delete the policy")
+        else:
+            self.policies.append(policy)
+
+    def _load_schedulers(self, names: Sequence[str]) -> Iterator[Finding]:
+        loaded = 0
+        for name, record in self._ledgers(names).items():
+            if isinstance(record, UnknownFormat):
+                yield _broken(name, record, f"upgrade podsteward, or delete the table's item scheduler/{name}")
+            elif record and not record.value.deleted:
+                try:
+                    self.room_namespaces.add(load_scheduler(name, record.value.document).namespace)
+                    loaded += 1
+                except BadInput as error:
+                    yield _broken(name, error, "apply the scheduler again with `podsteward apply -f FILE`")
+        yield Finding(Hop.DOCUMENTS, Status.OK, f"{count(loaded, 'scheduler')} loaded")
+
+    def _ledgers(self, names: Sequence[str]) -> Mapping[str, Stored[Ledger] | UnknownFormat | None]:
+        ledgers = SchedulerStore(self._stack.table).ledgers
+
+        def by_name(name: str) -> Stored[Ledger] | UnknownFormat | None:
+            try:
+                return ledgers.get(name)
+            except UnknownFormat as error:
+                return error
+
+        return ledgers.each() if self._needs.lists_schedulers else {name: by_name(name) for name in names}
+
+
+def _broken(name: str, error: Exception, fix: str) -> Finding:
+    return Finding(Hop.DOCUMENTS, Status.FAILED, clip(f"scheduler/{name} does not load: {error}", 1000), fix)

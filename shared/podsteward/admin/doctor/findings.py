@@ -1,0 +1,136 @@
+"""What the doctor finds, and running a check so that it ends in time and after those that it depends on."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from enum import StrEnum
+from threading import Thread
+from typing import TypeVar
+
+from podsteward.clients.aws.probes import Trouble, trouble_behind
+from podsteward.model.errors import BadInput, Fault
+from podsteward.model.text import clip, count
+
+CALL_SECONDS = 4.0  # for one connection or reply
+CHECK_SECONDS = 9.0  # for a whole check, since name resolution has no time-out of its own
+REPLY_SECONDS = 2.0  # kept back from the function's time, to answer in
+T = TypeVar("T")
+REDEPLOY = "run `sam build` and `sam deploy` again"
+TRY_AGAIN = "run the doctor again; if this stays, look at the service's health"
+
+
+class Hop(StrEnum):
+    """In the order of the report."""
+
+    INVOKE = "invoke"
+    SETTINGS = "settings"
+    ENVIRONMENT_POLICY = "environment-policy"
+    DESCRIBE_CLUSTER = "describe-cluster"
+    AUTHENTICATION_MODE = "authentication-mode"
+    DNS = "dns"
+    TCP = "tcp"
+    TLS = "tls"
+    TOKEN = "token"
+    PERMISSIONS = "permissions"
+    ADD_QUEUE = "add-queue"
+    REMOVE_QUEUE = "remove-queue"
+    NEXT_FUNCTION = "next-function"
+    TABLE_READ = "table-read"
+    TABLE_WRITE = "table-write"
+    DOCUMENTS = "documents"
+    DEAD_LETTERS = "dead-letters"
+    DRY_RUN = "dry-run"
+    PAUSE = "pause"
+
+
+class Status(StrEnum):
+    FAILED = "failed"
+    WARNING = "warning"
+    SKIPPED = "skipped"
+    OK = "ok"
+
+
+@dataclass(frozen=True)
+class Finding:
+    hop: Hop
+    status: Status
+    detail: str
+    fix: str = ""
+
+
+Probe = Callable[[], str | Sequence[Finding]]  # text says what is well
+Fix = str | Callable[[Exception], str]
+
+
+class Examination:
+    """Threads may share one, as long as each keeps to its own hops."""
+
+    def __init__(self, seconds_left: Callable[[], float]) -> None:
+        self.findings: list[Finding] = []
+        self._seconds_left = seconds_left
+        self._blocked_by: dict[Hop, Hop] = {}
+
+    def check(self, hop: Hop, probe: Probe, fix: Fix, after: Iterable[Hop] = ()) -> None:
+        """A probe that raises has failed, and the hops that come `after` it are skipped."""
+        if cause := next((self._blocked_by[earlier] for earlier in after if earlier in self._blocked_by), None):
+            self._blocked_by[hop] = cause
+            self.findings.append(Finding(hop, Status.SKIPPED, f"waits for {cause}"))
+            return
+        try:
+            found = _within(max(0, min(CHECK_SECONDS, self._seconds_left() - REPLY_SECONDS)), probe)
+        except Exception as error:  # whatever one hop meets, the others are still reported
+            self._blocked_by[hop] = hop
+            detail = str(error) if isinstance(error, Fault | BadInput | TimeoutError) else repr(error)
+            found = [Finding(hop, Status.FAILED, clip(detail, 2000), fix if isinstance(fix, str) else fix(error))]
+        self.findings += [Finding(hop, Status.OK, found)] if isinstance(found, str) else found
+
+
+def _within(seconds: float, work: Callable[[], T]) -> T:
+    """Work that overruns is left behind, in a thread that nothing waits for."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    if not wait([outcome], seconds).done:
+        raise TimeoutError(f"no answer within {seconds:.0f} s")
+    return outcome.result()
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: (list(Hop).index(finding.hop), list(Status).index(finding.status)))
+
+
+def is_healthy(findings: Iterable[Finding]) -> bool:
+    return all(finding.status is not Status.FAILED for finding in findings)
+
+
+def summary_of(findings: Sequence[Finding]) -> str:
+    failed = dict.fromkeys(finding.hop for finding in findings if finding.status is Status.FAILED)
+    tally = Counter(finding.status for finding in findings)
+    parts = [
+        f"Failed: {', '.join(failed)}." if failed else "Nothing failed.",
+        f"{count(tally[Status.WARNING], 'warning')}." if tally[Status.WARNING] else "",
+        f"{count(tally[Status.SKIPPED], 'check')} skipped." if tally[Status.SKIPPED] else "",
+    ]
+    return " ".join(filter(None, parts))
+
+
+def aws_fix(action: str, if_missing: str = "") -> Callable[[Exception], str]:
+    """`action` is as in IAM."""
+    service = action.partition(":")[0]
+    endpoint = f"a VPC endpoint for {service} ({'gateway' if service == 'dynamodb' else 'interface'})"
+    fixes = {
+        Trouble.UNREACHABLE: f"give the subnets in SubnetIds a NAT gateway or {endpoint}, "
+        "and let SecurityGroupIds out on port 443",
+        Trouble.DENIED: f"allow {action} to the function's role, as template.yaml does; if it is allowed there, "
+        "look for a service control policy, permissions boundary or VPC endpoint policy that denies it",
+        Trouble.MISSING: if_missing or "it was deleted outside CloudFormation: make it again, or deploy a new stack",
+        Trouble.OTHER: TRY_AGAIN,
+    }
+    return lambda error: fixes[trouble_behind(error)]

@@ -1,0 +1,151 @@
+"""One function's checkup: every hop that it depends on, and the reply to {"doctor": true}."""
+
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from typing import Literal
+
+from podsteward.admin.doctor import findings
+from podsteward.admin.doctor.cluster import Route
+from podsteward.admin.doctor.documents import Documents
+from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, Examination, Finding, Hop, Status, aws_fix
+from podsteward.admin.doctor.needs import NEEDS, REAPER, FunctionNeeds
+from podsteward.admin.doctor.permissions import Permissions
+from podsteward.clients.aws.probes import PROBE_KEY, HastyAws, try_invoking, try_writing, waiting_messages
+from podsteward.controllers.dispatch import header
+from podsteward.documents.pod_reaper.policy import policy_variables
+from podsteward.documents.schema import Schema
+from podsteward.documents.variables import Variables
+from podsteward.model.operation import AddRooms, RemovePods
+from podsteward.runtime.bootstrap import LambdaContext, Stack
+from podsteward.runtime.replies import Reply, answer
+from podsteward.runtime.settings import load_stack_settings
+from podsteward.store.leases import Slot
+
+_CORRECT_SETTINGS = f"correct the stack's parameter of that name (MaxPods for MAX_PODS), and {REDEPLOY}"
+DOCTOR = "doctor"  # as a slot it is never claimed, so executors drop its operations
+
+
+class DoctorEvent(Schema):
+    doctor: Literal[True]
+    schedulers: list[str] | None = None  # for the functions that may not list them
+    environment: dict[str, str] | None = None  # the reaper's variables, for the remove executor
+
+
+def answer_doctor(function: str, event: object, context: LambdaContext) -> Reply:
+    examination = Examination(lambda: context.get_remaining_time_in_millis() / 1000)
+    return answer(event, DoctorEvent, lambda asked: _Checkup(function, asked, dict(os.environ), examination).reply())
+
+
+class _Checkup:
+    _stack: Stack  # once the settings have passed
+
+    def __init__(
+        self, function: str, event: DoctorEvent, environment: Mapping[str, str], examination: Examination
+    ) -> None:
+        self._function = function
+        self._needs = NEEDS[function]
+        self._event = event
+        self._environment = environment
+        self._examination = examination
+
+    def reply(self) -> Reply:
+        examination = self._examination
+        examination.check(Hop.SETTINGS, self._load_settings, _CORRECT_SETTINGS)
+        if findings.is_healthy(examination.findings):
+            self._examine()
+        else:
+            examination.findings.append(Finding(Hop.SETTINGS, Status.SKIPPED, "every other hop waits for settings"))
+        found = findings.in_order(examination.findings)
+        return {
+            "summary": findings.summary_of(found),
+            "function": self._function,
+            "healthy": findings.is_healthy(found),
+            "findings": [asdict(finding) for finding in found],
+        } | ({"environment": policy_variables(self._environment)} if self._function == REAPER else {})
+
+    def _load_settings(self) -> str:
+        settings, needs = load_stack_settings(self._environment), self._needs
+        variables = Variables(self._environment)
+        for name in filter(None, [needs.invokes, *(f"{q.upper()}_QUEUE_URL" for q in needs.sends_to + needs.fed_by)]):
+            variables.require(name)
+        variables.finish()
+        self._stack = Stack(settings, HastyAws(findings.CALL_SECONDS))
+        return "the stack's settings are valid"
+
+    def _examine(self) -> None:
+        examination, stack, needs = self._examination, self._stack, self._needs
+        route, documents = Route(stack, self._function), Documents(stack, needs)
+        # Side by side, so that several black holes cost the time of one.
+        branches: list[Callable[[], None]] = [
+            lambda: route.examine(examination),
+            lambda: examine_queues(examination, stack, needs),
+            lambda: self._examine_documents(documents),
+        ]
+        if needs.invokes:
+            name = self._environment[needs.invokes]
+            branches.append(lambda: examine_next_function(examination, stack, name))
+        with ThreadPoolExecutor(len(branches)) as pool:
+            list(pool.map(lambda branch: branch(), branches))
+
+        def permissions() -> list[Finding]:
+            return Permissions(route.server, stack.settings, self._function, documents).findings()
+
+        examination.check(Hop.PERMISSIONS, permissions, TRY_AGAIN, after=[Hop.TOKEN])
+
+    def _examine_documents(self, documents: Documents) -> None:
+        check = self._examination.check
+        variables = self._environment if self._function == REAPER else self._event.environment
+        if variables is not None and self._needs.for_every_policy:
+            check(Hop.ENVIRONMENT_POLICY, lambda: documents.load_environment(variables), _CORRECT_SETTINGS)
+        examine_table(self._examination, self._stack, self._needs)
+        fix = aws_fix("dynamodb:Query" if self._needs.lists_schedulers else "dynamodb:GetItem")
+        check(Hop.DOCUMENTS, lambda: documents.load_stored(self._event.schedulers), fix, after=[Hop.TABLE_READ])
+
+
+def queue_hop(queue: str) -> Hop:
+    return Hop(f"{queue}-queue")
+
+
+def examine_queues(examination: Examination, stack: Stack, needs: FunctionNeeds) -> None:
+    for queue in needs.sends_to:
+        examination.check(queue_hop(queue), partial(_send_nothing, stack, queue), aws_fix("sqs:SendMessage"))
+    for queue in needs.fed_by:
+        examination.check(queue_hop(queue), partial(_look_at, stack, queue), aws_fix("sqs:GetQueueAttributes"))
+
+
+def _send_nothing(stack: Stack, queue: str) -> str:
+    fields = header(DOCTOR, Slot(DOCTOR), DOCTOR)
+    if queue == "add":
+        stack.add_queue.send(AddRooms(**fields, version="", amount=0))
+    else:
+        stack.remove_queue.send(RemovePods(**fields, targets=()))
+    return "takes messages"
+
+
+def _look_at(stack: Stack, queue: str) -> str:
+    waiting_messages(stack.aws, stack.settings.add_queue if queue == "add" else stack.settings.remove_queue)
+    return "can be read"
+
+
+def examine_next_function(examination: Examination, stack: Stack, name: str) -> None:
+    def probe() -> str:
+        try_invoking(stack.aws, name)
+        return f"may invoke {name}"
+
+    examination.check(Hop.NEXT_FUNCTION, probe, aws_fix("lambda:InvokeFunction"))
+
+
+def examine_table(examination: Examination, stack: Stack, needs: FunctionNeeds) -> None:
+    def read() -> str:
+        stack.table.get(needs.partition, PROBE_KEY)
+        return "the table can be read"
+
+    def write() -> str:
+        try_writing(stack.table, needs.partition)
+        return "the table can be written"
+
+    examination.check(Hop.TABLE_READ, read, aws_fix("dynamodb:GetItem"))
+    examination.check(Hop.TABLE_WRITE, write, aws_fix("dynamodb:UpdateItem"), after=[Hop.TABLE_READ])

@@ -1,0 +1,85 @@
+"""What each function needs. Tests hold this equal to k8s/ and within the IAM rights of template.yaml."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from podsteward.clients.kube.probes import Right
+from podsteward.model import kinds
+from podsteward.model.kinds import Kind
+from podsteward.rules.reaper.guards.workload import SCALABLE
+from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.reaper.revalidate import for_recheck
+
+Rights = frozenset[Right]
+
+
+def _on(kind: Kind[Any], *verbs: str) -> Rights:
+    return frozenset(Right(kind.plural, verb, kind.api_version.rpartition("/")[0]) for verb in verbs)
+
+
+def _listing(*listed: Kind[Any]) -> Rights:
+    return frozenset(right for kind in listed for right in _on(kind, "list"))
+
+
+_EVICT = frozenset({Right("pods/eviction", "create")})
+_DELETE = _on(kinds.PODS, "delete")
+_EVENTS = _on(kinds.EVENTS, "create")
+_ADDRESSES = _on(kinds.NODES, "get")
+_CONTROLLERS = frozenset(right for kind in SCALABLE.values() for right in _on(kind, "get"))
+_CONTEXT = _listing(kinds.NAMESPACES, kinds.NODES, kinds.CLAIMS, kinds.BUDGETS, kinds.PRIORITY_CLASSES) | _CONTROLLERS
+CLUSTER_SCOPED = frozenset(kind.plural for kind in kinds.SNAPSHOT_KINDS.values() if not kind.namespaced)
+
+
+@dataclass(frozen=True)
+class FunctionNeeds:
+    for_every_policy: Rights = frozenset()
+    for_some_policies: Rights = frozenset()
+    for_rooms: Rights = frozenset()
+    sends_to: tuple[str, ...] = ()  # queues: add, remove
+    fed_by: tuple[str, ...] = ()
+    invokes: str = ""  # the variable that names the function
+    partition: str = "slot"  # one that it may read and write
+    lists_schedulers: bool = True  # otherwise it may only get one by name
+
+
+REAPER, REMOVE_EXECUTOR = "reaper", "remove-executor"
+_HEARTBEATS = "heartbeat/_doctor"  # no scheduler can have that name
+
+NEEDS = {
+    REAPER: FunctionNeeds(
+        for_every_policy=_on(kinds.PODS, "list", "watch"),
+        for_some_policies=_CONTEXT | _listing(kinds.NODE_METRICS, kinds.POD_METRICS),
+        sends_to=("remove",),
+    ),
+    REMOVE_EXECUTOR: FunctionNeeds(
+        for_every_policy=_on(kinds.PODS, "get", "list") | _EVENTS,
+        for_some_policies=_CONTEXT | _EVICT | _DELETE,
+        for_rooms=_on(kinds.PODS, "get", "list") | _DELETE | _EVENTS,
+        fed_by=("remove",),
+    ),
+    "health-controller": FunctionNeeds(
+        for_rooms=_on(kinds.PODS, "list"), sends_to=("add", "remove"), invokes="UPKEEP_FUNCTION"
+    ),
+    "add-executor": FunctionNeeds(for_rooms=_on(kinds.PODS, "create", "get") | _EVENTS, fed_by=("add",)),
+    "rooms-api": FunctionNeeds(
+        for_rooms=_on(kinds.PODS, "get", "patch") | _ADDRESSES, partition=_HEARTBEATS, lists_schedulers=False
+    ),
+    "management-api": FunctionNeeds(
+        for_rooms=_on(kinds.PODS, "get", "list", "patch") | _ADDRESSES, invokes="HEALTH_FUNCTION", partition=_HEARTBEATS
+    ),
+    "upkeep": FunctionNeeds(
+        for_rooms=_on(kinds.PODS, "get", "list", "patch") | _on(kinds.BUDGETS, "get", "create", "delete") | _ADDRESSES,
+        partition=_HEARTBEATS,
+        lists_schedulers=False,
+    ),
+}
+
+
+def rights_for(policy: Policy, function: str) -> Rights:
+    """Which of the function's `for_some_policies` this policy needs."""
+    controllers = _CONTROLLERS if policy.guards.workload else frozenset()
+    if function == REAPER:
+        return controllers | _listing(*policy.kinds)
+    rechecked = (kind for kind in for_recheck(policy).kinds if kind.rechecked)
+    removing = _DELETE if not policy.evict else _EVICT | _DELETE if policy.force else _EVICT
+    return controllers | _listing(*rechecked) | removing

@@ -1,0 +1,96 @@
+"""Asking the cluster about each right that a function needs, and naming the command that grants what is missing."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from podsteward.admin.doctor.documents import Documents
+from podsteward.admin.doctor.findings import Finding, Hop, Status
+from podsteward.admin.doctor.needs import CLUSTER_SCOPED, NEEDS, Rights, rights_for
+from podsteward.clients.kube.connection import CONCURRENCY
+from podsteward.clients.kube.probes import ApiServer, Right
+from podsteward.runtime.settings import StackSettings
+
+WHOLE_CLUSTER = ""
+Denied = dict[Right, list[str]]  # and in which namespaces
+
+
+class Permissions:
+    def __init__(self, server: ApiServer, settings: StackSettings, function: str, documents: Documents) -> None:
+        self._server = server
+        self._settings = settings
+        self._function = function
+        self._needs = NEEDS[function]
+        self._documents = documents
+
+    def findings(self) -> list[Finding]:
+        found = [*self._for_reaping()] if self._needs.for_every_policy else []
+        found += self._for_rooms() if self._needs.for_rooms else ()
+        if not self._documents.knows_stored:
+            found.append(Finding(Hop.PERMISSIONS, Status.SKIPPED, "the rights that stored documents need are unknown"))
+        return found
+
+    def _for_reaping(self) -> Iterator[Finding]:
+        documents, needs, watched = self._documents, self._needs, self._settings.namespaces
+        denied = self._denied(needs.for_every_policy | needs.for_some_policies, watched or [WHOLE_CLUSTER])
+        asked = {policy.name: rights_for(policy, self._function) for policy in documents.policies}
+        needed = needs.for_every_policy.union(*asked.values())
+        missing = {right: places for right, places in denied.items() if right in needed}
+        if not missing:
+            yield Finding(Hop.PERMISSIONS, Status.OK, f"may reap {_where(watched or [WHOLE_CLUSTER])}")
+            if denied and not documents.knows_environment:
+                doubt = f"may not {_spelled(denied)}; whether the reaper's variables need that is unknown"
+                yield Finding(Hop.PERMISSIONS, Status.SKIPPED, doubt)
+            return
+        only_rooms = documents.has_schedulers and documents.knows_environment and not documents.policies
+        askers = [f"policy/{name}" for name, rights in sorted(asked.items()) if rights & missing.keys()]
+        why = "; no policy needs that yet" if only_rooms else f"; needed by {', '.join(askers)}" if askers else ""
+        status = Status.WARNING if only_rooms else Status.FAILED
+        yield Finding(Hop.PERMISSIONS, status, f"may not {_spelled(missing)}{why}", self._reaping_fix(missing))
+
+    def _reaping_fix(self, missing: Iterable[Right]) -> str:
+        if not (watched := self._settings.namespaces):
+            return f"{self._command()}; or, if you granted only some namespaces, set WatchNamespaces to them"
+        cluster_reads = ["--cluster-reads"] if any(right.resource in CLUSTER_SCOPED for right in missing) else []
+        return self._command(*(f"-n {namespace}" for namespace in watched), *cluster_reads)
+
+    def _for_rooms(self) -> Iterator[Finding]:
+        namespaces = sorted(self._documents.room_namespaces)
+        denied = self._denied(self._needs.for_rooms, namespaces) if namespaces else {}
+        for namespace in namespaces:
+            here = {namespace, WHOLE_CLUSTER}
+            missing = {right: shared for right, places in denied.items() if (shared := [*here & set(places)])}
+            if missing:
+                fix = f"{self._command(f'--rooms {namespace}')}; the namespace must exist"
+                yield Finding(Hop.PERMISSIONS, Status.FAILED, f"may not {_spelled(missing)}", fix)
+            else:
+                yield Finding(Hop.PERMISSIONS, Status.OK, f"may run rooms in {namespace}")
+        if not namespaces and self._documents.knows_stored:
+            yield Finding(Hop.PERMISSIONS, Status.OK, "no scheduler is stored, so rooms need no rights yet")
+
+    def _denied(self, rights: Rights, namespaces: Sequence[str]) -> Denied:
+        questions = [
+            (right, namespace)
+            for right in sorted(rights)
+            for namespace in ([WHOLE_CLUSTER] if right.resource in CLUSTER_SCOPED else namespaces)
+        ]
+        denied: Denied = {}
+        with ThreadPoolExecutor(CONCURRENCY) as pool:
+            answers = pool.map(lambda question: self._server.allows(*question), questions)
+            for (right, namespace), allowed in zip(questions, answers, strict=True):
+                if not allowed:
+                    denied.setdefault(right, []).append(namespace)
+        return denied
+
+    def _command(self, *options: str) -> str:
+        return f"run `{' '.join(['podsteward rbac --stack', self._settings.name, *options])} | kubectl apply -f -`"
+
+
+def _spelled(denied: Denied) -> str:
+    by_place: dict[str, list[str]] = {}
+    for right, namespaces in denied.items():
+        by_place.setdefault(_where(namespaces), []).append(str(right))
+    return ", nor ".join(f"{', '.join(rights)} {place}" for place, rights in by_place.items())
+
+
+def _where(namespaces: Sequence[str]) -> str:
+    return "across the cluster" if WHOLE_CLUSTER in namespaces else f"in {', '.join(namespaces)}"

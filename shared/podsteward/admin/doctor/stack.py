@@ -1,0 +1,98 @@
+"""The doctor from outside: ask every function, add what concerns the whole stack, and fold what is said twice."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from podsteward.admin.deployment import Remote
+from podsteward.admin.doctor.findings import REDEPLOY, Examination, Finding, Hop, Status, in_order
+from podsteward.clients.aws.probes import waiting_messages
+from podsteward.model.errors import BadInput, Fault
+from podsteward.model.text import count
+from podsteward.runtime.pause import why_paused
+from podsteward.store.schedulers import SchedulerStore
+
+_REAPER, _REMOVE_EXECUTOR = "ReaperFunction", "RemoveExecutorFunction"
+
+
+def function_names(remote: Remote) -> dict[str, str]:
+    """By output, and without the stack's name."""
+    prefix = f"{remote.stack.settings.name}-"
+    return {key: name.removeprefix(prefix) for key, name in remote.outputs.items() if key.endswith("Function")}
+
+
+def examine_stack(remote: Remote) -> dict[Finding, list[str]]:
+    """Each finding, with the functions that made it; with none, if it is about the stack."""
+    names = function_names(remote)
+    replies = _ask_functions(remote, list(names))
+    folded: dict[Finding, list[str]] = {finding: [] for finding in _stack_findings(remote)}
+    for output, name in sorted(names.items()):
+        for finding in _findings_in(replies[output], remote.outputs[output]):
+            folded.setdefault(finding, []).append(name)
+    return {finding: folded[finding] for finding in in_order(folded)}
+
+
+def _ask_functions(remote: Remote, outputs: list[str]) -> dict[str, dict[str, Any] | Exception]:
+    event: dict[str, Any] = {"doctor": True}
+    with suppress(Fault):  # the functions say what is wrong with the table, or that they lack the names
+        event["schedulers"] = list(SchedulerStore(remote.stack.table).ledgers.each())
+
+    def ask(output: str, **more: Any) -> dict[str, Any] | Exception:
+        try:
+            return remote.invoke(output, event | more)
+        except (Fault, BadInput) as error:
+            return error
+
+    with ThreadPoolExecutor(max(1, len(outputs))) as pool:
+        asked = {output: pool.submit(ask, output) for output in outputs if output != _REMOVE_EXECUTOR}
+        if _REMOVE_EXECUTOR in outputs:  # its rights depend on the environment policy, which only the reaper has
+            reaper = asked[_REAPER].result() if _REAPER in asked else None
+            told = reaper if isinstance(reaper, dict) else {}
+            known = {"environment": told["environment"]} if "environment" in told else {}
+            asked[_REMOVE_EXECUTOR] = pool.submit(ask, _REMOVE_EXECUTOR, **known)
+    return {output: reply.result() for output, reply in asked.items()}
+
+
+def _findings_in(reply: dict[str, Any] | Exception, function: str) -> list[Finding]:
+    if isinstance(reply, Fault):
+        fix = f"you need lambda:InvokeFunction on it; if it ran and failed, read the log group /aws/lambda/{function}"
+        return [Finding(Hop.INVOKE, Status.FAILED, str(reply), fix)]
+    if isinstance(reply, dict):
+        with suppress(KeyError, TypeError, ValueError):
+            return [Finding(Hop(f["hop"]), Status(f["status"]), f["detail"], f["fix"]) for f in reply["findings"]]
+    fix = f"the stack and this command are of different releases: from this one, {REDEPLOY}"
+    return [Finding(Hop.INVOKE, Status.FAILED, "the reply is not one that this doctor knows", fix)]
+
+
+def _stack_findings(remote: Remote) -> list[Finding]:
+    def dead_letters() -> str | list[Finding]:
+        urls = (url for key, url in remote.outputs.items() if key.endswith("DeadLetterQueueUrl"))
+        found = [_dead_letters(url, depth) for url in urls if (depth := waiting_messages(remote.stack.aws, url))]
+        return found or "there is none"
+
+    def dry_run() -> str | list[Finding]:
+        if not remote.stack.settings.dry_run:
+            return "the stack is live"
+        detail = "the stack is in a dry run: no pod is made or removed"
+        return [Finding(Hop.DRY_RUN, Status.WARNING, detail, "to go live, deploy with DryRun=false")]
+
+    def pause() -> str | list[Finding]:
+        why = why_paused(remote.stack)
+        return [Finding(Hop.PAUSE, Status.WARNING, why, "run `podsteward resume`")] if why else "removal is not paused"
+
+    examination = Examination(lambda: math.inf)
+    own = "this check uses your own credentials, which need {} on it"
+    examination.check(Hop.DEAD_LETTERS, dead_letters, own.format("sqs:GetQueueAttributes"))
+    examination.check(Hop.DRY_RUN, dry_run, "")
+    examination.check(Hop.PAUSE, pause, own.format("dynamodb:GetItem"))
+    return examination.findings
+
+
+def _dead_letters(url: str, depth: int) -> Finding:
+    detail = f"{url.rpartition('/')[2]} holds {count(depth, 'operation')} that kept failing"
+    fix = (
+        'look for "message failed" in the executor\'s log; cycles plan the work anew, '
+        f"so then run `aws sqs purge-queue --queue-url {url}`"
+    )
+    return Finding(Hop.DEAD_LETTERS, Status.WARNING, detail, fix)

@@ -1,0 +1,1 @@
+"""Calls to AWS, in a module for each service."""

@@ -1,0 +1,130 @@
+"""The stack's one DynamoDB table, on plain dictionaries. Every read is consistent."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from podsteward.clients.aws.session import Aws, aws_errors, error_code
+from podsteward.model.errors import Fault, PassingFault
+
+Item = dict[str, Any]  # values are text or whole numbers
+BATCH_SIZE = 25
+BATCH_ATTEMPTS = 6
+
+
+class UnknownFormat(Fault):
+    """An item was written by a later release, or is damaged."""
+
+
+class Table:
+    def __init__(self, aws: Aws, name: str) -> None:
+        self._aws = aws
+        self.name = name
+
+    def get(self, pk: str, sk: str) -> Item | None:
+        item = self._call("get_item", Key=_encode({"pk": pk, "sk": sk}), ConsistentRead=True).get("Item")
+        return _decode(item) if item else None
+
+    def query(
+        self,
+        pk: str,
+        between: tuple[str, str] | None = None,
+        where: Mapping[str, str] | None = None,
+        *,
+        newest_first: bool = False,
+    ) -> Iterator[Item]:
+        """A partition's items, page after page; `between` bounds the sort key, `where` demands equal attributes."""
+        values = {":pk": pk} | ({":low": between[0], ":high": between[1]} if between else {})
+        request: dict[str, Any] = {
+            "KeyConditionExpression": "pk = :pk" + (" AND sk BETWEEN :low AND :high" if between else ""),
+            "ExpressionAttributeValues": _encode(values | {f":{name}": value for name, value in (where or {}).items()}),
+            "ScanIndexForward": not newest_first,
+            "ConsistentRead": True,
+        }
+        if where:
+            request["FilterExpression"] = " AND ".join(f"#{name} = :{name}" for name in where)
+            request["ExpressionAttributeNames"] = {f"#{name}": name for name in where}
+        while True:
+            page = self._call("query", **request)
+            yield from map(_decode, page["Items"])
+            if "LastEvaluatedKey" not in page:
+                return
+            request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
+
+    def put(self, item: Item, condition: str = "", values: Item | None = None) -> bool:
+        """False if the condition does not hold, here and in `update` and `delete`."""
+        return self._conditional("put_item", Item=_encode(item), **_expression(condition, values))
+
+    def update(self, pk: str, sk: str, change: str, condition: str = "", values: Item | None = None) -> bool:
+        key = _encode({"pk": pk, "sk": sk})
+        return self._conditional("update_item", Key=key, UpdateExpression=change, **_expression(condition, values))
+
+    def delete(self, pk: str, sk: str, condition: str = "", values: Item | None = None) -> bool:
+        return self._conditional("delete_item", Key=_encode({"pk": pk, "sk": sk}), **_expression(condition, values))
+
+    def put_together(self, writes: Sequence[tuple[Item, str, Item | None]]) -> bool:
+        """All of these (item, condition, values), or none."""
+        puts = [{"TableName": self.name, "Item": _encode(item), **_expression(*rest)} for item, *rest in writes]
+        with aws_errors(f"write to the table {self.name}"):
+            try:
+                self._aws.client("dynamodb").transact_write_items(TransactItems=[{"Put": put} for put in puts])
+            except ClientError as error:
+                reasons = {reason.get("Code") for reason in error.response.get("CancellationReasons", [])}
+                if reasons & {"ConditionalCheckFailed", "TransactionConflict"}:
+                    return False
+                raise
+        return True
+
+    def put_all(self, items: Sequence[Item]) -> None:
+        for start in range(0, len(items), BATCH_SIZE):
+            self._put_batch([{"PutRequest": {"Item": _encode(item)}} for item in items[start : start + BATCH_SIZE]])
+
+    def _put_batch(self, requests: list[Any]) -> None:
+        for attempt in range(BATCH_ATTEMPTS):
+            with aws_errors(f"write to the table {self.name}"):
+                reply = self._aws.client("dynamodb").batch_write_item(RequestItems={self.name: requests})
+            if not (requests := reply.get("UnprocessedItems", {}).get(self.name, [])):
+                return
+            time.sleep(0.02 * 2**attempt)
+        raise PassingFault(f"the table {self.name} is throttled, and left {len(requests)} items unwritten")
+
+    def _call(self, operation: str, **request: Any) -> Any:
+        with aws_errors(f"read the table {self.name}"):
+            return getattr(self._aws.client("dynamodb"), operation)(TableName=self.name, **request)
+
+    def _conditional(self, operation: str, **request: Any) -> bool:
+        with aws_errors(f"write to the table {self.name}"):
+            try:
+                getattr(self._aws.client("dynamodb"), operation)(TableName=self.name, **request)
+            except ClientError as error:
+                if error_code(error) == "ConditionalCheckFailedException":
+                    return False
+                raise
+        return True
+
+
+def epoch(moment: datetime) -> int:
+    return int(moment.timestamp())
+
+
+def check_format(item: Item, known: int) -> Item:
+    if item.get("formatVersion") != known:
+        found = item.get("formatVersion")
+        raise UnknownFormat(f"the item {item['pk']} {item['sk']} has format {found}, not {known}; upgrade podsteward")
+    return item
+
+
+def _expression(condition: Any, values: Any) -> dict[str, Any]:
+    parts = {"ConditionExpression": condition, "ExpressionAttributeValues": _encode(values or {})}
+    return {name: part for name, part in parts.items() if part}
+
+
+def _encode(item: Item) -> dict[str, dict[str, str]]:
+    return {name: {"S": value} if isinstance(value, str) else {"N": str(value)} for name, value in item.items()}
+
+
+def _decode(item: Mapping[str, Mapping[str, Any]]) -> Item:
+    return {name: int(value["N"]) if "N" in value else value.get("S") for name, value in item.items()}

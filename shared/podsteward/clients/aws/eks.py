@@ -1,0 +1,54 @@
+"""Finding an EKS cluster's API server, and signing the token that it accepts."""
+
+import base64
+import ssl
+import time
+from typing import Any
+
+from podsteward.clients.aws.session import Aws, aws_errors
+from podsteward.clients.kube.connection import Connection, trusting
+from podsteward.model.errors import Fault
+
+CLUSTER_HEADER = "x-k8s-aws-id"
+LOOK_UP_EVERY = 600  # seconds; EKS rotates a cluster's CA unprompted
+
+
+class EksCluster:
+    def __init__(self, aws: Aws, name: str) -> None:
+        self._aws = aws
+        self._name = name
+        self._connection: Connection | None = None
+        self._looked_up_at = 0.0
+
+    def describe(self) -> dict[str, Any]:
+        with aws_errors(f"describe the EKS cluster {self._name}"):
+            return dict(self._aws.client("eks").describe_cluster(name=self._name)["cluster"])
+
+    def connection(self, *, fresh: bool = False) -> Connection:
+        if fresh or not self._connection or time.time() - self._looked_up_at > LOOK_UP_EVERY:
+            self._connection, self._looked_up_at = self._connect(), time.time()
+        return self._connection
+
+    def _connect(self) -> Connection:
+        cluster = self.describe()
+        endpoint, authority = cluster.get("endpoint"), cluster.get("certificateAuthority", {}).get("data")
+        if not endpoint or not authority:
+            raise Fault(f"the EKS cluster {self._name} is {cluster.get('status')} and has no endpoint; wait for ACTIVE")
+        try:
+            pool = trusting(base64.b64decode(authority).decode())
+        except (ValueError, ssl.SSLError) as error:
+            raise Fault(f"the CA of the EKS cluster {self._name} cannot be read: {error}") from error
+        return Connection(endpoint.rstrip("/"), pool, lambda: f"Bearer {self.token()}")
+
+    def token(self) -> str:
+        """A presigned GetCallerIdentity URL. Signing is local: the cluster, not this function, calls STS."""
+
+        def name_the_cluster(request: Any, **_: object) -> None:
+            request.headers[CLUSTER_HEADER] = self._name
+
+        sts = self._aws.client("sts")
+        sts.meta.events.register("before-sign.sts.GetCallerIdentity", name_the_cluster, unique_id=CLUSTER_HEADER)
+        with aws_errors("sign an EKS token"):
+            # boto3's defaults, POST and an hour, each make a token that EKS refuses.
+            url = sts.generate_presigned_url("get_caller_identity", HttpMethod="GET", ExpiresIn=60)
+        return "k8s-aws-v1." + base64.urlsafe_b64encode(url.encode()).decode().rstrip("=")

@@ -1,0 +1,71 @@
+"""AWS clients with short time-outs, and botocore's errors as ours."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Lock
+from typing import Any
+
+import boto3
+import msgspec
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
+
+from podsteward.model.errors import Fault, PassingFault
+
+# botocore waits 60 s by default, which would spend a function's whole time on one unreachable endpoint.
+_QUICK = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 3})
+_SPECIAL = {
+    "sts": Config(ignore_configured_endpoint_urls=True),  # type: ignore[call-arg]  # EKS accepts only STS's own host
+    "dynamodb": Config(parameter_validation=False),  # DynamoDB checks again, and here it slows each pod's history
+    "lambda": Config(read_timeout=910, retries={"total_max_attempts": 1}),  # a cycle takes long, and must run once
+}
+_PASSING_WORDS = ("Throttl", "ThroughputExceeded", "LimitExceeded", "TooManyRequests", "TransactionConflict")
+
+
+class Aws:
+    def __init__(self, profile: str | None = None, region: str | None = None) -> None:
+        with aws_errors("open an AWS session"):
+            # botocore itself reads only AWS_DEFAULT_REGION; the AWS CLI and SAM put AWS_REGION first.
+            self.session = boto3.Session(profile_name=profile, region_name=region or os.environ.get("AWS_REGION"))
+        self._clients: dict[str, Any] = {}
+        self._lock = Lock()  # clients are safe to share between threads; making them is not
+
+    def client(self, service: str) -> Any:
+        with self._lock, aws_errors(f"reach {service}"):
+            if service not in self._clients:
+                config = _QUICK.merge(_SPECIAL.get(service, Config()))
+                self._clients[service] = self.session.client(service, config=config)  # type: ignore[call-overload]
+            return self._clients[service]
+
+
+def error_code(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
+
+
+@contextmanager
+def aws_errors(action: str) -> Iterator[None]:
+    """Turn botocore's errors into `could not <action>: ...`, as a PassingFault where a retry may help."""
+    try:
+        yield
+    except ClientError as error:
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        passing = status >= 500 or any(word in error_code(error) for word in _PASSING_WORDS)
+        raise (PassingFault if passing else Fault)(f"could not {action}: {error}") from error
+    except (ConnectionError, HTTPClientError) as error:
+        raise PassingFault(f"could not {action}: {error}") from error
+    except BotoCoreError as error:
+        raise Fault(f"could not {action}: {error}") from error
+
+
+def with_quick_queries(aws: Aws) -> Aws:
+    """Our items hold only text and numbers, which botocore would walk through and hand back unchanged."""
+    aws.session.events.register("before-parse.dynamodb.Query", _take_items)
+    return aws
+
+
+def _take_items(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
+    with suppress(msgspec.DecodeError, KeyError):  # an error or a broken reply is left to botocore
+        reply = msgspec.json.decode(response_dict["body"], type=dict[str, Any])
+        customized_response_dict["Items"] = reply.pop("Items")
+        response_dict["body"] = msgspec.json.encode(reply)

@@ -1,0 +1,35 @@
+"""The FIFO queues that carry operations to the executors."""
+
+from podsteward.clients.aws.session import Aws, aws_errors
+from podsteward.model.operation import Operation, encode_operation
+
+_COUNTS = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
+
+
+class Queue:
+    def __init__(self, aws: Aws, url: str) -> None:
+        self._aws = aws
+        self._url = url
+
+    def send(self, operation: Operation) -> None:
+        # The slot already orders a source's operations. With a group each, a failing message holds up no other.
+        with aws_errors("enqueue an operation"):
+            self._aws.client("sqs").send_message(
+                QueueUrl=self._url,
+                MessageBody=encode_operation(operation),
+                MessageGroupId=operation.id,
+                MessageDeduplicationId=operation.id,
+            )
+
+    def retry_soon(self, receipt: str, seconds: int) -> None:
+        """Otherwise a failed message stays hidden for the queue's whole visibility timeout."""
+        with aws_errors("shorten a message's visibility"):
+            self._aws.client("sqs").change_message_visibility(
+                QueueUrl=self._url, ReceiptHandle=receipt, VisibilityTimeout=seconds
+            )
+
+
+def count_dead_letters(aws: Aws, url: str) -> int:
+    with aws_errors("count the dead letters"):
+        attributes = aws.client("sqs").get_queue_attributes(QueueUrl=url, AttributeNames=_COUNTS)["Attributes"]
+    return sum(int(attributes[name]) for name in _COUNTS)

@@ -1,0 +1,141 @@
+"""What the API server wraps objects in: pages, watch events and errors, as JSON or as protobuf."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from podsteward.clients.kube.field_numbers import FIELD_NUMBERS, Numbers
+from podsteward.clients.kube.protobuf import Decoder
+from podsteward.model.errors import PassingFault
+from podsteward.model.meta import Data
+
+T = TypeVar("T")
+
+JSON = "application/json"
+PROTOBUF = "application/vnd.kubernetes.protobuf"
+PROTOBUF_PREFIX = b"k8s\0"
+_LENGTH_BYTES = 4  # before each event of a watch
+_MAX_EVENT_BYTES = 16 * 2**20
+
+
+class ListMetadata(Data, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+    remaining_item_count: int | None = None
+
+
+class ListHead(Data, frozen=True):
+    metadata: ListMetadata
+
+
+class Page(Data, Generic[T], frozen=True):
+    items: tuple[T, ...] | None
+
+
+class Cause(Data, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Details(Data, frozen=True):
+    causes: tuple[Cause, ...] = ()
+
+
+class Status(Data, frozen=True):
+    message: str = ""
+    details: Details = Details()
+
+
+class Event(NamedTuple):
+    type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
+    version: str
+    encoded: bytes  # the object, left for `decode_all`: many decode much quicker than one at a time
+
+
+class _Envelope(Data, Generic[T], frozen=True):
+    content: T
+
+
+class _Frame(Data, frozen=True):
+    type: str
+    encoded: bytes
+
+
+class _Versioned(Data, frozen=True):
+    version: str
+
+
+_NUMBERS: dict[type, Numbers] = FIELD_NUMBERS | {
+    ListMetadata: {"resource_version": 2, "next_page": 3, "remaining_item_count": 4},
+    ListHead: {"metadata": 1},
+    Page: {"items": 2},
+    Cause: {"reason": 1, "message": 2},
+    Details: {"causes": 4},
+    Status: {"message": 3, "details": 5},
+    _Envelope: {"content": 2},
+    _Frame: {"type": 1, "encoded": (2, 1)},
+    _Versioned: {"version": (1, 6)},
+}
+
+
+def accepted_for(model: type) -> str:
+    return f"{PROTOBUF}, {JSON}" if model in FIELD_NUMBERS else JSON
+
+
+def decode(data: bytes, model: type[T]) -> T:
+    """In whichever encoding the server chose."""
+    if data.startswith(PROTOBUF_PREFIX):
+        return decode_all([data], model)[0]
+    with _unreadable_as_fault():
+        return msgspec.json.decode(data, type=model)
+
+
+def decode_items(data: bytes, model: type[T]) -> Sequence[T]:
+    return decode(data, Page[model]).items or ()  # type: ignore[valid-type]
+
+
+def decode_all(encoded: Iterable[bytes], model: type[T]) -> list[T]:
+    contents = (memoryview(data)[len(PROTOBUF_PREFIX) :] for data in encoded)
+    with _unreadable_as_fault():
+        return [envelope.content for envelope in _decoder(_Envelope[model]).decode(contents)]  # type: ignore[valid-type]
+
+
+def events_in(chunks: Iterable[bytes]) -> Iterator[Event]:
+    """The events of a protobuf watch, as they arrive. An error event, or a cut in mid-event, is a PassingFault."""
+    waiting = bytearray()
+    for chunk in chunks:
+        waiting += chunk
+        while len(waiting) >= _LENGTH_BYTES:
+            end = _LENGTH_BYTES + int.from_bytes(waiting[:_LENGTH_BYTES])
+            if end > _MAX_EVENT_BYTES:
+                raise PassingFault("the watch is not in protobuf")
+            if end > len(waiting):
+                break
+            yield _event(bytes(waiting[_LENGTH_BYTES:end]))
+            del waiting[:end]
+    if waiting:
+        raise PassingFault("the watch was cut short")
+
+
+def _event(data: bytes) -> Event:
+    with _unreadable_as_fault():
+        (frame,) = _decoder(_Frame).decode([data])
+    if frame.type == "ERROR":
+        raise PassingFault(f"Kubernetes ended the watch: {decode(frame.encoded, Status).message}")
+    return Event(frame.type, decode(frame.encoded, _Versioned).version, frame.encoded)
+
+
+@cache
+def _decoder(model: Any) -> Decoder[Any]:
+    return Decoder(model, _NUMBERS)
+
+
+@contextmanager
+def _unreadable_as_fault() -> Iterator[None]:
+    try:
+        yield
+    except msgspec.DecodeError as error:
+        raise PassingFault(f"a reply from Kubernetes is cut short or unreadable: {error}") from error

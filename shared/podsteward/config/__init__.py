@@ -1,1 +1,0 @@
-"""What users write (environment variables and documents), turned into typed settings."""

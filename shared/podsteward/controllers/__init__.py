@@ -1,0 +1,1 @@
+"""The scheduled functions. Each cycle reads, decides and enqueues."""

@@ -1,0 +1,1 @@
+"""The reaper function: its cycle, and the events that operators send it."""

@@ -1,0 +1,1 @@
+"""What users write, turned into typed settings. `kinds` lists the kinds of document."""

@@ -1,0 +1,229 @@
+"""`kind: DeschedulerPolicy`, as a policy with one search for each enabled plugin."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, Self
+
+import pydantic
+
+from podsteward.documents.descheduler.arguments import IGNORED, Arguments, Block, Note, Seconds, StrategyArguments
+from podsteward.documents.descheduler.balance_plugins import LowNodeUtilization, MetricsSource
+from podsteward.documents.descheduler.evictor import DefaultEvictor, SelectorText
+from podsteward.documents.descheduler.strategies import STRATEGIES, finder_for
+from podsteward.documents.parsing import RawDocument, parse_documents
+from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText
+from podsteward.documents.schema import Count, Schema, Text, validate
+from podsteward.model.errors import BadInput
+from podsteward.model.selectors import Selector
+from podsteward.model.text import printable, quote, suggest
+from podsteward.rules.reaper.guards.table import Cap
+from podsteward.rules.reaper.policy import Policy, Search
+from podsteward.rules.reaper.schedule import Schedule
+from podsteward.rules.reaper.strategies.base import NodePool
+
+EVICTOR = "DefaultEvictor"
+PLUGINS: Mapping[str, type[Arguments]] = {EVICTOR: DefaultEvictor, **STRATEGIES}
+_STRATEGY_POINTS = ("deschedule", "balance")
+_EVICTOR_POINTS = ("filter", "preevictionfilter")
+_FEWEST_NODES = 2
+KIND = "DeschedulerPolicy"
+
+
+class PluginConfig(Block):
+    name: Text
+    args: dict[str, Any] = {}
+
+
+class PluginSet(Block):
+    enabled: tuple[Text, ...] = ()
+    disabled: tuple[Text, ...] = ()
+
+
+class Plugins(Block):
+    deschedule: PluginSet | None = None
+    balance: PluginSet | None = None
+    filter: PluginSet | None = None
+    preevictionfilter: PluginSet | None = None
+    presort: PluginSet | None = None
+    sort: PluginSet | None = None
+    pre_eviction_filter: PluginSet | None = None  # the descheduler's manual spells it so, and its code skips it
+
+
+class Profile(Block):
+    name: str = ""
+    plugin_config: tuple[PluginConfig, ...] = ()
+    plugins: Plugins | None = None
+
+
+class MetricsCollector(Block):
+    enabled: bool = False
+
+
+class Extras(Schema):
+    """What podsteward needs to know besides, under the one key that the descheduler does not have."""
+
+    name: PolicyName = "descheduler"
+    schedule: ScheduleText = Schedule()
+    dry_run: bool = False
+    guards: GuardsBlock | None = None
+
+
+class DeschedulerPolicyDocument(Block):
+    """The descheduler's own policy."""
+
+    api_version: str = pydantic.Field(json_schema_extra={"const": "descheduler/v1alpha2"})
+    kind: Literal["DeschedulerPolicy"]
+    profiles: tuple[Profile, ...] = ()
+    node_selector: SelectorText = None
+    max_no_of_pods_to_evict_total: Count | None = None
+    max_no_of_pods_to_evict_per_node: Count | None = None
+    max_no_of_pods_to_evict_per_namespace: Count | None = None
+    grace_period_seconds: Seconds | None = None
+    eviction_failure_event_notification: bool = False
+    metrics_providers: tuple[MetricsSource, ...] = ()
+    metrics_collector: MetricsCollector | None = None
+    podsteward: Extras | None = None
+
+    @pydantic.field_validator("api_version")
+    @classmethod
+    def _is_current(cls, version: str) -> str:
+        if version != "descheduler/v1alpha2":
+            raise ValueError(f"{quote(version)} is not supported; write the policy as descheduler/v1alpha2")
+        return version
+
+    @pydantic.model_validator(mode="after")
+    def _one_source_of_metrics(self) -> Self:
+        if not all(provider.source for provider in self.metrics_providers):
+            raise ValueError("an entry of metricsProviders has no source; write source: KubernetesMetrics")
+        if self.metrics_sources > 1:
+            raise ValueError("metricsProviders and metricsCollector turn KubernetesMetrics on twice; keep one entry")
+        return self
+
+    @property
+    def metrics_sources(self) -> int:
+        return len(self.metrics_providers) + bool(self.metrics_collector and self.metrics_collector.enabled)
+
+    def caps(self) -> tuple[Cap, ...]:
+        limits = (
+            ("cycle", self.max_no_of_pods_to_evict_total, "maxNoOfPodsToEvictTotal"),
+            ("node", self.max_no_of_pods_to_evict_per_node, "maxNoOfPodsToEvictPerNode"),
+            ("namespace", self.max_no_of_pods_to_evict_per_namespace, "maxNoOfPodsToEvictPerNamespace"),
+        )
+        return tuple(Cap(per, limit, key) for per, limit, key in limits if limit is not None)
+
+
+def load_descheduler_policy(raw: RawDocument) -> Policy:
+    document = validate(DeschedulerPolicyDocument, raw)
+    profiles = [_ProfileReader(raw, document, index) for index in range(len(document.profiles))]
+    if problems := [problem for profile in profiles for problem in profile.problems]:
+        raise BadInput(*problems)
+    pool = NodePool(document.node_selector or Selector(), least=_FEWEST_NODES)
+    searches = tuple(search for point in _STRATEGY_POINTS for one in profiles for search in one.searches(point, pool))
+    notes = [note for profile in profiles for note in profile.notes]
+    if document.eviction_failure_event_notification:
+        notes.append((["evictionFailureEventNotification"], "sends no event; `plan` and `history` show each refusal"))
+    if not searches:
+        notes.append((["profiles"], "no plugin is enabled, so the policy evicts nothing"))
+    extras = document.podsteward or Extras()
+    return Policy(
+        name=extras.name,
+        searches=searches,
+        guards=(extras.guards or GuardsBlock()).build(on_by_default=False, own_caps=document.caps()),
+        schedule=extras.schedule,
+        grace_seconds=document.grace_period_seconds,
+        dry_run=extras.dry_run,
+        warnings=tuple(raw.problem(path, message) for path, message in notes),
+    )
+
+
+class _ProfileReader:
+    """Checks one profile, and gathers all that is wrong with it."""
+
+    def __init__(self, raw: RawDocument, document: DeschedulerPolicyDocument, index: int) -> None:
+        self.problems: list[str] = []
+        self.notes: list[Note] = []
+        self._raw = raw
+        self._document = document
+        self._profile = document.profiles[index]
+        self._at: tuple[str | int, ...] = ("profiles", index)
+        is_unique = [profile.name for profile in document.profiles].count(self._profile.name) == 1
+        self._name = self._profile.name if self._profile.name and is_unique else f"profiles[{index}]"
+        self._arguments: dict[str, Arguments] = {}
+        self._enabled: dict[str, str] = {}  # each strategy, and its extension point
+        for field, plugins in self._profile.plugins or ():
+            if plugins:
+                self._read_point(Plugins.model_fields[field].alias or field, plugins)
+        for position, config in enumerate(self._profile.plugin_config):
+            self._read_config((*self._at, "pluginConfig", position), config)
+
+    def searches(self, point: str, pool: NodePool) -> Iterator[Search]:
+        evictor = self._arguments.get(EVICTOR)
+        protections = (evictor if isinstance(evictor, DefaultEvictor) else DefaultEvictor()).build()
+        for name, enabled_at in self._enabled.items():
+            if enabled_at == point and isinstance(arguments := self._arguments[name], StrategyArguments):
+                yield Search(f"{self._name}/{name}", finder_for(arguments, pool), arguments.scope(), protections)
+
+    def _read_point(self, point: str, plugins: PluginSet) -> None:
+        at = [*self._at, "plugins", point]
+        if point not in (*_STRATEGY_POINTS, *_EVICTOR_POINTS):
+            self.notes.append((at, IGNORED))
+            return
+        if plugins.disabled:
+            self.notes.append(([*at, "disabled"], IGNORED))
+        for position, name in enumerate(plugins.enabled):
+            if problem := self._cannot_enable(name, point):
+                self.problems.append(self._raw.problem([*at, "enabled", position], problem))
+            elif name != EVICTOR:
+                self._enabled[name] = point
+
+    def _cannot_enable(self, name: str, point: str) -> str | None:
+        if name not in PLUGINS:
+            return _unknown(name)
+        points = _EVICTOR_POINTS if name == EVICTOR else (STRATEGIES[name].point,)
+        if point not in points:
+            return f"{name} is not a {point} plugin; move it to plugins.{points[0]}.enabled"
+        if name != EVICTOR and all(config.name != name for config in self._profile.plugin_config):
+            return f"{name} has no entry in pluginConfig; add `- name: {name}` there"
+        return None
+
+    def _read_config(self, at: tuple[str | int, ...], config: PluginConfig) -> None:
+        if config.name not in PLUGINS:
+            self.problems.append(self._raw.problem([*at, "name"], _unknown(config.name)))
+            return
+        try:
+            arguments = validate(PLUGINS[config.name], self._raw, config.args, (*at, "args"))
+        except BadInput as error:
+            self.problems += error.problems
+            return
+        if self._arguments.setdefault(config.name, arguments) is not arguments:
+            self.notes.append(([*at], f"has no effect, since only the first entry for {config.name} is used"))
+        elif config.name != EVICTOR and config.name not in self._enabled:
+            self.notes.append(([*at], f"has no effect, since {config.name} is not enabled under plugins"))
+        else:
+            self.notes += [([*at, "args", *path], message) for path, message in arguments.warnings()]
+            measures = isinstance(arguments, LowNodeUtilization) and arguments.metrics_utilization
+            if measures and not self._document.metrics_sources:
+                fix = "needs a provider; add the top-level metricsProviders: [{source: KubernetesMetrics}]"
+                self.problems.append(self._raw.problem([*at, "args", "metricsUtilization"], fix))
+
+
+def _unknown(name: str) -> str:
+    return f"{quote(name)} is not a plugin; {suggest(name, PLUGINS)}"
+
+
+def unwrap(raw: RawDocument) -> RawDocument:
+    """The policy in a ConfigMap; any other document as it is. Its lines are counted from the start of its key."""
+    if raw.data.get("kind") != "ConfigMap":
+        return raw
+    data = raw.data.get("data")
+    texts = {key: text for key, text in (data.items() if isinstance(data, dict) else ()) if isinstance(text, str)}
+    found = [
+        document
+        for key, text in texts.items()
+        if KIND in text
+        for document in parse_documents(text, f"{raw.source}[{printable(key)}]")
+        if document.data.get("kind") == KIND
+    ]
+    if len(found) != 1:
+        fix = "put each in a file of its own" if found else "give the descheduler's ConfigMap, which has policy.yaml"
+        raise BadInput(raw.problem(["data"], f"holds {len(found) or 'no'} documents of kind {KIND}; {fix}"))
+    return found[0]

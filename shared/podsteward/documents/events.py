@@ -1,0 +1,68 @@
+"""The events that the functions accept from a schedule, the Lambda console or the command line."""
+
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import StrictBool
+
+from podsteward.documents.schema import Name, Schema, Text, from_text
+from podsteward.model.text import quote
+
+
+class CycleEvent(Schema):
+    scheduled_time: str | None = None  # set by EventBridge; an event without it was sent by hand
+    dry_run: StrictBool = False  # can turn a dry run on, never off
+
+
+def parse_pod_key(text: str) -> tuple[str, str]:
+    parts = text.split("/")
+    if len(parts) != 2 or not all(part and part.replace("-", "").replace(".", "").isalnum() for part in parts):
+        raise ValueError(f"{quote(text)} does not name a pod; write NAMESPACE/POD")
+    return parts[0], parts[1]
+
+
+class Resume(Schema):
+    """`true` ends a pause. A policy goes on past a mass match, and an owner past a loop."""
+
+    policy: Text | None = None
+    owner: Text | None = None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_switch(cls, data: Any) -> Any:
+        if data is False:
+            raise ValueError('must be true, or name a policy or an owner; {"pause": true} pauses')
+        return {} if data is True else data
+
+
+class ReaperEvent(CycleEvent):
+    policy: Text | None = None
+    explain: Annotated[tuple[str, str] | None, from_text(parse_pod_key)] = None
+    preview: Annotated[list[Any], pydantic.Field(min_length=1)] | None = None
+    pause: Literal[True] | None = None
+    note: str = ""
+    resume: Resume | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _asks_one_thing(self) -> Self:
+        asked = [key for key in ("explain", "preview", "pause", "resume") if getattr(self, key)]
+        if self.pause or self.resume:
+            asked += [key for key, given in (("policy", self.policy), ("dryRun", self.dry_run)) if given]
+        if len(asked) > 1:
+            raise ValueError(f"{' and '.join(asked)} do not go together; send one of them")
+        if self.note and not self.pause:
+            raise ValueError('note goes with a pause; add "pause": true')
+        return self
+
+
+class HealthEvent(CycleEvent):
+    scheduler: Name | None = None
+    converge: StrictBool = False  # go on cycling, as a scheduled invocation does; an allocation sends this
+    list_rooms: StrictBool = False
+    apply: Any = None  # a scheduler document, or its text
+
+
+class UpkeepEvent(Schema):
+    scheduler: Name
+    namespace: Name
+    deleted: StrictBool = False

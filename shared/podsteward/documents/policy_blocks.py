@@ -1,0 +1,142 @@
+"""What all three ways of writing a policy share: its name, its schedule and the `guards` block."""
+
+from datetime import UTC, date, timedelta, tzinfo
+from typing import Annotated, Any, Self
+
+import pydantic
+
+from podsteward.documents.schema import Count, Duration, Integer, Name, Schema, from_list, from_text
+from podsteward.model.windows import Window, Windows, parse_dates, parse_days, parse_hours
+from podsteward.rules.reaper.guards.loop import LoopGuard
+from podsteward.rules.reaper.guards.table import Cap, Guards, MassMatchGuard
+from podsteward.rules.reaper.guards.workload import WorkloadGuard
+from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
+from podsteward.rules.reaper.schedule import parse_schedule, parse_zone
+
+Positive = Annotated[Integer, pydantic.Field(ge=1, le=2**31)]
+
+
+def _not_reserved(name: str) -> str:
+    if name == ENVIRONMENT_POLICY:
+        raise ValueError(f"{name} is the name of the policy made from environment variables; choose another")
+    return name
+
+
+PolicyName = Annotated[Name, pydantic.AfterValidator(_not_reserved)]
+ScheduleText = Annotated[Any, from_text(parse_schedule)]
+
+
+class GuardBlock(Schema):
+    """`true` stands for a guard's defaults, and `false` for none of it."""
+
+    enabled: bool = True
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_switch(cls, data: Any) -> Any:
+        return {"enabled": data} if isinstance(data, bool) else data
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler.resolve_ref_schema(handler(core_schema)) | {"type": ["object", "boolean"]}
+
+
+class CapsBlock(GuardBlock):
+    per_cycle: Count | None = pydantic.Field(None, description="Pods of any kind, finished ones too")
+    live_per_cycle: Count = 25
+    per_namespace: Count = 10
+    per_node: Count = 5
+    per_owner: Count = 3
+
+    def build(self) -> tuple[Cap, ...]:
+        live = {
+            "livePerCycle": ("cycle", self.live_per_cycle),
+            "perNamespace": ("namespace", self.per_namespace),
+            "perNode": ("node", self.per_node),
+            "perOwner": ("owner", self.per_owner),
+        }
+        caps = [Cap(per, limit, f"guards.caps.{key}", counts_finished=False) for key, (per, limit) in live.items()]
+        return (*caps, *([] if self.per_cycle is None else [Cap("cycle", self.per_cycle, "guards.caps.perCycle")]))
+
+
+class WorkloadBlock(GuardBlock):
+    max_unavailable: Positive = WorkloadGuard.max_unavailable
+    allow_last_replica: bool = WorkloadGuard.allow_last_replica
+
+    def build(self) -> WorkloadGuard:
+        return WorkloadGuard(self.max_unavailable, self.allow_last_replica)
+
+
+class LoopBlock(GuardBlock):
+    rounds: Annotated[Integer, pydantic.Field(ge=1, le=20)] = LoopGuard.rounds
+    backoff: Duration = LoopGuard.backoff
+    within: Duration = LoopGuard.within
+
+    @pydantic.model_validator(mode="after")
+    def _remembers_long_enough(self) -> Self:
+        if self.within > timedelta(days=7):
+            raise ValueError("within is over 7d, which is as long as a workload is remembered; lower it")
+        if self.backoff.total_seconds() * 2 ** max(self.rounds - 2, 0) >= self.within.total_seconds():
+            raise ValueError(
+                "the back-off doubles each round and would outlast `within`; raise within or lower backoff"
+            )
+        return self
+
+    def build(self) -> LoopGuard:
+        return LoopGuard(self.rounds, self.backoff, self.within)
+
+
+class MassMatchBlock(GuardBlock):
+    percent: Annotated[Integer, pydantic.Field(ge=1, le=99)] = MassMatchGuard.percent
+    min_pods: Positive = MassMatchGuard.min_pods
+
+    def build(self) -> MassMatchGuard:
+        return MassMatchGuard(self.percent, self.min_pods)
+
+
+class WindowBlock(Schema):
+    days: Annotated[frozenset[int], from_list(parse_days)] = Window.days
+    hours: Annotated[tuple[int, int], from_text(parse_hours)] = Window.hours
+    dates: Annotated[tuple[tuple[date, date], ...], from_list(parse_dates)] = Window.dates
+
+    @pydantic.model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("is empty; give days, hours or dates")
+        return self
+
+    def build(self) -> Window:
+        return Window(self.days, self.hours, self.dates)
+
+
+class WindowsBlock(Schema):
+    time_zone: Annotated[Any, from_text(parse_zone)] = UTC
+    allow: Annotated[tuple[WindowBlock, ...], pydantic.Field(min_length=1)] = ()
+    deny: tuple[WindowBlock, ...] = ()
+
+    def build(self) -> Windows:
+        zone: tzinfo = self.time_zone
+        return Windows(zone, tuple(w.build() for w in self.allow), tuple(w.build() for w in self.deny))
+
+
+class GuardsBlock(Schema):
+    caps: CapsBlock | None = None
+    workload: WorkloadBlock | None = None
+    loop: LoopBlock | None = None
+    mass_match: MassMatchBlock | None = None
+    windows: WindowsBlock | None = None
+
+    def build(self, *, on_by_default: bool, own_caps: tuple[Cap, ...] = ()) -> Guards:
+        """`own_caps` are those that pod-reaper's or the descheduler's own settings ask for."""
+
+        def built(block: Any, default: type[GuardBlock]) -> Any:
+            block = block or default(enabled=on_by_default)
+            return block.build() if block.enabled else None
+
+        return Guards(
+            caps=own_caps + (built(self.caps, CapsBlock) or ()),
+            workload=built(self.workload, WorkloadBlock),
+            loop=built(self.loop, LoopBlock),
+            mass_match=built(self.mass_match, MassMatchBlock),
+            windows=self.windows.build() if self.windows else None,
+        )

@@ -1,0 +1,162 @@
+"""`kind: ReaperPolicy`. Its `rules` and `overrides` blocks are made from the registry of rules."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from math import ceil
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import pydantic
+
+from podsteward.documents.descheduler.strategies import StrategiesBlock, finder_for, strategies_in
+from podsteward.documents.parsing import RawDocument
+from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText
+from podsteward.documents.reaper.protections import REAPER_POLICY_DEFAULTS, ProtectionsBlock
+from podsteward.documents.reaper.scope import ScopeBlock
+from podsteward.documents.schema import Duration, Schema, from_list, from_text, validate
+from podsteward.model.errors import BadInput
+from podsteward.model.selectors import Selector
+from podsteward.model.text import camel_case
+from podsteward.rules.reaper.conditions.registry import RULES, STUCK_TERMINATING, Rule
+from podsteward.rules.reaper.conditions.rule_set import ANYTHING, ORDERS, ActiveRule, Bounds, RuleSet
+from podsteward.rules.reaper.policy import Policy, Search
+from podsteward.rules.reaper.schedule import Schedule
+from podsteward.rules.reaper.strategies.base import NodePool
+
+
+def _field(rule: Rule[Any]) -> str:
+    return rule.code.replace("-", "_")
+
+
+def _value(rule: Rule[Any]) -> Any:
+    return Annotated[Any, (from_list if rule.value_type.is_list else from_text)(rule.value_type.parse)]
+
+
+class _BoundsBlock(Schema):
+    @pydantic.model_validator(mode="after")
+    def _in_order(self) -> Self:
+        bounds = self.build()
+        if bounds.min is not None and bounds.max is not None and bounds.min > bounds.max:
+            raise ValueError("min is above max; swap them")
+        return self
+
+    def build(self) -> Bounds:
+        return Bounds(**dict(self))
+
+
+def _bounds(rule: Rule[Any]) -> Any:
+    ends: dict[str, Any] = dict.fromkeys(("min", "max") if rule.value_type.lenient_end else (), (_value(rule), None))
+    return pydantic.create_model(f"{rule.key}Bounds", __base__=_BoundsBlock, **ends) | None
+
+
+if TYPE_CHECKING:
+    RulesBlock = Schema
+    OverridesBlock = Schema
+    Order = str
+else:
+    RulesBlock = pydantic.create_model("Rules", __base__=Schema, **{_field(r): (_value(r), None) for r in RULES})
+    OverridesBlock = pydantic.create_model(
+        "Overrides", __base__=Schema, **{_field(r): (_bounds(r), None) for r in RULES if r.overridable}
+    )
+    Order = Literal[tuple(ORDERS)]
+
+
+class ReaperPolicyDocument(Schema):
+    """Which pods to remove, what protects them, and how fast they may go."""
+
+    api_version: Literal["podsteward/v1"] = "podsteward/v1"
+    kind: Literal["ReaperPolicy"]
+    name: PolicyName
+    description: str = ""
+    schedule: ScheduleText = Schedule()
+    dry_run: bool = False
+    scope: ScopeBlock | None = None
+    rules: RulesBlock | None = None
+    strategies: StrategiesBlock | None = None
+    overrides: OverridesBlock | None = None
+    protections: ProtectionsBlock | None = None
+    guards: GuardsBlock | None = None
+    order: Order = "oldest-first"
+    action: Literal["evict", "delete"] = "evict"
+    grace_period: Duration | None = None
+    force: bool = False
+    run_duration: Duration | None = None
+    compatibility: Literal["pod-reaper"] | None = None  # clocks, annotations and finished pods as under variables
+
+
+def load_reaper_policy(raw: RawDocument) -> Policy:
+    document = validate(ReaperPolicyDocument, raw)
+    rules = _active_rules(document)
+    if problems := [raw.problem(path, message) for path, message in _conflicts(document, rules)]:
+        raise BadInput(*problems)
+    protections = (document.protections or ProtectionsBlock()).build(
+        REAPER_POLICY_DEFAULTS, _how_to_lift, finished_pods_may_go=not document.compatibility
+    )
+    scope = (document.scope or ScopeBlock()).build()
+    rule_set = RuleSet(rules, document.order, like_pod_reaper=bool(document.compatibility))
+    pool = NodePool(scope.node_labels or Selector(), scope.nodes)
+    by_strategy = tuple(
+        Search(name, finder_for(arguments, pool, rule_set if rules else None), scope, protections)
+        for name, arguments in strategies_in(document.strategies)
+    )
+    return Policy(
+        name=document.name,
+        searches=by_strategy or (Search("rules", rule_set, scope, protections),),
+        guards=(document.guards or GuardsBlock()).build(on_by_default=True),
+        schedule=document.schedule,
+        evict=document.action == "evict",
+        grace_seconds=whole_seconds(document.grace_period),
+        force=document.force,
+        dry_run=document.dry_run,
+        run_duration=document.run_duration,
+        warnings=tuple(_warnings(raw, document, rules)),
+    )
+
+
+def _warnings(raw: RawDocument, document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) -> Iterator[str]:
+    if any(active.rule is STUCK_TERMINATING for active in rules) and not document.force:
+        yield "maxTerminating only reports stuck pods; add force: true to delete them"
+    strategies = dict(strategies_in(document.strategies))
+    if strategies and "order" in document.model_fields_set:
+        yield raw.problem(["order"], "has no effect, since each strategy has its own order")
+    for name, arguments in strategies.items():
+        yield from (raw.problem(["strategies", name, *path], message) for path, message in arguments.warnings())
+
+
+def whole_seconds(grace: timedelta | None) -> int | None:
+    """Rounded up, since 0 would kill at once."""
+    return None if grace is None else ceil(grace.total_seconds())
+
+
+def _how_to_lift(code: str) -> str:
+    key = f"protections.{camel_case(code)}"
+    return f"remove {key}" if code.endswith("selector") else f"set {key}: false"
+
+
+def _active_rules(document: ReaperPolicyDocument) -> tuple[ActiveRule, ...]:
+    active = []
+    for rule in RULES:
+        value, written = (getattr(block, _field(rule), None) for block in (document.rules, document.overrides))
+        bounds = written.build() if written else None
+        if document.compatibility and bounds == Bounds():
+            bounds = ANYTHING
+        if value is not None or (bounds and document.compatibility):
+            active.append(ActiveRule(rule, value, f"rules.{rule.key}", bounds))
+    return tuple(active)
+
+
+def _conflicts(document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) -> list[tuple[list[str], str]]:
+    in_use = {active.rule.code for active in rules}
+    conflicts = [
+        (["overrides", rule.key], f"overrides a rule that the policy does not have; add rules.{rule.key}")
+        for rule in RULES
+        if getattr(document.overrides, _field(rule), None) and rule.code not in in_use
+    ]
+    if not rules and not any(strategies_in(document.strategies)):
+        conflicts.append((["rules"], "the policy has no rule; add one, such as maxDuration: 24h, or a strategy"))
+    else:
+        blocks = {"scope": document.scope, "rules": document.rules, "strategies": document.strategies}
+        emptied = [key for key, block in blocks.items() if block and not block.model_fields_set]
+        conflicts += [([key], "is empty; fill it in, or remove the key") for key in emptied]
+    if document.force and STUCK_TERMINATING.code not in in_use:
+        conflicts.append((["force"], "is only for stuck terminating pods; add rules.maxTerminating, or remove force"))
+    return conflicts

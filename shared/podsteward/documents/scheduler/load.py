@@ -1,0 +1,189 @@
+"""Loading a scheduler document: its settings, and the pod spec that its rooms share."""
+
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from fractions import Fraction
+from typing import Any
+
+from podsteward.documents.parsing import RawDocument
+from podsteward.documents.scheduler import schema
+from podsteward.documents.scheduler.pod import Container, Range, Variable
+from podsteward.documents.scheduler.schema import SchedulerDocument, known_keys_only
+from podsteward.documents.schema import validate
+from podsteward.model import room_labels
+from podsteward.model.durations import parse_duration
+from podsteward.model.errors import BadInput
+from podsteward.model.text import quote
+from podsteward.rules.rooms.scheduler import (
+    Autoscaling,
+    Blueprint,
+    FixedBuffer,
+    HostPort,
+    RoomOccupancy,
+    Scheduler,
+    Surge,
+    Timeouts,
+)
+
+__all__ = ["SchedulerDocument", "is_scheduler", "load_scheduler", "read_document", "scheduler_of", "stored_form"]
+ZONE = "topology.kubernetes.io/zone"
+ZONE_SKEW = 5
+
+
+def is_scheduler(data: Mapping[str, Any]) -> bool:
+    """`kind: Scheduler`, no kind but a game, or Maestro's reply `{"scheduler": {...}}`."""
+    return data["kind"] == "Scheduler" if "kind" in data else "game" in data or _is_reply(data)
+
+
+def load_scheduler(document: RawDocument, *, lenient: bool = False) -> Scheduler:
+    return scheduler_of(read_document(document, lenient=lenient))
+
+
+def read_document(document: RawDocument, *, lenient: bool = False) -> SchedulerDocument:
+    """`lenient` drops unknown keys, as Maestro's API does; otherwise they are errors."""
+    at = ("scheduler",) if _is_reply(document.data) else ()
+    data = document.data["scheduler"] if at else document.data
+    checked = validate(SchedulerDocument, document, known_keys_only(data) if lenient else data, at)
+    if problems := [document.problem((*at, *path), message) for path, message in _contradictions(checked)]:
+        raise BadInput(*problems)
+    return checked
+
+
+def stored_form(document: SchedulerDocument, version: str) -> dict[str, Any]:
+    """One spelling of the document, with every default filled in. It loads again, and equal means unchanged."""
+    data = document.model_dump(mode="json", by_alias=True)
+    return data | {"namespace": document.namespace or document.name, "spec": data["spec"] | {"version": version}}
+
+
+def scheduler_of(document: SchedulerDocument) -> Scheduler:
+    return Scheduler(
+        name=document.name,
+        game=document.game,
+        namespace=document.namespace or document.name,
+        version=document.spec.version,
+        blueprint=blueprint_of(document),
+        max_surge=surge_of(document.max_surge),
+        rooms_replicas=document.rooms_replicas,
+        autoscaling=_autoscaling(document.autoscaling),
+        max_matches=document.match_allocation.max_matches,
+        drains=document.occupied_rooms == "drain",
+        drain_timeout=parse_duration(document.drain_timeout) if document.drain_timeout else None,
+        min_ready=timedelta(seconds=document.min_ready_seconds),
+        timeouts=Timeouts(**{name: parse_duration(text) for name, text in document.timeouts}),
+        warnings=tuple(
+            f"the forwarder {quote(forwarder.name)} gets no events: gRPC forwarders are not supported; "
+            "add a rule to the stack's EventBridge bus, which carries room, player and status events"
+            for forwarder in document.forwarders[:10]
+            if forwarder.enable
+        ),
+    )
+
+
+def surge_of(text: str) -> Surge:
+    return Surge(int(text.removesuffix("%")), percent=text.endswith("%"))
+
+
+def _is_reply(data: Mapping[str, Any]) -> bool:
+    return list(data) == ["scheduler"] and isinstance(data["scheduler"], dict)
+
+
+def _contradictions(document: SchedulerDocument) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    if document.drain_timeout and document.occupied_rooms != "drain":
+        yield ("drainTimeout",), "has no effect without occupiedRooms: drain; add that, or remove this"
+    for index, container in enumerate(document.spec.containers):
+        for position, port in enumerate(container.ports):
+            path = ("spec", "containers", index, "ports", position)
+            if port.host_port_range and document.port_range:
+                yield path, "has a hostPortRange, and the document has a portRange; keep one"
+            elif not port.host_port_range and not document.port_range:
+                yield path, "has no host ports to choose from; add a portRange, or a hostPortRange here"
+    span, ports = document.port_range, len(port_ranges(document))
+    if span and span.end - span.start + 1 < ports:
+        yield ("portRange",), f"is too small for a room's {ports} ports; widen it"
+
+
+def _autoscaling(given: schema.Autoscaling | None) -> Autoscaling | None:
+    if not given or not given.enabled or not given.policy:
+        return None
+    occupancy, buffer = given.policy.parameters.room_occupancy, given.policy.parameters.fixed_buffer
+    policy: RoomOccupancy | FixedBuffer
+    if occupancy and given.policy.type == "roomOccupancy":
+        # Through text, so that 0.2 is exactly a fifth.
+        policy = RoomOccupancy(Fraction(str(occupancy.ready_target)), Fraction(str(occupancy.down_threshold)))
+    else:
+        assert buffer
+        policy = FixedBuffer(buffer.amount)
+    return Autoscaling(policy, given.min, None if given.max == -1 else given.max, timedelta(seconds=given.cooldown))
+
+
+def blueprint_of(document: SchedulerDocument) -> Blueprint:
+    template = document.spec.template
+    own = template.spec if template else {"containers": [_container(one) for one in document.spec.containers]}
+    return Blueprint(
+        pod_spec=_defaults(document) | own,
+        labels=document.labels | (template.metadata.labels if template else {}),
+        annotations=document.annotations | (template.metadata.annotations if template else {}),
+        host_ports=tuple(HostPort(*at, span.start, span.end) for at, span in port_ranges(document).items() if span),
+        readiness=document.readiness,
+    )
+
+
+def port_ranges(document: SchedulerDocument) -> dict[tuple[int, int], Range | None]:
+    """The range of each port that is to get a host port, by the positions of its container and itself."""
+    if template := document.spec.template:
+        return {
+            (index, position): document.port_range
+            for index, container in enumerate(template.spec["containers"])
+            for position, port in enumerate(container.get("ports") or ())
+            if document.port_range and not port.get("hostPort") and not template.spec.get("hostNetwork")
+        }
+    return {
+        (index, position): port.host_port_range or document.port_range
+        for index, container in enumerate(document.spec.containers)
+        for position, port in enumerate(container.ports)
+    }
+
+
+def _defaults(document: SchedulerDocument) -> dict[str, Any]:
+    spec = document.spec
+    spread = {
+        "maxSkew": ZONE_SKEW,
+        "topologyKey": ZONE,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {room_labels.SCHEDULER: document.name}},
+    }
+    pod: dict[str, Any] = {"restartPolicy": spec.restart_policy, "topologySpreadConstraints": [spread]}
+    if spec.termination_grace_period:
+        pod["terminationGracePeriodSeconds"] = int(spec.termination_grace_period.removesuffix("s"))
+    if spec.toleration:
+        pod["tolerations"] = [
+            {"key": "dedicated", "operator": "Equal", "value": spec.toleration, "effect": "NoSchedule"}
+        ]
+    if spec.affinity:
+        terms = [{"matchExpressions": [{"key": spec.affinity, "operator": "In", "values": ["true"]}]}]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        pod["affinity"] = {"nodeAffinity": required}
+    return pod
+
+
+def _container(container: Container) -> dict[str, Any]:
+    return {
+        "name": container.name,
+        "image": container.image,
+        "imagePullPolicy": container.image_pull_policy,
+        "command": list(container.command),
+        "env": [_variable(variable) for variable in container.environment],
+        "resources": {"requests": container.requests.model_dump(), "limits": container.limits.model_dump()},
+        "ports": [
+            {"name": port.name, "protocol": port.protocol.upper(), "containerPort": port.port}
+            for port in container.ports
+        ],
+    }
+
+
+def _variable(variable: Variable) -> dict[str, Any]:
+    sources = variable.value_from.model_dump(by_alias=True, exclude_none=True) if variable.value_from else {}
+    if variable.value or not sources:
+        return {"name": variable.name, "value": variable.value}
+    first = next(iter(sources))  # a secret comes before a field
+    return {"name": variable.name, "valueFrom": {first: sources[first]}}

@@ -1,0 +1,44 @@
+"""The output of `kubectl get pods,nodes,... -A -o json`, as a snapshot."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from podsteward.documents.files import decode_text, encoding_of, read_bytes, source_name
+from podsteward.model.errors import BadInput
+from podsteward.model.kinds import PODS, SNAPSHOT_KINDS, Kind
+from podsteward.model.snapshot import Snapshot
+
+LEFT_OUT = "(left out by podsteward snapshot)"  # stands for an annotation's value
+_HOW = "save one with `kubectl get pods,nodes,namespaces,pdb,pvc,priorityclasses -A -o json`"
+
+
+class _Envelope(msgspec.Struct):
+    kind: str = ""
+    items: list[msgspec.Raw] | None = None
+
+
+def read_snapshot_file(path: str | Path) -> Snapshot:
+    source, data = source_name(path), read_bytes(path, limit=None)
+    if encoding_of(data) != "utf-8-sig" or not data.lstrip().startswith(b"{"):
+        data = decode_text(data, source).encode()
+    objects: dict[Kind[Any], dict[str, Any]] = defaultdict(dict, {PODS: {}})
+    place = "the file"
+    try:
+        envelope = msgspec.json.decode(data, type=_Envelope)
+        if envelope.items is None and envelope.kind not in SNAPSHOT_KINDS:
+            raise BadInput(f"{source}: has no items, so it is not a snapshot; {_HOW}")
+        for index, item in enumerate([msgspec.Raw(data)] if envelope.items is None else envelope.items):
+            place = f"items[{index}]"
+            # The API server names the kind once, on the list; kubectl names it on each item.
+            name = msgspec.json.decode(item, type=_Envelope).kind or envelope.kind.removesuffix("List")
+            if not name:
+                raise BadInput(f"{source}: {place}: has no kind; {_HOW}")
+            if kind := SNAPSHOT_KINDS.get(name):
+                found = msgspec.json.decode(item, type=kind.model)
+                objects[kind][found.key] = found
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BadInput(f"{source}: {place} is not what Kubernetes writes ({error}); {_HOW}") from error
+    return Snapshot({kind: list(items.values()) for kind, items in objects.items()})

@@ -1,0 +1,1 @@
+"""The functions that SQS invokes to carry out an operation."""

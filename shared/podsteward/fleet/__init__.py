@@ -1,0 +1,1 @@
+"""Use cases on schedulers and rooms that several functions share."""

@@ -1,0 +1,1 @@
+"""The reaper's decisions. Start with `plan`."""

@@ -1,0 +1,227 @@
+"""The rules. Each is a function of a pod, its setting and the time, and has one line in `RULES`."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property, lru_cache
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from podsteward.model.durations import parse_time, show_duration, show_time
+from podsteward.model.pod import ContainerStatus, Pod
+from podsteward.model.text import camel_case, count, quote
+from podsteward.rules.reaper.conditions.results import Answer, Setting, reap, reap_if, spare
+from podsteward.rules.reaper.conditions.value_types import (
+    CHANCE,
+    CODES,
+    DURATION,
+    KEY,
+    NUMBER,
+    PHASES,
+    WORDS,
+    ValueType,
+)
+
+Clock = tuple[datetime | None, str]
+Words = tuple[str, ...]
+T = TypeVar("T")
+
+
+def created(pod: Pod) -> Clock:
+    return pod.metadata.creation_timestamp, "its creation"
+
+
+def started(pod: Pod) -> Clock:
+    return (pod.status.start_time, "its start") if pod.status.start_time else created(pod)
+
+
+def entered_state(pod: Pod) -> Clock:
+    """The pod's latest change on record. Evicted pods often have no container status, and some no conditions."""
+    ends = [status.state.terminated and status.state.terminated.finished_at for status in pod.status.container_statuses]
+    changes = [(end, "the end of its last container") for end in ends if end]
+    if not (pod.finished and ends and all(ends)):
+        changes += [
+            (condition.last_transition_time, f"the last change of its {condition.type} condition")
+            for condition in pod.status.conditions
+            if condition.last_transition_time
+        ]
+    return max(changes) if changes else started(pod)
+
+
+class _Lasted(msgspec.Struct, gc=False):
+    """An answer's `why`. It is much smaller than a closure, which counts when a policy flags every pod."""
+
+    state: str
+    span: timedelta
+    clock: str
+    over: bool
+
+    def __call__(self) -> str:
+        verdict = "over" if self.over else "within"
+        return f"{self.state} for {show_duration(self.span)} since {self.clock}, {verdict} the limit"
+
+
+def longer_than(limit: timedelta, state: str, clock: Clock, now: datetime) -> Answer:
+    since, name = clock
+    if since is None:
+        return spare(f"{state}, with no timestamp to count from")
+    span = now - since
+    over = span > limit
+    return reap_if(over, _Lasted(state, span, name, over), since + limit if since.year < 9000 else None)
+
+
+def chaos(pod: Pod, setting: Setting[float], now: datetime) -> Answer:
+    roll = setting.dice(pod)
+    hit = roll < setting.value
+    return reap_if(hit, lambda: f"rolled {roll:.3f}, {'below' if hit else 'not below'} the chance")
+
+
+def container_status(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
+    for status in _containers(pod):
+        if status.state.reason in setting.value and (setting.like_pod_reaper or not _is_done_init(status, pod)):
+            return reap(f"container {status.name} is in {status.state.reason}")
+    return spare("no container is in a listed state")
+
+
+def pod_status(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
+    return _listed("status.reason", pod.status.reason, setting.value)
+
+
+def pod_phase(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
+    return _listed("the phase", pod.status.phase, setting.value)
+
+
+def duration(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    if pod.status.start_time is None and setting.like_pod_reaper:
+        return spare("has not started")
+    return longer_than(setting.value, "has existed", started(pod), now)
+
+
+def unready(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    ready = pod.condition("Ready")
+    if ready is None or ready.status == "True":
+        return spare("is Ready" if ready else "has no Ready condition")
+    clock = ready.last_transition_time, "its Ready condition changed"
+    if clock[0] is None and not setting.like_pod_reaper:
+        clock = entered_state(pod)
+    return longer_than(setting.value, "unready", clock, now)
+
+
+def restarts(pod: Pod, setting: Setting[int], now: datetime) -> Answer:
+    total = sum(status.restart_count for status in _containers(pod))
+    reached = total >= setting.value
+    return reap_if(reached, lambda: f"{count(total, 'restart')}, {'enough' if reached else 'too few'}")
+
+
+def exit_code(pod: Pod, setting: Setting[tuple[int, ...]], now: datetime) -> Answer:
+    for status in _containers(pod):
+        # A crash-looping container spends most of its time waiting, with its exit on record as the last state.
+        end = status.last_state.terminated if status.state.waiting else status.state.terminated
+        if end and end.exit_code in setting.value and not _is_done_init(status, pod):
+            return reap(f"container {status.name} exited with {end.exit_code}")
+    return spare("no container has exited with a listed code")
+
+
+def time_in_state(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    state = pod.status.reason or pod.status.phase or "in its state"
+    return longer_than(setting.value, state, entered_state(pod), now)
+
+
+def pending(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    if pod.status.phase != "Pending":
+        return spare("is not Pending")
+    return longer_than(setting.value, "Pending", created(pod), now)
+
+
+def unschedulable(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    scheduled = pod.condition("PodScheduled")
+    if scheduled is None or scheduled.status != "False" or scheduled.reason != "Unschedulable":
+        return spare("is not unschedulable")
+    since = scheduled.last_transition_time
+    clock = (since, "its PodScheduled condition changed") if since else created(pod)
+    return longer_than(setting.value, "unschedulable", clock, now)
+
+
+def stuck_terminating(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+    if not pod.terminating:
+        return spare("is not terminating")
+    clock = pod.metadata.deletion_timestamp, "its deletionTimestamp"
+    return longer_than(setting.value, "terminating", clock, now)
+
+
+def expired(pod: Pod, setting: Setting[str], now: datetime) -> Answer:
+    key = setting.value
+    text = pod.annotations.get(key, pod.labels.get(key))
+    if text is None:
+        return spare(f"has no annotation or label {key}")
+    try:
+        whole_day = re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip())
+        expiry = parse_time(f"{text.strip()}T23:59:59Z" if whole_day else text)
+    except ValueError:
+        return spare(f"{key} is {quote(text)}; write 2027-01-31 or 2027-01-31T18:00:00Z", doubt=True)
+    over = now > expiry
+    return reap_if(over, lambda: f"{'expired' if over else 'expires'} at {show_time(expiry)}", expiry)
+
+
+def _containers(pod: Pod) -> Iterable[ContainerStatus]:
+    return pod.status.container_statuses + pod.status.init_container_statuses
+
+
+def _is_done_init(status: ContainerStatus, pod: Pod) -> bool:
+    """The init containers of every healthy pod have ended with Completed and 0."""
+    end = status.state.terminated
+    return end is not None and end.exit_code == 0 and status not in pod.status.container_statuses
+
+
+@lru_cache(1024)
+def _listed(subject: str, value: str, listed: Words) -> Answer:
+    found = value in listed
+    return reap_if(found, lambda: f"{subject} is {value or 'empty'}{'' if found else ', which is not listed'}")
+
+
+@dataclass(frozen=True)
+class Rule(Generic[T]):
+    code: str
+    judge: Callable[[Pod, Setting[T], datetime], Answer]
+    value_type: ValueType[T]
+    name: str = ""  # in RULES_ENABLED; only pod-reaper's rules have one, and a variable
+    overridable: bool = True
+
+    @property
+    def key(self) -> str:
+        """In a document: `maxDuration`."""
+        return camel_case(self.code)
+
+    @property
+    def variable(self) -> str:
+        return self.code.upper().replace("-", "_")
+
+    @cached_property
+    def annotations(self) -> tuple[str, ...]:
+        """`pod-reaper/max-duration`, then the other spellings in use."""
+        spellings = dict.fromkeys(self.code.replace("-", joiner) for joiner in ("-", "", "_"))
+        return tuple(f"pod-reaper/{spelling}" for spelling in spellings) if self.overridable else ()
+
+
+CHAOS = Rule("chaos-chance", chaos, CHANCE, "Chaos")
+PHASE = Rule("pod-status-phases", pod_phase, PHASES, "PodStatusPhase", overridable=False)
+STUCK_TERMINATING = Rule("max-terminating", stuck_terminating, DURATION, overridable=False)
+
+# Cheap and selective rules come first, since a pod's first spare settles it.
+RULES: tuple[Rule[Any], ...] = (
+    PHASE,
+    Rule("pod-statuses", pod_status, WORDS, "PodStatus"),
+    STUCK_TERMINATING,
+    Rule("max-pending", pending, DURATION),
+    Rule("max-unschedulable", unschedulable, DURATION),
+    Rule("max-unready", unready, DURATION, "Unready"),
+    Rule("container-statuses", container_status, WORDS, "ContainerStatus"),
+    Rule("min-restarts", restarts, NUMBER),
+    Rule("exit-codes", exit_code, CODES, overridable=False),
+    Rule("expiry-key", expired, KEY, overridable=False),
+    Rule("max-duration", duration, DURATION, "Duration"),
+    Rule("max-time-in-state", time_in_state, DURATION),
+    CHAOS,
+)

@@ -1,0 +1,204 @@
+"""A policy's rules together: each one's value for a pod, the pods that they flag, and the order in which those go."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from podsteward.model.meta import Metadata
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Snapshot
+from podsteward.model.text import quote
+from podsteward.rules.reaper.conditions.registry import PHASE, Rule
+from podsteward.rules.reaper.conditions.results import (
+    Answer,
+    Answers,
+    Dice,
+    Setting,
+    Vote,
+    is_flagged,
+    no_opinion,
+    spare,
+)
+from podsteward.rules.reaper.hearing import Hearing
+from podsteward.rules.reaper.needs import Needs
+
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_LAST = float("inf")
+
+
+def _start(pod: Pod, direction: int) -> float:
+    return direction * pod.status.start_time.timestamp() if pod.status.start_time else _LAST
+
+
+def _deletion_cost(pod: Pod) -> float:
+    cost = pod.annotations.get(DELETION_COST, "")
+    return int(cost) if re.fullmatch(r"[-+]?[0-9]{1,10}", cost) else 0
+
+
+ORDERS: dict[str, Callable[[Pod, Dice], float]] = {
+    "name": lambda pod, dice: 0,  # the API server lists by namespace and name too
+    "random": lambda pod, dice: dice(pod) * 2**24 % 1,  # the low digits: chaos has used the high ones
+    "oldest-first": lambda pod, dice: _start(pod, 1),
+    "youngest-first": lambda pod, dice: _start(pod, -1),
+    "pod-deletion-cost": lambda pod, dice: _deletion_cost(pod),
+}
+
+
+@dataclass(frozen=True)
+class Bounds:
+    min: Any = None
+    max: Any = None
+    set_by_operator: bool = True
+
+    def clamp(self, value: Any) -> Any:
+        value = value if self.min is None else max(value, self.min)
+        return value if self.max is None else min(value, self.max)
+
+
+ANYTHING = Bounds(set_by_operator=False)  # as in pod-reaper, where a pod may opt out altogether
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The value that applies to a pod, and where it came from. With no value, `origin` says why."""
+
+    value: Any
+    origin: str
+    doubt: bool = False
+
+
+@dataclass(frozen=True)
+class ActiveRule:
+    rule: Rule[Any]
+    default: Any  # None: the rule applies only to annotated pods
+    origin: str  # the variable or key that sets the default
+    override: Bounds | None = None  # None: annotations are ignored
+
+    @property
+    def annotations(self) -> tuple[str, ...]:
+        return self.rule.annotations if self.override else ()
+
+    def choose(self, pod: Pod) -> Choice:
+        written = {name: pod.annotations[name] for name in self.annotations if name in pod.annotations}
+        if not written or not self.override:
+            unset = f"{self.origin} is not set, and the pod has no annotation for it"
+            return Choice(self.default, unset if self.default is None else self.origin)
+        origin = f"the annotation {next(iter(written))}"
+        try:
+            value = self._read(written)
+        except ValueError as error:
+            return self._in_doubt(f"{origin} is unreadable: {error}")
+        if self.rule.value_type.is_list and self.default:
+            return Choice(tuple(dict.fromkeys(self.default + value)), f"{self.origin} and {origin}")
+        if (bounded := self.override.clamp(value)) != value:
+            return Choice(bounded, f"the policy's bound; {origin} asks for {self.rule.value_type.show(value)}")
+        return Choice(value, origin)
+
+    def _read(self, written: dict[str, str]) -> Any:
+        value, *others = map(self.rule.value_type.parse, written.values())
+        if any(other != value for other in others):
+            raise ValueError(f"it disagrees with {list(written)[-1]}; keep one")
+        if value == timedelta():
+            raise ValueError(f"{quote(next(iter(written.values())))} could mean at once or never; write 1s or 3650d")
+        return value
+
+    def _in_doubt(self, problem: str) -> Choice:
+        """The pod gets as much as any annotation could have given it: with no bound, it is spared."""
+        end = self.rule.value_type.lenient_end
+        if end and (bound := getattr(self.override, end)) is not None:
+            return Choice(bound, f"the policy's bound, since {problem}", doubt=True)
+        if self.rule.value_type.is_list and self.default and self.override != ANYTHING:
+            return Choice(self.default, f"{self.origin}, since {problem}", doubt=True)
+        return Choice(None, problem, doubt=True)
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    rules: tuple[ActiveRule, ...]
+    order: str = "name"
+    like_pod_reaper: bool = False
+
+    @property
+    def needs(self) -> Needs:
+        phases = next((active.default for active in self.rules if active.rule is PHASE), None)
+        return Needs(phases=frozenset(phases) if phases else None)
+
+    def describe(self) -> list[str]:
+        return [
+            f"{active.origin}={active.rule.value_type.show(active.default)}"
+            for active in self.rules
+            if active.default is not None
+        ]
+
+    def find(self, hearing: Hearing) -> None:
+        surely_spared = self._quick_look(hearing.dice, hearing.now)
+        flagged = []
+        for pod in hearing.pods():
+            if surely_spared(pod) and not hearing.is_watched(pod):
+                continue
+            answers = self.answers(pod, hearing.dice, hearing.now)
+            if is_flagged(answers.values()):
+                flagged.append((pod, answers))
+            else:
+                hearing.spare(pod, answers)
+        rank = ORDERS[self.order]
+        for pod, answers in sorted(flagged, key=lambda entry: (rank(entry[0], hearing.dice), entry[0].key)):
+            hearing.flag(pod, answers)
+
+    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> Answers:
+        return self.answers(pod, lambda _: 0.0, now)  # chaos has rolled already; only a chance of 0 now spares
+
+    @cached_property
+    def _annotations(self) -> frozenset[str]:
+        return frozenset(name for active in self.rules for name in active.annotations)
+
+    @cached_property
+    def _default_choices(self) -> list[Choice]:
+        return [active.choose(Pod(Metadata("without annotations"))) for active in self.rules]
+
+    def _quick_look(self, dice: Dice, now: datetime) -> Callable[[Pod], bool]:
+        """Settles the common pod, which has no override and which some rule spares, at little cost."""
+        judges = [
+            (active.rule.judge, Setting(active.default, dice, self.like_pod_reaper))
+            for active in self.rules
+            if active.default is not None
+        ]
+
+        def surely_spared(pod: Pod) -> bool:
+            if not self._annotations.isdisjoint(pod.metadata.annotations):
+                return False
+            for judge, setting in judges:
+                answer = judge(pod, setting, now)
+                if answer.vote is Vote.SPARE:
+                    return not answer.doubt
+            return not judges
+
+        return surely_spared
+
+    def answers(self, pod: Pod, dice: Dice, now: datetime) -> Answers:
+        plain = self._annotations.isdisjoint(pod.metadata.annotations)
+        choices = self._default_choices if plain else [active.choose(pod) for active in self.rules]
+        return {
+            active.rule.code: self._answer(active, choice, pod, dice, now)
+            for active, choice in zip(self.rules, choices, strict=True)
+        }
+
+    def _answer(self, active: ActiveRule, choice: Choice, pod: Pod, dice: Dice, now: datetime) -> Answer:
+        if choice.value is None:
+            return spare(choice.origin, doubt=True) if choice.doubt else no_opinion(choice.origin)
+        answer = active.rule.judge(pod, Setting(choice.value, dice, self.like_pod_reaper), now)
+        return Answer(answer.vote, _WithOrigin(answer.why, active, choice), answer.due, answer.doubt or choice.doubt)
+
+
+class _WithOrigin(msgspec.Struct, gc=False):
+    why: Callable[[], str]
+    active: ActiveRule
+    choice: Choice
+
+    def __call__(self) -> str:
+        return f"{self.why()} ({self.active.rule.value_type.show(self.choice.value)} from {self.choice.origin})"

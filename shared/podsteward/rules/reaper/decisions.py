@@ -1,0 +1,133 @@
+"""What a plan says of each pod and of each policy, and its public form in `plan` and in a cycle's reply."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from podsteward.model.operation import Reason
+from podsteward.model.pod import Pod
+from podsteward.model.text import clip
+from podsteward.rules.reaper.conditions.results import Answers, Vote
+from podsteward.rules.reaper.policy import Policy
+
+Json = dict[str, Any]
+MESSAGE_BYTES = 600  # messages quote what anyone can write on a pod
+
+
+class Verdict(StrEnum):
+    """In rising order of consequence."""
+
+    SPARED = "spared"
+    PROTECTED = "protected"
+    HELD = "held"
+    REMOVE = "remove"
+
+
+_RANK = {verdict: rank for rank, verdict in enumerate(Verdict)}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One search's view of one pod."""
+
+    search: str
+    verdict: Verdict
+    answers: Answers
+    protections: Sequence[Reason] = ()
+    holds: Sequence[Reason] = ()
+    one_of_many: bool = False  # any pod of its node would do, so the search goes on to the next if this one stays
+
+    @property
+    def reasons(self) -> list[Reason]:
+        opinions = {code: answer for code, answer in self.answers.items() if answer.vote is not Vote.NO_OPINION}
+        if not opinions:
+            return [Reason("no-opinion", "no rule applies to this pod")]
+        said = [Reason(code, answer.why()) for code, answer in opinions.items()]
+        if self.verdict is Verdict.SPARED:
+            return said
+        return [*said, *self.protections, *(self.holds if self.verdict is Verdict.HELD else ())]
+
+
+@dataclass(slots=True)
+class Ruling:
+    """One policy's verdict on one pod: the gravest of its searches' findings."""
+
+    pod: Pod
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def deciding(self) -> Finding:
+        return max(self.findings, key=lambda finding: _RANK[finding.verdict])
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.deciding.verdict
+
+    @property
+    def reasons(self) -> list[Reason]:
+        alike = (finding for finding in self.findings if finding.verdict is self.verdict)
+        return list(dict.fromkeys(reason for finding in alike for reason in finding.reasons))
+
+    @property
+    def is_wanted(self) -> bool:
+        """Flagged for its own sake, or chosen. A pod that was only tried in passing says nothing of a mass match."""
+        return any(
+            finding.verdict is Verdict.REMOVE or not (finding.verdict is Verdict.SPARED or finding.one_of_many)
+            for finding in self.findings
+        )
+
+    @property
+    def doubts(self) -> list[str]:
+        return [answer.why() for finding in self.findings for answer in finding.answers.values() if answer.doubt]
+
+
+@dataclass
+class PolicyPlan:
+    policy: Policy
+    rulings: dict[str, Ruling] = field(default_factory=dict)  # by pod; spared pods only if watched or in doubt
+    removals: list[Ruling] = field(default_factory=list)  # in order
+    in_scope: int = 0
+    skipped: str | None = None  # why the policy could not be planned
+    mass_match: str | None = None  # what the guard saw, whether or not the operator has accepted it
+    alerts: list[Reason] = field(default_factory=list)  # guards that need a person
+    stopped_owners: set[str] = field(default_factory=set)
+
+    @property
+    def counts(self) -> dict[Verdict, int]:
+        found = Counter(ruling.verdict for ruling in self.rulings.values())
+        found[Verdict.SPARED] += self.in_scope - len(self.rulings)
+        return {verdict: found[verdict] for verdict in reversed(Verdict)}
+
+
+def pod_report(policy: str, ruling: Ruling) -> Json:
+    return {
+        "namespace": ruling.pod.namespace,
+        "name": ruling.pod.name,
+        "policy": policy,
+        "verdict": ruling.verdict.value,
+        "reasons": [{"code": reason.code, "message": clip(reason.message, MESSAGE_BYTES)} for reason in ruling.reasons],
+    }
+
+
+def ordered_rulings(plans: Sequence[PolicyPlan], *, spared: bool = False) -> list[tuple[str, Ruling]]:
+    """(policy, ruling): removals first, in the order in which they go; then held, protected and spared, by name."""
+    ordered = [(plan.policy.name, ruling) for plan in plans for ruling in plan.removals]
+    rest = [(plan.policy.name, plan.rulings[key]) for plan in plans for key in sorted(plan.rulings)]
+    for verdict in (Verdict.HELD, Verdict.PROTECTED, *([Verdict.SPARED] if spared else [])):
+        ordered += [(policy, ruling) for policy, ruling in rest if ruling.verdict is verdict]
+    return ordered
+
+
+def policy_report(plan: PolicyPlan) -> Json:
+    counts = {verdict.value: number for verdict, number in plan.counts.items()}
+    tally = "{remove} to remove, {held} held, {protected} protected, {spared} spared".format_map(counts)
+    doubts = [f"{key}: {doubt}" for key, ruling in plan.rulings.items() for doubt in ruling.doubts]
+    return {
+        "name": plan.policy.name,
+        "summary": f"skipped: {plan.skipped}" if plan.skipped else tally,
+        "counts": counts,
+        "alerts": [clip(alert.message, MESSAGE_BYTES) for alert in plan.alerts[:20]],
+        "warnings": [*plan.policy.warnings, *(clip(doubt, MESSAGE_BYTES) for doubt in sorted(doubts)[:20])],
+    }

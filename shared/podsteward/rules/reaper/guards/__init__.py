@@ -1,0 +1,1 @@
+"""Guards limit how many flagged pods go in a cycle, and when."""

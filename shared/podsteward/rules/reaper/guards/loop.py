@@ -1,0 +1,75 @@
+"""The loop guard: when each replacement is flagged again, back off, and after a few rounds stop."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from podsteward.model.durations import LONGEST, show_time
+from podsteward.model.pod import Pod
+from podsteward.model.text import count
+from podsteward.rules.reaper.guards.workload import workload_of
+from podsteward.rules.reaper.state import OwnerMemory
+
+STOP_LAPSES = timedelta(days=1)  # after the workload's pods were last flagged
+TEMPLATES_KEPT = 10
+
+
+def _template(pod: Pod) -> str:
+    return pod.labels.get("pod-template-hash") or pod.labels.get("controller-revision-hash", "")
+
+
+@dataclass(frozen=True)
+class LoopGuard:
+    """A round removes pods that were there when it began. Their replacements make the next round."""
+
+    rounds: int = 3
+    backoff: timedelta = timedelta(minutes=5)  # doubles with each round
+    within: timedelta = timedelta(hours=6)  # a replacement that has lasted this long starts the count afresh
+
+    def is_stopped(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+        if memory.stopped_at and now - memory.stopped_at < STOP_LAPSES and _template(pod) in memory.templates:
+            return True
+        return memory.rounds >= self.rounds and self._is_repeat(pod, memory, now)
+
+    def objection(self, pod: Pod, memory: OwnerMemory, now: datetime) -> str | None:
+        workload = workload_of(pod)
+        story = f"the replacements of {workload} are flagged again after {count(memory.rounds, 'round')} of removal"
+        if self.is_stopped(pod, memory, now):
+            return f"{story}, so it is left alone; fix it, or go on with `podsteward resume --owner {workload}`"
+        if memory.round_active_at and self._is_repeat(pod, memory, now):
+            wait = min(self.backoff.total_seconds() * 2 ** (memory.rounds - 1), LONGEST.total_seconds())
+            if now < (until := memory.round_active_at + timedelta(seconds=wait)):
+                return f"{story}; backing off until {show_time(until)} (guards.loop)"
+        return None
+
+    def after_removing(self, pod: Pod, memory: OwnerMemory, now: datetime) -> OwnerMemory:
+        if self._is_repeat(pod, memory, now):
+            return replace(memory, rounds=memory.rounds + 1, round_started_at=now, round_active_at=now)
+        if self._continues(pod, memory, now) and not _is_replacement(pod, memory, now):
+            return replace(memory, round_active_at=now)
+        # Earlier templates stay known, or the two of a stuck rollout would take turns at starting afresh.
+        templates = tuple(dict.fromkeys((*memory.templates, _template(pod))))[-TEMPLATES_KEPT:]
+        return replace(
+            memory, templates=templates, rounds=1, round_started_at=now, round_active_at=now, stopped_at=None
+        )
+
+    def _continues(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+        last = memory.round_active_at
+        return last is not None and now - last < self.within and _template(pod) in memory.templates
+
+    def _is_repeat(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+        created = pod.metadata.creation_timestamp
+        young = created is not None and now - created < self.within
+        return young and self._continues(pod, memory, now) and _is_replacement(pod, memory, now)
+
+
+def _is_replacement(pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+    created, began = pod.metadata.creation_timestamp, memory.round_started_at
+    if created is None or began is None or began == now:
+        return False
+    return created >= began.replace(microsecond=0)  # Kubernetes keeps whole seconds
+
+
+def forgiven(memory: OwnerMemory) -> OwnerMemory:
+    return replace(memory, rounds=0, round_started_at=None, round_active_at=None, stopped_at=None)

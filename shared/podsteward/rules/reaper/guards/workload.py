@@ -1,0 +1,87 @@
+"""The workload guard: take one replica at a time, wait for its replacement, and keep the last."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from podsteward.model.kinds import REPLICA_SETS, STATEFUL_SETS, Kind
+from podsteward.model.meta import OwnerReference
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Snapshot, group_by
+from podsteward.rules.reaper.state import OwnerMemory
+
+IN_FLIGHT = timedelta(minutes=3)  # a pod that is still there this long after its removal was recorded never went
+REPLACEMENT_WAIT = timedelta(hours=1)  # for owners whose wanted size we cannot read
+SCALABLE: Mapping[str, Kind[Any]] = {kind.name: kind for kind in (REPLICA_SETS, STATEFUL_SETS)}
+
+
+def workload_of(pod: Pod) -> str:
+    """Such as `shop/Deployment/web`; empty for a bare pod. A Deployment's ReplicaSets are one workload."""
+    owner = pod.controller
+    if owner is None:
+        return ""
+    suffix = "-" + pod.metadata.labels.get("pod-template-hash", "")
+    if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+        return f"{pod.metadata.namespace}/Deployment/{owner.name.removesuffix(suffix)}"
+    return f"{pod.metadata.namespace}/{owner.kind}/{owner.name}"
+
+
+def _present(snapshot: Snapshot) -> Mapping[str, list[Pod]]:
+    """Each workload's pods, less those that have been replaced. A StatefulSet replaces a pod only once it is gone."""
+
+    def counts(pod: Pod) -> bool:
+        owner = pod.controller
+        return owner is not None and not pod.finished and (not pod.terminating or owner.kind == "StatefulSet")
+
+    return group_by(filter(counts, snapshot.pods), workload_of)
+
+
+def is_serving(pod: Pod) -> bool:
+    """A Job's pods serve nobody, and would each be its last replica."""
+    owner = pod.controller
+    return owner is not None and owner.kind != "Job" and pod.ready and not pod.terminating and not pod.finished
+
+
+@dataclass(frozen=True)
+class Health:
+    replicas: int
+    ready: frozenset[str]  # UIDs, less the pods that an executor is removing
+    controllers: tuple[OwnerReference, ...]
+
+
+def health_of(workload: str, snapshot: Snapshot, memory: OwnerMemory, now: datetime, *, ask: bool) -> Health:
+    """Only the controllers know of replicas that have no pod. To `ask` them may cost a request each."""
+    pods = snapshot.derived(_present).get(workload, [])
+    leaving = memory.removed if memory.removed_at and now - memory.removed_at < IN_FLIGHT else ()
+    ready = frozenset(pod.uid for pod in pods if is_serving(pod) and pod.uid not in leaving)
+    controllers = tuple(sorted({owner for pod in pods if (owner := pod.controller)}, key=lambda owner: owner.name))
+    if not all(owner.kind in SCALABLE and snapshot.has(SCALABLE[owner.kind]) for owner in controllers):
+        wanted = memory.replicas if memory.removed_at and now - memory.removed_at < REPLACEMENT_WAIT else 0
+    elif ask:
+        named = {(owner.kind, owner.name) for owner in controllers + memory.controllers if owner.kind in SCALABLE}
+        found = (snapshot.get(SCALABLE[kind], name, workload.partition("/")[0]) for kind, name in named)
+        wanted = sum(controller.spec.replicas for controller in found if controller)
+    else:
+        wanted = 0
+    return Health(max(len(pods), wanted), ready, controllers)
+
+
+@dataclass(frozen=True)
+class WorkloadGuard:
+    max_unavailable: int = 1
+    allow_last_replica: bool = False
+
+    def objection(self, pod: Pod, health: Health, chosen: int) -> str | None:
+        """`chosen` counts the workload's Ready pods that this cycle has already picked."""
+        ready = len(health.ready) + (pod.uid not in health.ready) - chosen
+        workload = workload_of(pod)
+        if health.replicas - ready >= self.max_unavailable:
+            counting = ", counting those that this cycle removes" if chosen else ""
+            return (
+                f"{workload} has {ready} of {health.replicas} replicas Ready{counting}; "
+                "the next goes once a replacement is Ready (guards.workload.maxUnavailable)"
+            )
+        if ready <= 1 and not self.allow_last_replica:
+            return f"is the last Ready replica of {workload}; guards.workload.allowLastReplica lets it go"
+        return None

@@ -1,0 +1,94 @@
+"""The one form that environment variables, a ReaperPolicy and a DeschedulerPolicy all become."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Protocol
+
+from podsteward.model.kinds import BUDGETS, Kind
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Snapshot
+from podsteward.rules.reaper.conditions.results import Answers
+from podsteward.rules.reaper.guards.table import Guards
+from podsteward.rules.reaper.needs import Needs, Reach, needing
+from podsteward.rules.reaper.protections import Protections
+from podsteward.rules.reaper.schedule import Schedule
+from podsteward.rules.reaper.scope import Scope
+
+if TYPE_CHECKING:
+    from podsteward.rules.reaper.hearing import Hearing
+
+ENVIRONMENT_POLICY = "env"
+_FINISHED = frozenset({"Succeeded", "Failed"})
+
+
+class Finder(Protocol):
+    """Proposes pods, in the order in which they should go. It neither protects nor counts."""
+
+    @property
+    def needs(self) -> Needs: ...
+
+    def describe(self) -> list[str]:
+        """Its settings, for the log."""
+
+    def find(self, hearing: "Hearing") -> None: ...
+
+    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> Answers:
+        """The executor's second look, at a snapshot of the pod's namespace at most. Any spare keeps the pod."""
+
+
+@dataclass(frozen=True)
+class Search:
+    name: str  # unique in its policy
+    finder: Finder
+    scope: Scope = field(default_factory=Scope)
+    protections: Protections = field(default_factory=Protections)
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str
+    searches: tuple[Search, ...]
+    guards: Guards = field(default_factory=Guards)
+    schedule: Schedule = field(default_factory=Schedule)
+    evict: bool = True
+    grace_seconds: int | None = None
+    force: bool = False
+    dry_run: bool = False
+    run_duration: timedelta | None = None
+    fingerprint: str = ""  # changes whenever the settings do
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def slot(self) -> str:
+        return policy_slot(self.name)
+
+    @property
+    def kinds(self) -> set[Kind[Any]]:
+        """What it reads besides pods."""
+        return {kind for search in self.searches for kind in self.needs(search).kinds}
+
+    @property
+    def reach(self) -> Reach:
+        return max((self.needs(search).reach for search in self.searches), default=Reach.POD)
+
+    def needs(self, search: Search) -> Needs:
+        needs = search.finder.needs | search.scope.needs | search.protections.needs
+        if needs.phases and needs.phases <= _FINISHED:  # neither PDBs nor guards of live workloads will be asked
+            return needs
+        return needs | self.guards.needs | (needing(BUDGETS) if self.evict else Needs())
+
+    def why_out_of_sight(self, granted: tuple[str, ...]) -> str | None:
+        """Why a stack that reads only these namespaces can never run the policy."""
+        if not granted:
+            return None
+        if self.reach is Reach.CLUSTER:
+            return "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES"
+        scopes = [search.scope.namespaces for search in self.searches]
+        if scopes and not any(scope.admit(name) for scope in scopes for name in granted):
+            wanted = ", or ".join(dict.fromkeys(map(str, scopes)))
+            return f"its namespace must be {wanted}, and this stack reads only WATCH_NAMESPACES"
+        return None
+
+
+def policy_slot(name: str) -> str:
+    return f"policy/{name}"

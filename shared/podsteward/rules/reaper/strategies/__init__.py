@@ -1,0 +1,1 @@
+"""The descheduler's ten strategies. Each proposes pods, and leaves protections and guards to the evictor."""

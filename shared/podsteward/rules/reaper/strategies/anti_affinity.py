@@ -1,0 +1,66 @@
+"""RemovePodsViolatingInterPodAntiAffinity: pods that share a domain with a pod that they must avoid."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+from podsteward.model.pod import Pod
+from podsteward.rules.reaper.conditions.results import Answer, reap_if, spare
+from podsteward.rules.reaper.needs import Needs, Reach
+from podsteward.rules.reaper.strategies.base import Strategy, Survey, least_important_first
+from podsteward.rules.scheduling.affinity import Aversion, aversions
+from podsteward.rules.scheduling.indexes import PodIndex
+
+
+@dataclass(frozen=True)
+class AntiAffinity(Strategy):
+    code = "pod-anti-affinity"
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(reach=Reach.SCOPE)
+
+    def propose(self, survey: Survey) -> None:
+        neighbours, choosy = _Neighbours(survey), []
+        for pod in survey.pods:
+            if aversions(pod):
+                choosy.append(pod)
+            else:
+                survey.spare([pod], "has no required pod anti-affinity")
+        for pod in sorted(choosy, key=lambda pod: (pod.spec.node_name, least_important_first(pod))):
+            if survey.submit(pod, neighbours.judge(pod)):
+                neighbours.gone.add(pod.key)  # so that one of a mutual pair stays
+
+
+class _Neighbours:
+    def __init__(self, survey: Survey) -> None:
+        self.gone: set[str] = set()
+        self._survey = survey
+        self._index = PodIndex(survey.pods)
+        self._by_domain: dict[tuple[str, ...], dict[str, deque[Pod]]] = {}
+
+    def judge(self, pod: Pod) -> Answer:
+        for aversion in aversions(pod):
+            if other := self._conflict(pod, aversion):
+                why = f"shares {self._domain(pod, aversion)} with {other.key}, which its anti-affinity shuns"
+                return reap_if(True, why.__str__)
+        places = (f"{self._domain(pod, one)} with {one.term.label_selector}" for one in aversions(pod))
+        return spare(f"no other pod stays in {', or in '.join(places)}")
+
+    def _conflict(self, pod: Pod, aversion: Aversion) -> Pod | None:
+        if aversion.identity not in self._by_domain:
+            domains = self._by_domain[aversion.identity] = defaultdict(deque)
+            for other in self._index.select(aversion.namespaces, aversion.term.label_selector):
+                domains[self._domain(other, aversion)].append(other)
+        others = self._by_domain[aversion.identity][self._domain(pod, aversion)]
+        for _ in range(len(others)):  # drops those that have gone, so that none is passed twice
+            if others[0].key in self.gone:
+                others.popleft()
+            elif others[0].name == pod.name:
+                others.rotate(-1)
+            else:
+                return others[0]
+        return None
+
+    def _domain(self, pod: Pod, aversion: Aversion) -> str:
+        key, node = aversion.term.topology_key, self._survey.node_of(pod)
+        return f"{key}={node.labels[key]}" if key in node.labels else f"the node {node.name}"

@@ -1,0 +1,86 @@
+"""RemoveDuplicates: more replicas of one workload on a node than an even spread would put there."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from math import ceil
+from typing import NamedTuple
+
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import group_by
+from podsteward.model.text import count
+from podsteward.rules.reaper.conditions.results import reap_if
+from podsteward.rules.reaper.needs import Needs, Reach
+from podsteward.rules.reaper.strategies.base import Strategy, Survey
+from podsteward.rules.scheduling.affinity import Demands, demands_of
+
+
+class _Group(NamedTuple):
+    namespace: str
+    kind: str
+    owner: str
+    images: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Duplicates(Strategy):
+    code = "duplicates"
+
+    excluded_owner_kinds: tuple[str, ...] = ()
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(reach=Reach.SCOPE)
+
+    def propose(self, survey: Survey) -> None:
+        @cache
+        def targets(all_demands: frozenset[Demands]) -> int:
+            choices = map(survey.nodes.allowing, all_demands)
+            return len({node.name for nodes in choices if len(nodes) > 1 for node in nodes})
+
+        sizes: Counter[_Group] = Counter()
+        copies: dict[_Group, list[Pod]] = defaultdict(list)
+        originals: dict[tuple[str, tuple[_Group, ...]], Pod] = {}
+        for pod in reversed(survey.counted(self._owned(survey))):  # as in every strategy, first names go first
+            sizes.update(groups := _groups(pod))
+            if originals.setdefault((pod.spec.node_name, groups), pod) is pod:
+                survey.spare([pod], f"is the one pod of its owner that always stays on {pod.spec.node_name}")
+                continue
+            for group in groups:
+                copies[group].append(pod)
+        for group, pods in sorted(copies.items()):
+            _thin_out(survey, group, pods[::-1], sizes[group], targets(frozenset(map(demands_of, pods))))
+
+    def _owned(self, survey: Survey) -> Iterable[Pod]:
+        for pod in survey.pods:
+            kinds = {owner.kind for owner in pod.metadata.owner_references}
+            if excluded := sorted(kinds.intersection(self.excluded_owner_kinds)):
+                survey.spare([pod], f"the policy excludes its owner kind {', '.join(excluded)}")
+            elif kinds:
+                yield pod
+            else:
+                survey.spare([pod], "has no owner, so it duplicates nothing")
+
+
+def _groups(pod: Pod) -> tuple[_Group, ...]:
+    images = tuple(sorted(container.image for container in pod.spec.containers))
+    return tuple(sorted(_Group(pod.namespace, one.kind, one.name, images) for one in pod.metadata.owner_references))
+
+
+def _thin_out(survey: Survey, group: _Group, copies: list[Pod], size: int, targets: int) -> None:
+    """`copies` leaves out the one pod that stays on each node."""
+    owner = f"{group.kind} {group.owner}"
+    if targets < 2:
+        survey.spare(copies, f"is a duplicate, but fewer than 2 nodes suit the pods of {owner}")
+        return
+    share = ceil(size / targets)
+    for node, pods in group_by(copies, lambda pod: pod.spec.node_name).items():
+        why = (
+            f"{node} runs {len(pods) + 1} of the {count(size, 'evictable pod')} of {owner}, "
+            f"and an even share over {targets} nodes is {share}"
+        )
+        excess = max(0, len(pods) + 1 - share)
+        survey.spare(pods[excess:], f"{why}; this one is within the share")
+        for pod in pods[:excess]:
+            survey.submit(pod, reap_if(True, why.__str__))

@@ -1,0 +1,74 @@
+"""RemovePodsViolatingNodeAffinity: pods whose node no longer suits them, or that another would suit better."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache, partial
+
+from podsteward.model.placement import PreferredTerm
+from podsteward.model.pod import Pod
+from podsteward.rules.reaper.conditions.results import Answer, Vote, reap_if, spare
+from podsteward.rules.reaper.needs import Needs, Reach
+from podsteward.rules.reaper.strategies.base import Strategy, Survey
+from podsteward.rules.scheduling.affinity import demands_of, preference_score, preferences
+from podsteward.rules.scheduling.indexes import NodeIndex
+from podsteward.rules.scheduling.node_fit import Fit
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+@dataclass(frozen=True)
+class NodeAffinity(Strategy):
+    code = "node-affinity"
+
+    types: tuple[str, ...]
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(reach=Reach.CLUSTER)
+
+    def propose(self, survey: Survey) -> None:
+        fit = Fit(survey.snapshot, survey.nodes)
+        if not self.types:
+            survey.spare(survey.pods, "nodeAffinityType lists no known type")
+        pods = sorted(survey.pods, key=lambda pod: pod.spec.node_name)
+        for judge in self._judges(survey.nodes):
+            for pod in pods:
+                answer = judge(pod)
+                if answer.vote is Vote.REAP and not (fit.stays(pod) or fit.elsewhere(pod)):
+                    answer = reap_if(False, partial(_nowhere, answer, fit, pod, survey.hearing.in_full(pod)))
+                survey.submit(pod, answer)
+
+    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> Answer:
+        answers = [judge(pod) for judge in self._judges(nodes)]
+        flagged = any(answer.vote is Vote.REAP for answer in answers)
+        return reap_if(flagged, lambda: "; ".join(answer.why() for answer in answers))
+
+    def _judges(self, nodes: NodeIndex) -> list[Callable[[Pod], Answer]]:
+        @cache
+        def best(terms: tuple[PreferredTerm, ...]) -> tuple[int, str]:
+            return max(((preference_score(terms, node), node.name) for node in nodes), key=lambda scored: scored[0])
+
+        def preferred(pod: Pod) -> Answer:
+            if not (terms := preferences(pod)):
+                return spare("has no preferred node affinity")
+            node = nodes.by_name[pod.spec.node_name]
+            score, (top, leader) = preference_score(terms, node), best(terms)
+            rival = f"{leader} scores {top}" if top > score else "no node scores more"
+            return reap_if(top > score, lambda: f"its node {node.name} scores {score} on its preferences, and {rival}")
+
+        def required(pod: Pod) -> Answer:
+            demands, node = demands_of(pod), nodes.by_name[pod.spec.node_name]
+            if demands.required is None:
+                return spare("has no required node affinity")
+            suits = demands.match(node)
+            return reap_if(
+                not suits, lambda: f"its node {node.name} {'matches' if suits else 'does not match'} {demands}"
+            )
+
+        return [required if kind == REQUIRED else preferred for kind in self.types]
+
+
+def _nowhere(violation: Answer, fit: Fit, pod: Pod, in_full: bool) -> str:
+    return f"{violation.why()}, but it fits no node: {fit.why_not(pod, in_full=in_full)}"

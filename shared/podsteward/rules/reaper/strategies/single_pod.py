@@ -1,0 +1,229 @@
+"""The strategies that judge each pod by itself: its age, its failure, its restarts, its node's taints."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from podsteward.model.cluster import Node, Taint
+from podsteward.model.durations import LONGEST, show_duration
+from podsteward.model.meta import Condition
+from podsteward.model.pod import ContainerStatus, Pod
+from podsteward.model.text import count
+from podsteward.rules.reaper.conditions.results import Answer, Vote, reap_if
+from podsteward.rules.reaper.needs import Needs
+from podsteward.rules.reaper.strategies.base import Strategy, Survey
+from podsteward.rules.scheduling.indexes import NodeIndex
+from podsteward.rules.scheduling.taints import show_taints, untolerated
+
+
+class SinglePodStrategy(Strategy):
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+        """All must flag the pod."""
+        raise NotImplementedError
+
+    def rank(self, pod: Pod) -> tuple[float | str, ...]:
+        return (pod.spec.node_name,)
+
+    def propose(self, survey: Survey) -> None:
+        flagged = []
+        for pod in survey.arriving():
+            if all(answer.vote is Vote.REAP for answer in self.criteria(pod, survey.node_of(pod), survey.now)):
+                flagged.append(pod)
+            elif survey.hearing.is_watched(pod):
+                survey.submit(pod, self.recheck(pod, survey.nodes, survey.now))
+        for pod in sorted(flagged, key=lambda pod: (self.rank(pod), pod.key)):
+            survey.submit(pod, self.recheck(pod, survey.nodes, survey.now))
+
+    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> Answer:
+        answers = list(self.criteria(pod, nodes.by_name[pod.spec.node_name], now))
+        against = [answer for answer in answers if answer.vote is Vote.SPARE]
+        due = against[0].due if len(against) == 1 else None
+        return reap_if(not against, lambda: "; ".join(answer.why() for answer in against or answers), due)
+
+
+@dataclass(frozen=True)
+class ConditionFilter:
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    min_seconds: int | None = None
+
+    def matches(self, condition: Condition, now: datetime) -> bool:
+        pairs = ((self.type, condition.type), (self.status, condition.status), (self.reason, condition.reason))
+        if any(wanted and wanted != found for wanted, found in pairs):
+            return False
+        changed = condition.last_transition_time
+        return self.min_seconds is None or (changed is not None and (now - changed).total_seconds() >= self.min_seconds)
+
+    def __str__(self) -> str:
+        held = "" if self.min_seconds is None else f"for {_show_seconds(self.min_seconds)}"
+        return " ".join(filter(None, [self.type, self.status, self.reason, held]))
+
+
+@dataclass(frozen=True)
+class PodLifeTime(SinglePodStrategy):
+    code = "pod-lifetime"
+    sees_finished = True
+
+    max_seconds: int | None = None
+    states: tuple[str, ...] = ()
+    conditions: tuple[ConditionFilter, ...] = ()
+    exit_codes: tuple[int, ...] = ()
+    owner_kinds: tuple[str, ...] = ()
+    excluded_owner_kinds: tuple[str, ...] = ()
+    init_containers: bool = False
+    ephemeral_containers: bool = False
+
+    def rank(self, pod: Pod) -> tuple[float | str, ...]:
+        created = pod.metadata.creation_timestamp
+        return (created.timestamp() if created else float("inf"),)
+
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+        statuses = _statuses(pod, self.init_containers)
+        if self.max_seconds is not None:
+            yield _aged(pod, now, self.max_seconds + 1, f"the limit is {_show_seconds(self.max_seconds)}")
+        if self.states:
+            shown = statuses + (pod.status.ephemeral_container_statuses if self.ephemeral_containers else ())
+            yield _listed("state", [pod.status.phase, *_reasons(pod, shown)], self.states)
+        if self.conditions:
+            yield self._in_condition(pod, now)
+        if self.exit_codes:
+            yield _listed("exit code", _exit_codes(statuses), self.exit_codes)
+        if self.owner_kinds:
+            yield _listed("owner kind", [owner.kind for owner in pod.metadata.owner_references], self.owner_kinds)
+        yield from _excluded_owner(pod, self.excluded_owner_kinds)
+
+    def _in_condition(self, pod: Pod, now: datetime) -> Answer:
+        met = [found for found in pod.status.conditions if any(one.matches(found, now) for one in self.conditions)]
+
+        def show(condition: Condition) -> str:
+            changed = condition.last_transition_time
+            held = f"for {show_duration(now - changed)}" if changed else ""
+            return " ".join(filter(None, [condition.type, condition.status, condition.reason, held]))
+
+        def why() -> str:
+            shown = ", ".join(map(show, met or pod.status.conditions)) or "none"
+            wanted = " or ".join(map(str, self.conditions))
+            return f"its conditions ({shown}) {'match' if met else 'do not match'} {wanted}"
+
+        return reap_if(bool(met), why)
+
+
+@dataclass(frozen=True)
+class FailedPods(SinglePodStrategy):
+    code = "failed-pod"
+    sees_finished = True
+
+    min_seconds: int = 3600
+    reasons: tuple[str, ...] = ()
+    exit_codes: tuple[int, ...] = ()
+    excluded_owner_kinds: tuple[str, ...] = ()
+    init_containers: bool = False
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(phases=frozenset({"Failed"}))
+
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+        if pod.status.phase != "Failed":
+            yield reap_if(False, lambda: f"its phase is {pod.status.phase or 'not set'}, not Failed")
+            return
+        statuses = _statuses(pod, self.init_containers)
+        yield reap_if(True, lambda: "has failed")
+        yield _aged(pod, now, self.min_seconds, f"the minimum is {_show_seconds(self.min_seconds)}")
+        if self.reasons:
+            yield _listed("reason", _reasons(pod, statuses), self.reasons)
+        if self.exit_codes:
+            yield _listed("exit code", _exit_codes(statuses), self.exit_codes)
+        yield from _excluded_owner(pod, self.excluded_owner_kinds)
+
+
+@dataclass(frozen=True)
+class TooManyRestarts(SinglePodStrategy):
+    code = "too-many-restarts"
+    sees_finished = True
+
+    threshold: int
+    states: tuple[str, ...] = ()
+    init_containers: bool = False
+
+    def rank(self, pod: Pod) -> tuple[float | str, ...]:
+        return pod.spec.node_name, -self._restarts(pod)
+
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+        restarts = self._restarts(pod)
+        yield reap_if(
+            restarts >= self.threshold,
+            lambda: f"has {count(restarts, 'restart')}, and the threshold is {self.threshold}",
+        )
+        if self.states:
+            waiting = [one.state.waiting.reason for one in _statuses(pod, self.init_containers) if one.state.waiting]
+            yield _listed("state", [pod.status.phase, *waiting], self.states)
+
+    def _restarts(self, pod: Pod) -> int:
+        return sum(status.restart_count for status in _statuses(pod, self.init_containers))
+
+
+@dataclass(frozen=True)
+class NodeTaints(SinglePodStrategy):
+    """NoExecute is left to Kubernetes, which evicts for it by itself."""
+
+    code = "node-taints"
+
+    effects: tuple[str, ...] = ("NoSchedule",)
+    included: tuple[str, ...] | None = None  # None is every taint, and an empty list is none
+    excluded: tuple[str, ...] = ()
+
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+        strange = untolerated(node.spec.taints, pod.spec.tolerations, self.effects)
+        if violated := list(filter(self._counts, strange)):
+            yield reap_if(True, lambda: f"does not tolerate the taint {show_taints(violated)} of its node {node.name}")
+        elif strange:
+            yield reap_if(False, lambda: f"the policy leaves out the taint {show_taints(strange)} of {node.name}")
+        else:
+            effects = " or ".join(self.effects)
+            yield reap_if(False, lambda: f"its node {node.name} has no {effects} taint that it does not tolerate")
+
+    def _counts(self, taint: Taint) -> bool:
+        names = {taint.key, f"{taint.key}={taint.value}"} if taint.value else {taint.key}
+        return names.isdisjoint(self.excluded) and (self.included is None or not names.isdisjoint(self.included))
+
+
+def _statuses(pod: Pod, with_init: bool) -> tuple[ContainerStatus, ...]:
+    return pod.status.container_statuses + (pod.status.init_container_statuses if with_init else ())
+
+
+def _reasons(pod: Pod, statuses: Iterable[ContainerStatus]) -> list[str]:
+    return [pod.status.reason, *(status.state.reason for status in statuses)]
+
+
+def _exit_codes(statuses: Iterable[ContainerStatus]) -> list[int]:
+    return [status.state.terminated.exit_code for status in statuses if status.state.terminated]
+
+
+def _listed(noun: str, found: Iterable[str | int], wanted: tuple[str | int, ...]) -> Answer:
+    present = [value for value in dict.fromkeys(found) if value != ""]
+    if hits := [value for value in present if value in wanted]:
+        return reap_if(True, lambda: f"has the {noun} {_join(hits)}")
+    return reap_if(False, lambda: f"its {noun} ({_join(present) or 'none'}) is not one of {_join(wanted)}")
+
+
+def _join(values: Iterable[str | int]) -> str:
+    return ", ".join(map(str, values))
+
+
+def _excluded_owner(pod: Pod, kinds: tuple[str, ...]) -> Iterator[Answer]:
+    if excluded := [owner.kind for owner in pod.metadata.owner_references if owner.kind in kinds]:
+        yield reap_if(False, lambda: f"the policy excludes its owner kind {_join(excluded)}")
+
+
+def _aged(pod: Pod, now: datetime, seconds: int, bound: str) -> Answer:
+    if (created := pod.metadata.creation_timestamp) is None:
+        return reap_if(False, lambda: "has no creation time")
+    age = now - created
+    due = created + timedelta(seconds=seconds) if seconds <= LONGEST.total_seconds() and created.year < 9000 else None
+    return reap_if(age.total_seconds() >= seconds, lambda: f"was created {show_duration(age)} ago, and {bound}", due)
+
+
+def _show_seconds(seconds: int) -> str:
+    return show_duration(timedelta(seconds=seconds))

@@ -1,0 +1,178 @@
+"""RemovePodsViolatingTopologySpreadConstraint: the fewest moves that bring each constraint within its skew."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import islice
+from math import ceil
+from typing import NamedTuple
+
+from podsteward.model.cluster import Node
+from podsteward.model.placement import SpreadConstraint, Toleration
+from podsteward.model.pod import Pod
+from podsteward.model.selectors import Requirement, Selector
+from podsteward.rules.reaper.conditions.results import reap_if
+from podsteward.rules.reaper.needs import Needs, Reach
+from podsteward.rules.reaper.strategies.base import LAST_MOMENT_CHECKS, Strategy, Survey
+from podsteward.rules.scheduling.affinity import Demands, demands_of, node_affinity
+from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
+from podsteward.rules.scheduling.node_fit import Occupancy, Shape, list_misfits
+
+DOMAINS_NAMED = 8
+_ANY_TAINT = (Toleration(operator="Exists"),)
+Domains = dict[str, list[Node]]
+
+
+class _Constraint(NamedTuple):
+    namespace: str
+    key: str
+    max_skew: int
+    selector: str
+    demands: Demands  # as far as its inclusion policies honour them
+
+
+@dataclass(frozen=True)
+class TopologySpread(Strategy):
+    code = "topology-spread"
+
+    kinds: tuple[str, ...] = ("DoNotSchedule",)
+    node_fit: bool = True
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(reach=Reach.CLUSTER)
+
+    def propose(self, survey: Survey) -> None:
+        pods = survey.counted(survey.pods, but=LAST_MOMENT_CHECKS)
+        index, domains = PodIndex(pod for pod in pods if not pod.terminating), cache(partial(_domains, survey.nodes))
+        spreads_over: dict[str, list[_Spread]] = defaultdict(list)
+        victims: dict[str, tuple[Pod, _Spread]] = {}
+        for constraint, selector in self._constraints(pods).items():
+            members = index.select([constraint.namespace], selector)
+            spread = _Spread(survey, constraint, domains(constraint.key, constraint.demands), members)
+            for pod in members:
+                spreads_over[pod.key].append(spread)
+            for pod in spread.moved:
+                if not self.node_fit or spread.can_land(pod):
+                    victims.setdefault(pod.key, (pod, spread))
+        for _, (pod, spread) in sorted(victims.items()):
+            survey.submit(pod, reap_if(True, spread.picture))
+
+        def why_it_stays(pod: Pod) -> str:
+            notes = "; ".join(spread.why_it_stays(pod) for spread in spreads_over[pod.key])
+            return notes or f"no {' or '.join(self.kinds)} spread constraint selects it"
+
+        survey.spare((pod for pod in pods if pod.key not in victims), why_it_stays)
+
+    def _constraints(self, pods: list[Pod]) -> dict[_Constraint, Selector]:
+        found = {}
+        for pod in pods:
+            for written in pod.spec.topology_spread_constraints:
+                if written.when_unsatisfiable in self.kinds and (selector := written.label_selector) is not None:
+                    own = (Requirement(k, "In", (pod.labels[k],)) for k in written.match_label_keys if k in pod.labels)
+                    selector = Selector(selector.match_labels, (*selector.match_expressions, *own))
+                    parts = written.topology_key, written.max_skew, str(selector), _honoured(written, pod)
+                    found[_Constraint(pod.namespace, *parts)] = selector
+        return found
+
+
+def _honoured(constraint: SpreadConstraint, pod: Pod) -> Demands:
+    demands = demands_of(pod) if constraint.node_affinity_policy == "Honor" else Demands()
+    return demands._replace(
+        tolerations=pod.spec.tolerations if constraint.node_taints_policy == "Honor" else _ANY_TAINT
+    )
+
+
+def _domains(nodes: NodeIndex, key: str, demands: Demands) -> Domains:
+    domains = defaultdict(list)
+    for node in nodes.allowing(demands):
+        if key in node.labels:
+            domains[node.labels[key]].append(node)
+    return dict(sorted(domains.items()))
+
+
+class _Spread:
+    """One constraint's pods over its domains."""
+
+    def __init__(self, survey: Survey, constraint: _Constraint, domains: Domains, members: list[Pod]) -> None:
+        self._survey = survey
+        self._constraint = constraint
+        self._domains = domains
+        self._occupancy = survey.snapshot.derived(Occupancy)
+        self._landings: dict[Hashable, list[str]] = {}
+        self._pods: dict[str, list[Pod]] = {}
+        for pod in members:
+            if (domain := survey.node_of(pod).labels.get(constraint.key)) is not None:
+                self._pods.setdefault(domain, []).append(pod)
+        sizes = list(map(len, self._pods.values()))
+        self._total = sum(sizes)
+        self._empty = len(domains) - sum(domain in domains for domain in self._pods)
+        self._average = self._total / max(1, len(sizes) + self._empty)
+        self._skew = max(sizes, default=0) - (0 if self._empty else min(sizes, default=0))
+
+    @cached_property
+    def moved(self) -> list[Pod]:
+        return list(self._level()) if self._skew > self._constraint.max_skew else []
+
+    def _level(self) -> Iterator[Pod]:
+        """Moves pods on paper from the fullest domains to the emptiest. With 5, 2 and 0 pods: 3, 2 and 2."""
+        average, max_skew = self._average, self._constraint.max_skew
+        piles: list[list[Pod]] = [[] for _ in range(min(self._empty, self._total))]  # more could receive no pod
+        for _, pods in sorted(self._pods.items(), key=lambda item: (len(item[1]), item[0])):
+            piles.append(sorted(pods, key=self._taken_first, reverse=True) if len(pods) > average else pods[:])
+        low, high = 0, len(piles) - 1
+        while low < high:
+            high -= len(piles[high]) <= average
+            full, empty = len(piles[high]), len(piles[low])
+            moves = min(ceil(full - average), ceil(average - empty), ceil((full - empty - max_skew) / 2))
+            for _ in range(moves):
+                piles[low].append(piles[high].pop())
+                yield piles[low][-1]
+            low += moves <= 0
+
+    def _taken_first(self, pod: Pod) -> tuple[bool, bool, float, str]:
+        """The highest priority goes first. That is what the descheduler does, whatever its comments say."""
+        choosy = pod.spec.node_selector is not None or node_affinity(pod) is not None
+        priority = float("-inf") if pod.spec.priority is None else pod.spec.priority
+        return not self.can_land(pod), choosy, -priority, pod.key
+
+    def can_land(self, pod: Pod) -> bool:
+        shape = Shape(pod)
+        if shape.identity not in self._landings:  # two are enough, since only one can be the pod's own
+            fitting = (node.name for node in self._landing_nodes() if not self._occupancy.misfit(shape, node))
+            self._landings[shape.identity] = list(islice(fitting, 2))
+        return any(name != pod.spec.node_name for name in self._landings[shape.identity])
+
+    def _landing_nodes(self) -> Iterator[Node]:
+        for domain, nodes in self._domains.items():
+            if len(self._pods.get(domain, ())) < self._average:
+                yield from nodes
+
+    def picture(self, *, in_full: bool = False) -> str:
+        limit, constraint = None if in_full else DOMAINS_NAMED, self._constraint
+        sizes = sorted((-len(pods), domain) for domain, pods in self._pods.items())[:limit]
+        sizes += islice(((0, domain) for domain in self._domains if domain not in self._pods), limit)
+        shown = [f"{domain}: {-size}" for size, domain in sizes[:limit]]
+        shown += [f"{more} more"] if (more := len(self._pods) + self._empty - len(shown)) else []
+        return (
+            f"the evictable pods with {constraint.selector or 'any labels'} have a skew of {self._skew} over "
+            f"{constraint.key} ({', '.join(shown)}), and maxSkew is {constraint.max_skew}"
+        )
+
+    def why_it_stays(self, pod: Pod) -> str:
+        node, in_full = self._survey.node_of(pod), self._survey.hearing.in_full(pod)
+        picture = self.picture(in_full=in_full)
+        if self._constraint.key not in node.labels:
+            return f"{picture}; its node {node.name} has no such label"
+        if pod.key in self._moved_keys:
+            shape, nodes = Shape(pod), [other for other in self._landing_nodes() if other is not node]
+            causes = ((other.name, self._occupancy.misfit(shape, other)) for other in nodes)
+            return (
+                f"{picture}; it fits no node in an emptier domain: {list_misfits(causes, len(nodes), in_full=in_full)}"
+            )
+        return f"{picture}; other pods were picked to move" if self.moved else picture
+
+    @cached_property
+    def _moved_keys(self) -> set[str]:
+        return {pod.key for pod in self.moved}

@@ -1,0 +1,237 @@
+"""LowNodeUtilization spreads pods onto under-used nodes; HighNodeUtilization empties those nodes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from math import fsum
+
+from podsteward.model.cluster import Node
+from podsteward.model.kinds import NODE_METRICS, POD_METRICS
+from podsteward.model.placement import Toleration
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Snapshot, group_by
+from podsteward.model.text import count
+from podsteward.rules.reaper.conditions.results import reap_if
+from podsteward.rules.reaper.needs import Needs, Reach, needing
+from podsteward.rules.reaper.strategies.base import Strategy, Survey, least_important_first
+from podsteward.rules.scheduling.node_fit import Occupancy
+from podsteward.rules.scheduling.requests import ONE_SLOT, Amounts, amounts, container_requests, pod_requests, total
+from podsteward.rules.scheduling.taints import REPELLING, untolerated
+
+ALWAYS_TRACKED = ("cpu", "memory", "pods")
+Units = dict[str, int]  # millicores, bytes, or a count
+Percentages = Mapping[str, float]
+_ALL_EFFECTS = (*REPELLING, "PreferNoSchedule")
+
+
+def _units(some: Amounts, resources: Iterable[str]) -> Units:
+    return {name: some.get(name, 0) if name == "cpu" else -(-some.get(name, 0) // 1000) for name in resources}
+
+
+@dataclass
+class Load:
+    node: Node
+    used: Units  # each tracked resource
+    capacity: Units  # those of them that the node reports
+
+    def percent(self, resource: str) -> float:
+        """In floating point and in this order, so that a node on a threshold falls as it does for the descheduler."""
+        capacity = self.capacity.get(resource, 0)
+        return float(self.used[resource]) / float(capacity) * 100 if capacity > 0 else 0.0
+
+    def cap(self, resource: str, targets: Percentages) -> int:
+        capacity = self.capacity.get(resource, 0)
+        return int(targets[resource] * 0.01 * capacity) if resource in targets else capacity
+
+
+class Meter:
+    def __init__(self, snapshot: Snapshot, resources: Iterable[str], *, measured: bool) -> None:
+        self.tracked = tuple(dict.fromkeys((*ALWAYS_TRACKED, *resources)))
+        self._snapshot = snapshot
+        self._measured = measured
+
+    def node(self, node: Node) -> Load | None:
+        """None if it has no metrics."""
+        used = self._snapshot.derived(Occupancy).used(node)
+        if self._measured:
+            metrics = self._snapshot.get(NODE_METRICS, node.name)
+            if metrics is None or not {"cpu", "memory"} <= metrics.usage.keys():
+                return None
+            used = amounts(metrics.usage) | {"pods": used.get("pods", 0)}
+        capacity = amounts(node.status.allocatable or node.status.capacity)
+        return Load(node, _units(used, self.tracked), _units(capacity, capacity.keys() & set(self.tracked)))
+
+    def pod(self, pod: Pod) -> Units | None:
+        if not self._measured:
+            return _units(pod_requests(pod), self.tracked)
+        metrics = self._snapshot.get(POD_METRICS, pod.name, pod.namespace)
+        if metrics is None or not metrics.containers:
+            return None
+        return _units(total(amounts(container.usage) for container in metrics.containers) | ONE_SLOT, self.tracked)
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """What a strategy makes of the nodes."""
+
+    low: Percentages
+    high: Percentages  # empty when nodes may be filled to the brim
+    under_used: list[Load]
+    sources: list[Load]  # in the order in which they give up pods
+    destinations: list[Load]
+
+    def show(self, load: Load) -> str:
+        def one(name: str) -> str:
+            target = f", target {self.high[name]:.4g}%" if self.high else ""
+            return f"{load.percent(name):.4g}% of its {name} (threshold {self.low[name]:.4g}%{target})"
+
+        return f"its node {load.node.name} uses {' and '.join(map(one, sorted(self.low)))}"
+
+
+@dataclass(frozen=True)
+class Utilization(Strategy):
+    thresholds: Percentages
+    number_of_nodes: int = 0
+    excluded_namespaces: tuple[str, ...] = ()
+    measured: bool = False
+    node_limit: int | None = None
+    only_thresholded: bool = False
+
+    @property
+    def needs(self) -> Needs:
+        return needing(*((NODE_METRICS, POD_METRICS) if self.measured else ()), reach=Reach.CLUSTER)
+
+    def roles(self, loads: list[Load]) -> _Roles:
+        raise NotImplementedError
+
+    def propose(self, survey: Survey) -> None:
+        meter = Meter(survey.snapshot, self.thresholds, measured=self.measured)
+        loads = [load for node in survey.nodes if (load := meter.node(node))]
+        if unknown := sorted(survey.nodes.by_name.keys() - {load.node.name for load in loads}):
+            why = f"metrics are missing for {count(len(unknown), 'node')}, such as {unknown[0]}, so no pod moves"
+            survey.hearing.alert("no-metrics", f"{why}; check metrics-server, or save its metrics in the snapshot")
+            survey.spare(survey.pods, why)
+            return
+        roles, pods = self.roles(loads), group_by(survey.pods, lambda pod: pod.spec.node_name)
+        idle = self._idle(roles, len(loads))
+        if not idle:
+            shift = _Shift(self, survey, meter, roles)
+            for source in roles.sources:
+                shift.relieve(source, pods.pop(source.node.name, []))
+        sources = {load.node.name for load in roles.sources}
+        for load in loads:
+            in_role = "over a target" if roles.high else "under-used"
+            note = f"it is {in_role}, but {idle}" if load.node.name in sources else f"it is not {in_role}"
+            survey.spare(pods.get(load.node.name, ()), f"{roles.show(load)}; {note}")
+
+    def _idle(self, roles: _Roles, nodes: int) -> str | None:
+        under_used = len(roles.under_used)
+        if not under_used:
+            return "no schedulable node is under-used"
+        if under_used <= self.number_of_nodes:
+            return f"the under-used nodes ({under_used}) must be more than numberOfNodes ({self.number_of_nodes})"
+        if under_used == nodes:
+            return "every node is under-used"
+        return None if roles.destinations else "no schedulable node is there to take its pods"
+
+
+@dataclass(frozen=True)
+class LowUtilization(Utilization):
+    code = "low-node-utilization"
+
+    targets: Percentages = field(default_factory=dict)
+    from_mean: bool = False
+
+    def roles(self, loads: list[Load]) -> _Roles:
+        low, high = self.thresholds, self.targets
+        if self.from_mean:
+            low = {name: max(0.0, min(100.0, _mean(loads, name) - span)) for name, span in low.items()}
+            high = {name: min(100.0, _mean(loads, name) + span) for name, span in high.items()}
+        under_used, others = _split(loads, lambda load: not load.node.spec.unschedulable and _within(load, low))
+        sources = sorted((load for load in others if not _within(load, high)), key=lambda load: -_bulk(load))
+        return _Roles(low, high, under_used, sources, under_used)
+
+
+@dataclass(frozen=True)
+class HighUtilization(Utilization):
+    code = "high-node-utilization"
+
+    def roles(self, loads: list[Load]) -> _Roles:
+        under_used, others = _split(loads, lambda load: _within(load, self.thresholds))
+        destinations = [load for load in others if not load.node.spec.unschedulable]
+        return _Roles(self.thresholds, {}, under_used, sorted(under_used, key=_bulk), destinations)
+
+
+def _within(load: Load, limits: Percentages) -> bool:
+    return all(load.percent(name) <= limit for name, limit in limits.items())
+
+
+def _bulk(load: Load) -> int:
+    """Millicores, bytes and pods in one sum, as the descheduler has it, so memory decides."""
+    return sum(load.used.values())
+
+
+def _mean(loads: Sequence[Load], resource: str) -> float:
+    reported = [load.percent(resource) for load in loads if resource in load.capacity]
+    return fsum(reported) / len(reported) if reported else 0.0
+
+
+def _split(loads: Iterable[Load], test: Callable[[Load], bool]) -> tuple[list[Load], list[Load]]:
+    sides: tuple[list[Load], list[Load]] = [], []
+    for load in loads:
+        sides[not test(load)].append(load)
+    return sides
+
+
+class _Shift:
+    """Takes pods off the sources while the destinations, as one pool, have room."""
+
+    def __init__(self, strategy: Utilization, survey: Survey, meter: Meter, roles: _Roles) -> None:
+        self._strategy = strategy
+        self._survey = survey
+        self._meter = meter
+        self._roles = roles
+        self._pool: Units = {
+            name: sum(load.cap(name, roles.high) - load.used[name] for load in roles.destinations)
+            for name in meter.tracked
+        }
+        self._taint_sets = {load.node.spec.taints for load in roles.destinations}
+        self._is_welcome = cache(self._tolerates_a_destination)
+
+    def relieve(self, source: Load, pods: list[Pod]) -> None:
+        shown, left, taken = self._roles.show(source), Load(source.node, dict(source.used), source.capacity), 0
+        answer = reap_if(True, lambda: f"{shown}, and {count(len(self._roles.destinations), 'node')} can take pods")
+        for pod in sorted(pods, key=least_important_first):
+            objection = self._enough(left, taken) or self._objection(pod)
+            if objection or (usage := self._meter.pod(pod)) is None:
+                self._survey.spare([pod], f"{shown}, but {objection or 'the pod has no metrics'}")
+            elif self._survey.submit(pod, answer, one_of_many=True):
+                taken += 1
+                for name, amount in usage.items():
+                    left.used[name] -= amount
+                    self._pool[name] -= amount
+
+    def _enough(self, left: Load, taken: int) -> str | None:
+        high, limit = self._roles.high, self._strategy.node_limit
+        if high and all(used <= left.cap(name, high) for name, used in left.used.items()):
+            return f"it is within its targets after {count(taken, 'other eviction')}"
+        if spent := [name for name, room in self._pool.items() if room <= 0]:
+            return f"the nodes that could take pods have no room left for {' or '.join(spent)}"
+        return f"evictionLimits.node ({limit}) is reached" if limit is not None and taken >= limit else None
+
+    def _objection(self, pod: Pod) -> str | None:
+        strategy = self._strategy
+        if pod.namespace in strategy.excluded_namespaces:
+            return f"evictableNamespaces excludes {pod.namespace}"
+        if strategy.only_thresholded:
+            containers = (*pod.spec.containers, *pod.spec.init_containers)
+            if not any(strategy.thresholds.keys() & container_requests(container) for container in containers):
+                return f"the pod requests no {' or '.join(strategy.thresholds)} (OnlyThresholdingResources)"
+        return None if self._is_welcome(pod.spec.tolerations) else "the pod tolerates no node that could take it"
+
+    def _tolerates_a_destination(self, tolerations: tuple[Toleration, ...]) -> bool:
+        """The descheduler also wants a toleration for each taint, even where one covers several."""
+        return any(
+            len(tolerations) >= len(taints) and not untolerated(taints, tolerations, _ALL_EFFECTS)
+            for taints in self._taint_sets
+        )

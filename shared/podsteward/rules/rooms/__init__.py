@@ -1,0 +1,1 @@
+"""The health controller's decisions. Start with `reconcile`."""

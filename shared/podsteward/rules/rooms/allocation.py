@@ -1,0 +1,66 @@
+"""Which room an allocation gets, where players reach it, and when the health controller should be triggered."""
+
+import math
+from collections.abc import Iterable
+from datetime import datetime
+from random import Random
+
+import msgspec
+
+from podsteward.model import room_labels
+from podsteward.model.cluster import Node
+from podsteward.model.pod import Pod
+from podsteward.rules.rooms.observe import Heartbeat, Report, read_room
+from podsteward.rules.rooms.scheduler import FixedBuffer, Scheduler
+
+_BEST_FIRST = ("ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP")
+
+
+def candidates(scheduler: Scheduler, pods: Iterable[Pod], now: datetime, random: Random) -> list[Pod]:
+    """Rooms that look ready, the active version's first. Shuffled, so that concurrent allocations rarely collide."""
+    ready = [pod for pod in pods if _is_ready(scheduler, pod, now, None)]
+    random.shuffle(ready)
+    return sorted(ready, key=lambda pod: scheduler.is_old(pod.labels.get(room_labels.VERSION, "")))
+
+
+def is_free(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, now: datetime) -> bool:
+    """Whether a candidate is still pinging, and has reported nothing that its pod does not show yet."""
+    if heartbeat and heartbeat.unapplied not in (None, Report("ready")):
+        return False
+    return _is_ready(scheduler, pod, now, {pod.name: heartbeat} if heartbeat else {})
+
+
+def is_held_under(pod: Pod, idempotency_key: str) -> bool:
+    in_use = pod.labels.get(room_labels.STATUS) in room_labels.IN_USE and not pod.terminating and not pod.finished
+    return in_use and pod.annotations.get(room_labels.IDEMPOTENCY_KEY) == idempotency_key
+
+
+def drains_buffer(scheduler: Scheduler, desired: int, ready_left: int) -> bool:
+    """Half of the rooms that autoscaling keeps free are gone. `desired` is the fleet's size in the last cycle."""
+    if not scheduler.autoscaling:
+        return False
+    policy = scheduler.autoscaling.policy
+    buffer = policy.amount if isinstance(policy, FixedBuffer) else math.ceil(desired * policy.ready_target)
+    return ready_left * 2 <= buffer
+
+
+def _is_ready(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: dict[str, Heartbeat] | None) -> bool:
+    room = read_room(scheduler, pod, now, heartbeats)
+    return room.status == "ready" and room.live and not room.validation
+
+
+class OpenPort(msgspec.Struct, frozen=True):
+    name: str
+    protocol: str
+    port: int
+
+
+def host_of(node: Node) -> str:
+    """Empty if the node has no address."""
+    addresses = node.status.addresses
+    return next((one.address for kind in _BEST_FIRST for one in addresses if one.type == kind and one.address), "")
+
+
+def ports_of(pod: Pod) -> list[OpenPort]:
+    ports = (port for container in (*pod.spec.containers, *pod.spec.init_containers) for port in container.ports)
+    return [OpenPort(port.name, port.protocol, port.host_port) for port in ports if port.host_port]

@@ -1,0 +1,117 @@
+"""When to stop acting on what the rooms seem to say: failing rooms, and refused adds."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from podsteward.model.operation import Reason
+from podsteward.rules.rooms.observe import (
+    CRASHED,
+    ENDED,
+    FINISHED,
+    NEVER_PINGED,
+    NEVER_STARTED,
+    SILENT,
+    UNSCHEDULABLE,
+    Room,
+)
+from podsteward.rules.rooms.scheduler import Scheduler, major
+from podsteward.rules.rooms.state import Failures, Losses, Refusals
+
+FIRST_DELAY = timedelta(seconds=10)
+LONGEST_DELAY = timedelta(minutes=5)
+SETTLED_AFTER = timedelta(seconds=30)  # a room that serves at this age did not crash on start
+SAME_WAVE = timedelta(seconds=10)
+FORGOTTEN_AFTER = timedelta(minutes=15)
+OLD_ROOMS_HELD_FOR = timedelta(minutes=2)  # after a new room has failed
+FAILED_ROOMS_TO_ROLL_BACK = 3
+MAX_COUNTED = 2000  # bounds the stored record
+
+_FAILED = (CRASHED, NEVER_STARTED, NEVER_PINGED, SILENT, UNSCHEDULABLE)
+
+
+def note_failures(scheduler: Scheduler, rooms: Sequence[Room], before: Failures, now: datetime) -> Failures:
+    current = [room for room in rooms if not scheduler.is_old(room.version)]
+    if before.major != major(scheduler.version):
+        before = Failures(major(scheduler.version))
+    elif _has_recovered(current, before, now):
+        before = Failures(before.major, counted=before.counted, losses=before.losses)
+    if before.losses and now - before.losses.since > FORGOTTEN_AFTER and not hold_on_old_rooms(before, now):
+        before = replace(before, losses=None)
+    failed = {room.name: (room, room.death) for room in current if room.death and _has_failed(room, now)}
+    counted = tuple(sorted(failed)[:MAX_COUNTED])
+    fresh = [failed[name] for name in sorted(set(counted) - set(before.counted))]
+    if not fresh:
+        return replace(before, counted=counted)
+    wave_start = min(room.created_at for room, _ in fresh) - SAME_WAVE
+    most_failed = len(failed) > sum(room.serving and room.created_at >= wave_start for room in current)
+    new_wave = most_failed and any(not before.newest_room or room.created_at > before.newest_room for room, _ in fresh)
+    blamed = [(room, death) for room, death in fresh if death.code != UNSCHEDULABLE]  # a full cluster is no bad version
+    return Failures(
+        major=before.major,
+        rooms=before.rooms + len(blamed),
+        waves=before.waves + new_wave,
+        newest_room=max(room.created_at for room in current) if new_wave else before.newest_room,
+        last_at=now,
+        cause=_cause(fresh[0][1]),
+        counted=counted,
+        losses=_add_losses(before.losses, blamed, now) if blamed else before.losses,
+    )
+
+
+def _add_losses(before: Losses | None, failed: Sequence[tuple[Room, Reason]], now: datetime) -> Losses:
+    if not before or now - before.since > FORGOTTEN_AFTER:
+        before = Losses(now, now, "")
+    in_use = sum(room.was_in_use for room, _ in failed)
+    return Losses(before.since, now, _cause(failed[0][1]), before.rooms + len(failed), before.in_use + in_use)
+
+
+def _cause(death: Reason) -> str:
+    return f"{death.message}, before any match" if death.code in (FINISHED, ENDED) else death.message
+
+
+def _has_failed(room: Room, now: datetime) -> bool:
+    """A server that ends after a match, or after a long wait for one, is healthy. One that soon ends unused is not."""
+    code = room.death.code if room.death else ""
+    unused = not room.ever_used and now - room.created_at < FORGOTTEN_AFTER
+    return code in _FAILED or (code in (FINISHED, ENDED) and unused)
+
+
+def _has_recovered(current: Sequence[Room], failures: Failures, now: datetime) -> bool:
+    if not failures.last_at:
+        return False
+    since = failures.newest_room or failures.last_at
+    settled = (room.serving and since < room.created_at <= now - SETTLED_AFTER for room in current)
+    return now - failures.last_at > FORGOTTEN_AFTER or any(settled)
+
+
+def is_bad_version(scheduler: Scheduler, rooms: Sequence[Room], failures: Failures) -> bool:
+    """Its failed rooms, added up, outnumber half of its living ones; or its failed matches, its running ones."""
+    alive = [room for room in rooms if room.live and not scheduler.is_old(room.version)]
+    tallies = [(failures.rooms if failures.waves else 0, len(alive))]
+    if losses := failures.losses:
+        tallies += [(losses.rooms, len(alive) // 2), (losses.in_use, sum(room.in_use for room in alive))]
+    return any(failed >= FAILED_ROOMS_TO_ROLL_BACK and failed > limit for failed, limit in tallies)
+
+
+def hold_on_old_rooms(failures: Failures, now: datetime) -> datetime | None:
+    """When a rollout may remove old rooms again, if not now."""
+    until = failures.losses.last_at + OLD_ROOMS_HELD_FOR if failures.losses else now
+    return until if now < until else None
+
+
+def retry_after_failures(failures: Failures, now: datetime) -> datetime | None:
+    """When adding may go on, if not now. The first wave is replaced at once: it may have been one bad node."""
+    return _retry_at(failures.last_at, failures.waves - 1, now)
+
+
+def retry_after_refusals(refusals: Refusals, subject: str, now: datetime) -> datetime | None:
+    return _retry_at(refusals.last_at, refusals.times, now) if refusals.subject == subject else None
+
+
+def _retry_at(last: datetime | None, times: int, now: datetime) -> datetime | None:
+    if not last or times < 1:
+        return None
+    retry_at = last + min(FIRST_DELAY * (1 << min(times - 1, 10)), LONGEST_DELAY)
+    return retry_at if now < retry_at else None

@@ -1,0 +1,155 @@
+"""A scheduler's rooms beside what it should have: how many are missing, and which are too many."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from podsteward.model.operation import MAX_TARGETS, Reason, Target
+from podsteward.model.text import count
+from podsteward.rules.rooms.autoscaling import Load, desired_rooms
+from podsteward.rules.rooms.observe import Room
+from podsteward.rules.rooms.scheduler import Scheduler
+
+CHOSEN_AS_DEAD = "dead"
+
+
+def may_end_match(scheduler: Scheduler, room: Room, outdated: bool, since: datetime | None, now: datetime) -> bool:
+    """An outdated room is an old one, or any room of a scheduler that is being deleted; it has been so `since`."""
+    timeouts = [scheduler.drain_timeout] if scheduler.drains else []
+    if (kept := scheduler.kept_drain) and (room.version == kept.version or room.created_at <= kept.left_at):
+        timeouts.append(timedelta(seconds=kept.timeout_seconds) if kept.timeout_seconds else None)
+    return all(outdated and timeout and since and now - since >= timeout for timeout in timeouts)
+
+
+def _can_take_over(scheduler: Scheduler, room: Room, now: datetime) -> bool:
+    return not room.quiet and (room.serving_since is None or now - room.serving_since >= scheduler.min_ready)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    scheduler: Scheduler
+    load: Load
+    desired: int
+    live: list[Room]
+    dead: list[Room]
+    removable: list[Room]  # live, and not waiting for a match to end
+    replaceable: list[Room]  # removable and old
+    draining: int  # outdated rooms that wait for a match to end
+    unproven: int  # new rooms that serve, but release no old one yet
+    stand_ins: int  # to add for silent rooms
+
+    @classmethod
+    def of(
+        cls,
+        scheduler: Scheduler,
+        rooms: Sequence[Room],
+        since: datetime | None,
+        now: datetime,
+        *,
+        deleting: bool,
+        stand_ins: int = 0,
+    ) -> "Fleet":
+        live = [room for room in rooms if room.live]
+        load = Load.of(live, scheduler.max_matches)
+        removable, draining = [], 0
+        for room in live:
+            outdated = deleting or scheduler.is_old(room.version)
+            if not room.in_use or may_end_match(scheduler, room, outdated, since, now):
+                removable.append(room)
+            elif outdated:
+                draining += 1
+        replaceable = [] if deleting else [room for room in removable if scheduler.is_old(room.version)]
+        desired = 0 if deleting else desired_rooms(scheduler, load)
+        dead = [room for room in rooms if room.death]
+        new = [room for room in live if room.serving and not scheduler.is_old(room.version)] if replaceable else []
+        unproven = sum(not _can_take_over(scheduler, room, now) for room in new)
+        stand_ins = 0 if deleting else stand_ins
+        return cls(scheduler, load, desired, live, dead, removable, replaceable, draining, unproven, stand_ins)
+
+    @property
+    def rolling(self) -> bool:
+        return bool(self.replaceable)
+
+    @property
+    def surge(self) -> int:
+        if not self.rolling:
+            return 0
+        surge = self.scheduler.max_surge.rooms(self.desired)
+        return min(surge, len(self.replaceable)) if self.scheduler.drains or self.draining else surge
+
+    @property
+    def missing(self) -> int:
+        return max(self.stand_ins, self.desired + self.surge - len(self.live))
+
+    @property
+    def spare(self) -> int:
+        """How many rooms that serve may go."""
+        return max(0, self.load.serving - self.unproven - self.desired)
+
+    def to_replace(self) -> list[Room]:
+        """Old rooms above the desired number. One that serves goes only while more than that number serve.
+
+        With 100 desired, 100 old rooms and 25 new ones of which 10 are ready, 10 old rooms go.
+        """
+        ordered = in_removal_order(self.scheduler, self.replaceable)
+        waiting = [room for room in ordered if not room.serving]
+        serving = [room for room in ordered if room.serving][: self.spare]
+        return (waiting + serving)[: max(0, len(self.live) - self.desired)]
+
+    def above(self, size: int) -> list[Room]:
+        excess = len(self.live) - size
+        return in_removal_order(self.scheduler, self.removable)[:excess] if excess > 0 else []
+
+
+@dataclass(frozen=True)
+class Add:
+    amount: int
+    reason: str
+
+    def report(self) -> dict[str, Any]:
+        return {"kind": "add", "amount": self.amount}
+
+    def __str__(self) -> str:
+        return f"add {count(self.amount, 'room')}"
+
+
+@dataclass(frozen=True)
+class Remove:
+    targets: tuple[Target, ...]
+
+    def report(self) -> dict[str, Any]:
+        return {"kind": "remove", "amount": len(self.targets), "rooms": [target.name for target in self.targets]}
+
+    def __str__(self) -> str:
+        dead = sum(target.chosen_as == CHOSEN_AS_DEAD for target in self.targets)
+        return f"remove {count(len(self.targets), 'room')}" + (f" ({dead} dead)" if dead else "")
+
+
+Step = Add | Remove
+
+
+def in_removal_order(scheduler: Scheduler, rooms: Iterable[Room]) -> list[Room]:
+    """Dead; then old before current; within each pending, ready, in use; then by name."""
+
+    def rank(room: Room) -> tuple[bool, bool, int, str]:
+        if room.death:
+            return False, False, 0, room.name
+        return True, not scheduler.is_old(room.version), room.serving + room.in_use, room.name
+
+    return sorted(rooms, key=rank)
+
+
+def removal_of(scheduler: Scheduler, rooms: Iterable[Room], reason: Reason) -> Remove | None:
+    """`reason` is for the living; a dead room has its own."""
+    targets = tuple(
+        Target(
+            scheduler.namespace,
+            room.name,
+            room.uid,
+            (room.death or reason,),
+            CHOSEN_AS_DEAD if room.death else room.status,
+        )
+        for room in in_removal_order(scheduler, rooms)[:MAX_TARGETS]
+    )
+    return Remove(targets) if targets else None

@@ -1,0 +1,93 @@
+"""The Kubernetes objects of a scheduler: each room's pod, and the PodDisruptionBudget over rooms in use."""
+
+from base64 import b32encode
+from collections.abc import Mapping
+from hashlib import sha256
+from random import Random
+from typing import Any
+
+import msgspec
+
+from podsteward.model import room_labels
+from podsteward.rules.rooms.patches import SAFE_TO_EVICT
+from podsteward.rules.rooms.scheduler import Scheduler
+
+SUFFIX_LENGTH = 8
+MAX_NAME_LENGTH = 63
+# maxUnavailable and percentages need a controller with a scale, and rooms have none. A minimum that is never met does
+# the same job, and also covers a room whose readiness probe is failing.
+NEVER_MET = 1_000_000
+
+
+def room_name(scheduler: str, operation_id: str, index: int) -> str:
+    """The same on every delivery of an operation, so that no room is made twice."""
+    suffix = b32encode(sha256(f"{operation_id}/{index}".encode()).digest()).decode().lower()[:SUFFIX_LENGTH]
+    return f"{scheduler[: MAX_NAME_LENGTH - SUFFIX_LENGTH - 1]}-{suffix}"
+
+
+def room_manifest(
+    scheduler: Scheduler, name: str, stack: str, environment: Mapping[str, str], trial: str = ""
+) -> dict[str, Any]:
+    """With `trial`, a validation room."""
+    blueprint = scheduler.blueprint
+    spec = msgspec.json.decode(msgspec.json.encode(blueprint.pod_spec))  # a quick deep copy
+    maestro = {"MAESTRO_SCHEDULER_NAME": scheduler.name, "MAESTRO_ROOM_ID": name}
+    for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
+        own = [entry for entry in container.get("env") or () if entry["name"] not in {*environment, *maestro}]
+        # Kubernetes expands $(NAME) only from earlier entries.
+        container["env"] = [*_variables(environment), *own, *_variables(maestro)]
+    _assign_host_ports(scheduler, spec, Random(name))
+    labels = {
+        "heritage": "maestro",
+        "maestro-scheduler": scheduler.name,
+        "version": scheduler.version,
+        **blueprint.labels,
+        room_labels.SCHEDULER: scheduler.name,
+        room_labels.VERSION: scheduler.version,
+        room_labels.STACK: stack,
+    }
+    annotations = {
+        SAFE_TO_EVICT: "true",
+        **blueprint.annotations,
+        room_labels.FORMAT: room_labels.CURRENT_FORMAT,
+        room_labels.READINESS: blueprint.readiness,
+    }
+    if trial:
+        labels[room_labels.VALIDATION], annotations[room_labels.TRIAL] = "true", trial
+    metadata = {"name": name, "namespace": scheduler.namespace, "labels": labels, "annotations": annotations}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _variables(values: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def _assign_host_ports(scheduler: Scheduler, spec: dict[str, Any], random: Random) -> None:
+    """Distinct within the pod. Between pods, kube-scheduler keeps equal ports on different nodes."""
+    taken = {port.get("hostPort") for container in spec["containers"] for port in container.get("ports") or ()}
+    for wanted in sorted(scheduler.blueprint.host_ports, key=lambda wanted: wanted.end - wanted.start):
+        choices = range(wanted.start, wanted.end + 1)
+        drawn = random.sample(choices, min(len(choices), len(taken) + 1))
+        port = next((port for port in drawn if port not in taken), drawn[0])
+        spec["containers"][wanted.container]["ports"][wanted.port]["hostPort"] = port
+        taken.add(port)
+
+
+def budget_name(stack: str, scheduler: str) -> str:
+    return f"{scheduler}.{stack.lower()}"
+
+
+def budget_manifest(stack: str, scheduler: str, namespace: str) -> dict[str, Any]:
+    labels = {room_labels.STACK: stack, room_labels.SCHEDULER: scheduler}
+    in_use = {"key": room_labels.STATUS, "operator": "In", "values": sorted(room_labels.IN_USE)}
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {
+            "name": budget_name(stack, scheduler),
+            "namespace": namespace,
+            "labels": labels,
+            "annotations": {room_labels.FORMAT: room_labels.CURRENT_FORMAT},
+        },
+        "spec": {"minAvailable": NEVER_MET, "selector": {"matchLabels": labels, "matchExpressions": [in_use]}},
+    }

@@ -1,0 +1,315 @@
+"""The pod is the room: its status label, its own state and its heartbeat give the room's status."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from podsteward.model import room_labels
+from podsteward.model.durations import parse_time, show_duration
+from podsteward.model.operation import Reason
+from podsteward.model.pod import ContainerStatus, Pod
+from podsteward.model.room_labels import USED
+from podsteward.model.text import clip, printable
+from podsteward.rules.rooms.scheduler import Scheduler, Timeouts
+
+# Causes of death, beside the two of pod_trouble.
+NEVER_STARTED = "room-never-started"
+NEVER_PINGED = "room-never-pinged"
+UNSCHEDULABLE = "room-unschedulable"
+UNREADY = "room-unready"
+SILENT = "room-silent"
+ENDED = "room-terminated"
+
+SERVING = room_labels.IN_USE | {"ready"}
+SHOWN_STATUSES = ("pending", "unready", *sorted(SERVING), "terminating", "terminated", "error", "expired")
+PATCH_TIME = timedelta(seconds=10)  # a report that is older and still not on the pod has been dropped
+CRASHED = "room-error"
+FINISHED = "room-finished"
+DETAIL_BYTES = 200
+
+_HOPELESS = frozenset(
+    {
+        "ContainerStatusUnknown",
+        "CrashLoopBackOff",
+        "ErrImageNeverPull",
+        "ErrImagePull",
+        "ErrImagePullBackOff",
+        "ErrInvalidImageName",
+        "ImagePullBackOff",
+        "InvalidImageName",
+        "RunContainerError",
+    }
+)
+
+
+class Report(NamedTuple):
+    """What a ping said."""
+
+    status: str
+    matches: int = 0
+
+
+class Heartbeat(NamedTuple):
+    seen_at: datetime
+    unapplied: Report | None = None  # reported, and not known to be on the pod
+
+
+Heartbeats = Mapping[str, Heartbeat]
+
+
+class Room(msgspec.Struct, gc=False):
+    name: str
+    uid: str
+    version: str
+    created_at: datetime
+    status: str = "pending"
+    matches: int = 0
+    death: Reason | None = None  # why it is dead; a room that is already being deleted has none
+    node: str = ""
+    validation: bool = False
+    trial: str = ""
+    leaving: bool = False  # the pod is being deleted
+    has_reported: bool = False
+    quiet: bool | None = None  # has missed pings for half the timeout; None if none is expected
+    needs_upkeep: bool = False  # its allocation has expired, or its last report never reached the pod
+    heard_at: datetime | None = None
+    serving_since: datetime | None = None
+    was_in_use: bool = False  # by its last report, even if it is dead now
+    ever_used: bool = False
+    allocated: bool = False  # its present use began with an allocation
+    hung: bool = False  # in use and long unready, with no heartbeat that could expire it
+
+    @property
+    def last_sign(self) -> datetime:
+        return self.heard_at or self.created_at
+
+    @property
+    def live(self) -> bool:
+        return self.death is None and self.status != "terminating"
+
+    @property
+    def serving(self) -> bool:
+        return self.death is None and self.status in SERVING
+
+    @property
+    def in_use(self) -> bool:
+        return self.death is None and self.status in room_labels.IN_USE
+
+    @property
+    def shown_status(self) -> str:
+        return "expired" if self.death and self.status not in ("error", "terminated") else self.status
+
+
+def belongs_to(scheduler: Scheduler, pod: Pod) -> bool:
+    return pod.labels.get(room_labels.SCHEDULER) == scheduler.name and pod.namespace == scheduler.namespace
+
+
+def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbeats | None = None) -> Room:
+    """Without `heartbeats`, no room is judged by its silence."""
+    metadata = pod.metadata
+    room = Room(
+        metadata.name,
+        metadata.uid,
+        metadata.labels.get(room_labels.VERSION, ""),
+        metadata.creation_timestamp or now,
+        node=pod.spec.node_name,
+        has_reported=room_labels.STATUS in metadata.labels,
+        validation=room_labels.VALIDATION in metadata.labels,
+        trial=metadata.annotations.get(room_labels.TRIAL, ""),
+    )
+    if metadata.deletion_timestamp:
+        room.status, room.leaving = "terminating", True
+        return room
+    heartbeat = heartbeats.get(room.name) if heartbeats else None
+    pings = _pings(scheduler, pod)
+    reported, room.matches = _reported(scheduler, pod, heartbeat)
+    _judge(room, pod, reported, pings, heartbeat, scheduler.timeouts, now)
+    room.heard_at = heartbeat.seen_at if heartbeat else None
+    room.was_in_use = reported in room_labels.IN_USE
+    room.ever_used = room.was_in_use or USED in metadata.annotations
+    room.allocated = room_labels.ALLOCATED_AT in metadata.annotations
+    room.hung = room.in_use and not pings and _unready_for(pod, now) > scheduler.timeouts.heartbeat
+    if scheduler.min_ready and room.serving:
+        room.serving_since = _serving_since(room, pod)
+    if pings and heartbeats is not None and room.serving:
+        _judge_silence(room, now - room.last_sign, scheduler.timeouts)
+    dropped = heartbeat and heartbeat.unapplied and now - heartbeat.seen_at > PATCH_TIME
+    room.needs_upkeep = room.live and bool(dropped or may_release(scheduler, pod, heartbeat, now))
+    return room
+
+
+def allocation_expired(scheduler: Scheduler, pod: Pod, now: datetime) -> bool:
+    if pod.labels.get(room_labels.STATUS) != "allocated":
+        return False
+    allocated_at = _noted_time(pod, room_labels.ALLOCATED_AT)
+    return allocated_at is not None and now - allocated_at > scheduler.timeouts.allocation
+
+
+def may_release(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, now: datetime) -> bool:
+    """An expired allocation, unless the room has gone unheard: it may be in a match that it could not report."""
+    if not allocation_expired(scheduler, pod, now):
+        return False
+    lately = now - scheduler.timeouts.heartbeat / 2
+    allocated_at = _noted_time(pod, room_labels.ALLOCATED_AT) or lately
+    return not _pings(scheduler, pod) or (heartbeat is not None and heartbeat.seen_at >= max(allocated_at, lately))
+
+
+def _pings(scheduler: Scheduler, pod: Pod) -> bool:
+    return pod.annotations.get(room_labels.READINESS, scheduler.blueprint.readiness) != "probe"
+
+
+def _serving_since(room: Room, pod: Pod) -> datetime:
+    """The later of the pod's becoming Ready and, until a match overwrites its time, the room's first ping."""
+    condition = pod.condition("Ready")
+    ready_at = condition.last_transition_time if condition and pod.ready else None
+    pinged_at = None if room.ever_used else _noted_time(pod, room_labels.STATUS_SINCE)
+    return max(filter(None, (room.created_at, ready_at, pinged_at)))
+
+
+def _reported(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None) -> tuple[str, int]:
+    label = pod.metadata.labels.get(room_labels.STATUS, "")
+    if heartbeat and heartbeat.unapplied and label in ("", "ready"):
+        status, matches = reported_status(*heartbeat.unapplied, scheduler.max_matches)
+        if status in room_labels.IN_USE:  # a match must be safe even while its patch is not through
+            return status, matches
+    noted = pod.metadata.annotations.get(room_labels.RUNNING_MATCHES, "")
+    return reported_status(label, int(noted) if noted.isdecimal() and len(noted) < 9 else 0, scheduler.max_matches)
+
+
+def _judge(
+    room: Room, pod: Pod, reported: str, pings: bool, heartbeat: Heartbeat | None, timeouts: Timeouts, now: datetime
+) -> None:
+    in_use = reported in room_labels.IN_USE
+    broken = breakdown(pod)
+    if broken and not (in_use and _may_still_play(pod, heartbeat, timeouts, now)):
+        room.status, room.death = "error" if broken.code == CRASHED else "terminated", broken
+    elif reported == "terminated":
+        room.status, room.death = reported, Reason(ENDED, "it reported that it has terminated")
+    elif reported == "terminating":
+        room.status = reported
+        since = _noted_time(pod, room_labels.STATUS_SINCE) or (heartbeat.seen_at if heartbeat else room.created_at)
+        if now - since > timeouts.deletion:
+            room.death = Reason(ENDED, f"it has been terminating for over {show_duration(timeouts.deletion)}")
+    elif in_use:
+        room.status = reported
+    elif pod.ready and (reported == "ready" or not pings):
+        room.status = "ready"
+    else:
+        _judge_waiting(room, pod, reported == "ready" or (not pings and _was_ready(pod)), timeouts, now)
+
+
+def _judge_waiting(room: Room, pod: Pod, has_served: bool, timeouts: Timeouts, now: datetime) -> None:
+    room.status = "unready" if has_served or pod.ready else "pending"
+    if has_served:
+        if _unready_for(pod, now) > timeouts.heartbeat:
+            waited = show_duration(timeouts.heartbeat)
+            room.death = Reason(UNREADY, f"unready for over {waited}: {why_not_ready(pod)}")
+    elif now - room.created_at > timeouts.startup:
+        late = f"not ready within {show_duration(timeouts.startup)}"
+        if pod.ready:
+            room.death = Reason(
+                NEVER_PINGED, f"{late}: the pod is Ready but never pinged; does it need readiness: probe?"
+            )
+        else:
+            code = UNSCHEDULABLE if is_unschedulable(pod) else NEVER_STARTED
+            room.death = Reason(code, f"{late}: {why_not_ready(pod)}")
+
+
+def _judge_silence(room: Room, silence: timedelta, timeouts: Timeouts) -> None:
+    room.quiet = silence * 2 > timeouts.heartbeat
+    if silence > timeouts.heartbeat:
+        room.death = Reason(SILENT, f"no ping for over {show_duration(timeouts.heartbeat)}")
+
+
+def _may_still_play(pod: Pod, heartbeat: Heartbeat | None, timeouts: Timeouts, now: datetime) -> bool:
+    """The container that broke may be only a sidecar, so a match gets as long as a silent room would."""
+    if pod.finished or not any(container.state.running for container in pod.status.container_statuses):
+        return False
+    heard = heartbeat is not None and now - heartbeat.seen_at <= timeouts.heartbeat
+    return heard or _unready_for(pod, now) <= timeouts.heartbeat
+
+
+def _was_ready(pod: Pod) -> bool:
+    """A pod that was never Ready got its Ready=False before any container started."""
+    condition = pod.condition("Ready")
+    changed = condition.last_transition_time if condition else None
+    return changed is not None and any(
+        container.restart_count or (running and running.started_at and running.started_at < changed)
+        for container in pod.status.container_statuses
+        for running in [container.state.running]
+    )
+
+
+def _unready_for(pod: Pod, now: datetime) -> timedelta:
+    condition = pod.condition("Ready")
+    if condition and condition.status == "True":
+        return timedelta()
+    return now - ((condition.last_transition_time if condition else None) or pod.metadata.creation_timestamp or now)
+
+
+def _noted_time(pod: Pod, annotation: str) -> datetime | None:
+    try:
+        return parse_time(pod.annotations.get(annotation, ""))
+    except ValueError:
+        return None
+
+
+def reported_status(pinged: str, running_matches: int, max_matches: int) -> tuple[str, int]:
+    """The status and the number of matches that a ping stands for. An occupied room has at least one match."""
+    if pinged not in ("ready", "active", "occupied"):
+        return pinged, running_matches
+    matches = running_matches if pinged == "ready" else max(1, running_matches)
+    if max_matches == 1:
+        return ("ready", 0) if pinged == "ready" else ("occupied", matches)
+    return "ready" if matches == 0 else "active" if matches < max_matches else "occupied", matches
+
+
+def breakdown(pod: Pod) -> Reason | None:
+    """Why the pod has failed or finished, if it has."""
+    status = pod.status
+    if status.phase == "Succeeded":
+        return Reason(FINISHED, "the pod has finished")
+    ended = None
+    for container in status.container_statuses:
+        state = container.state
+        if state.running:
+            continue
+        if state.reason in _HOPELESS or (state.terminated and state.terminated.exit_code):
+            return Reason(CRASHED, _describe(container, status.reason))
+        if state.terminated:
+            ended = Reason(FINISHED, _describe(container))
+    for container in status.init_container_statuses:
+        failed = status.phase == "Failed" and container.state.terminated and container.state.terminated.exit_code
+        if failed or container.state.reason in _HOPELESS:
+            return Reason(CRASHED, _describe(container))
+    if status.phase in ("Failed", "Unknown"):
+        return Reason(CRASHED, _tidy(f"the pod's phase is {status.phase}", status.reason))
+    return ended
+
+
+def is_unschedulable(pod: Pod) -> bool:
+    scheduled = pod.condition("PodScheduled")
+    return scheduled is not None and scheduled.status == "False"
+
+
+def why_not_ready(pod: Pod) -> str:
+    for container in (*pod.status.init_container_statuses, *pod.status.container_statuses):
+        if container.state.waiting:
+            return _describe(container)
+    for condition in pod.status.conditions:
+        if condition.type in ("PodScheduled", "Ready") and condition.status == "False" and condition.reason:
+            return _tidy(condition.reason, condition.message)
+    return "the pod is not Ready"
+
+
+def _describe(container: ContainerStatus, pod_reason: str = "") -> str:
+    state = container.state
+    if state.terminated:
+        return _tidy(pod_reason, f"container {container.name} exited with {state.terminated.exit_code}", state.reason)
+    return _tidy(f"container {container.name}", state.reason, state.waiting.message if state.waiting else "")
+
+
+def _tidy(*parts: str) -> str:
+    return clip(printable(": ".join(filter(None, parts))), DETAIL_BYTES)

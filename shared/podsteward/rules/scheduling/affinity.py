@@ -1,0 +1,88 @@
+"""Matching a pod's node selector and affinities."""
+
+from typing import NamedTuple
+
+from podsteward.model.cluster import Node
+from podsteward.model.placement import (
+    NodeAffinity,
+    NodeSelector,
+    NodeSelectorTerm,
+    PodAffinityTerm,
+    PreferredTerm,
+    Toleration,
+)
+from podsteward.model.pod import Pod
+from podsteward.rules.scheduling.taints import untolerated
+
+
+class Demands(NamedTuple):
+    """What a pod requires of a node's labels and taints. The replicas of a workload share one, so it keys caches."""
+
+    labels: tuple[tuple[str, str], ...] = ()
+    required: NodeSelector | None = None
+    tolerations: tuple[Toleration, ...] = ()
+
+    def match(self, node: Node) -> bool:
+        """Labels only: the node selector and the required node affinity."""
+        if any(node.labels.get(key) != value for key, value in self.labels):
+            return False
+        return self.required is None or any(term_matches(term, node) for term in self.required.node_selector_terms)
+
+    def allow(self, node: Node) -> bool:
+        return self.match(node) and not untolerated(node.spec.taints, self.tolerations)
+
+    def __str__(self) -> str:
+        terms = self.required.node_selector_terms if self.required else ()
+        either = " or ".join(",".join(map(str, term.match_expressions + term.match_fields)) for term in terms)
+        return " and ".join(filter(None, [",".join(map("=".join, self.labels)), either])) or "an empty node affinity"
+
+
+def demands_of(pod: Pod) -> Demands:
+    affinity = node_affinity(pod)
+    required = affinity.required_during_scheduling_ignored_during_execution if affinity else None
+    return Demands(tuple(sorted((pod.spec.node_selector or {}).items())), required, pod.spec.tolerations)
+
+
+def node_affinity(pod: Pod) -> NodeAffinity | None:
+    return pod.spec.affinity.node_affinity if pod.spec.affinity else None
+
+
+def preferences(pod: Pod) -> tuple[PreferredTerm, ...]:
+    affinity = node_affinity(pod)
+    return affinity.preferred_during_scheduling_ignored_during_execution if affinity else ()
+
+
+def term_matches(term: NodeSelectorTerm, node: Node) -> bool:
+    """Unlike an empty label selector, an empty term matches no node."""
+    return (
+        bool(term.match_expressions or term.match_fields)
+        and all(part.matches(node.labels) for part in term.match_expressions)
+        and all(part.matches({"metadata.name": node.name}) for part in term.match_fields)
+    )
+
+
+def preference_score(terms: tuple[PreferredTerm, ...], node: Node) -> int:
+    return sum(term.weight for term in terms if term_matches(term.preference, node))
+
+
+class Aversion(NamedTuple):
+    """A required anti-affinity term of one pod. `identity` is equal for terms that mean the same."""
+
+    identity: tuple[str, ...]
+    namespaces: tuple[str, ...]
+    term: PodAffinityTerm
+
+    def selects(self, other: Pod) -> bool:
+        selector = self.term.label_selector
+        return selector is not None and other.namespace in self.namespaces and selector.matches(other.labels)
+
+
+def aversions(pod: Pod) -> list[Aversion]:
+    """A term's namespaceSelector is not read, as in the descheduler. A term without a selector selects no pod."""
+    anti = pod.spec.affinity.pod_anti_affinity if pod.spec.affinity else None
+    found = []
+    for term in anti.required_during_scheduling_ignored_during_execution if anti else ():
+        if term.label_selector is not None:
+            namespaces = tuple(sorted(set(term.namespaces))) or (pod.namespace,)
+            found.append(Aversion((term.topology_key, str(term.label_selector), *namespaces), namespaces, term))
+    return found

@@ -1,0 +1,154 @@
+"""Whether a pod would fit on a node: the descheduler's five tests, and the room promised to earlier victims."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+
+from podsteward.model.cluster import Node
+from podsteward.model.kinds import PODS
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Paged, Snapshot
+from podsteward.model.text import count
+from podsteward.rules.scheduling.affinity import Aversion, Demands, aversions, demands_of
+from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
+from podsteward.rules.scheduling.requests import Amounts, amounts, pod_requests, show_amount, total
+from podsteward.rules.scheduling.taints import show_taints, untolerated
+
+NODES_NAMED = 6  # in a plan; `explain` names them all
+
+
+class Shape:
+    """All that decides where a pod fits. Pods with one `identity` fit the same nodes, their own aside."""
+
+    def __init__(self, pod: Pod) -> None:
+        self.demands: Demands = demands_of(pod)
+        self.requests = pod_requests(pod)
+        self.aversions = aversions(pod)
+        self.identity: Hashable = (self.demands, *self.requests.items(), *(one.identity for one in self.aversions))
+
+
+class Occupancy:
+    """What stands on each node. Get it with `snapshot.derived(Occupancy)`."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._used: dict[str, Amounts] = {}
+        self._free: dict[str, Amounts] = {}
+        self._shunned: dict[tuple[str, ...], dict[str, list[Pod]]] = {}
+
+    def used(self, node: Node) -> Amounts:
+        if node.name not in self._used:
+            pods = self._snapshot.pods_by_node.get(node.name, ())
+            self._used[node.name] = total(pod_requests(pod) for pod in pods if not pod.finished)
+        return self._used[node.name]
+
+    def free(self, node: Node) -> Amounts:
+        if node.name not in self._free:
+            taken = {resource: -amount for resource, amount in self.used(node).items()}
+            self._free[node.name] = total([amounts(node.status.allocatable), taken])
+        return self._free[node.name]
+
+    def misfit(self, shape: Shape, node: Node, resident: Pod | None = None) -> str | None:
+        """The first test that fails. A `resident` is on this node already: it needs no room, nor shuns itself."""
+        if node.spec.unschedulable:
+            return "is cordoned"
+        if not shape.demands.match(node):
+            return f"does not match {shape.demands}"
+        if taints := untolerated(node.spec.taints, shape.demands.tolerations):
+            return f"has the taint {show_taints(taints)}"
+        for aversion in shape.aversions:
+            if aversion.term.topology_key in node.labels:
+                for other in self._shunned_by(aversion).get(node.name, ()):
+                    if resident is None or other.key != resident.key:
+                        return f"runs {other.key}, which its anti-affinity shuns"
+        return None if resident else shortage(shape.requests, self.free(node))
+
+    def _shunned_by(self, aversion: Aversion) -> dict[str, list[Pod]]:
+        if aversion.identity not in self._shunned:
+            by_node = self._shunned[aversion.identity] = {}
+            for pod in self._index.select(aversion.namespaces, aversion.term.label_selector):
+                by_node.setdefault(pod.spec.node_name, []).append(pod)
+        return self._shunned[aversion.identity]
+
+    @cached_property
+    def _index(self) -> PodIndex:
+        return PodIndex(pod for pod in self._snapshot.pods if not pod.finished)
+
+
+def shortage(requests: Amounts, free: Amounts) -> str | None:
+    for resource, amount in requests.items():
+        if amount > (left := free.get(resource, 0)):
+            return f"has {show_amount(resource, left)} {resource} free, and it needs {show_amount(resource, amount)}"
+    return None
+
+
+def list_misfits(causes: Iterable[tuple[str, str | None]], number: int, *, in_full: bool) -> str:
+    """`causes` is each node's name with what is wrong there, and `number` how many there are."""
+    named = [f"{name} {cause}" for name, cause in islice(causes, None if in_full else NODES_NAMED)]
+    if number > len(named):
+        named.append(f"`podsteward explain` shows {count(number - len(named), 'more node')}")
+    return "; ".join(named) or "there is no other ready node"
+
+
+class Fit:
+    """Looks for a pod's next node among some nodes."""
+
+    def __init__(self, snapshot: Snapshot, nodes: NodeIndex, victims: Collection[str] = ()) -> None:
+        """`victims` are the keys of the pods chosen so far, in order. It may grow; each is promised a node."""
+        self._snapshot = snapshot
+        self._occupancy = snapshot.derived(Occupancy)
+        self._nodes = nodes
+        self._roomy: dict[Hashable, Paged[Node]] = {}
+        self._victims = victims
+        self._victims_seen = 0
+        self._guests: dict[str, list[tuple[Pod, Shape]]] = defaultdict(list)
+        self._left: dict[str, Amounts] = {}  # on the nodes that have guests
+
+    def elsewhere(self, pod: Pod) -> Node | None:
+        self._promise_room()
+        return self._first(pod, Shape(pod))
+
+    def stays(self, pod: Pod) -> bool:
+        """Whether its own node would take it again."""
+        node = self._nodes.by_name.get(pod.spec.node_name)
+        return node is not None and not self._occupancy.misfit(Shape(pod), node, resident=pod)
+
+    def why_not(self, pod: Pod, *, in_full: bool) -> str:
+        shape, own = Shape(pod), pod.spec.node_name
+        others = (node for node in self._nodes if node.name != own)
+        causes = ((n.name, self._occupancy.misfit(shape, n) or self._taken(pod, shape, n)) for n in others)
+        return list_misfits(causes, len(self._nodes) - (own in self._nodes.by_name), in_full=in_full)
+
+    def _first(self, pod: Pod, shape: Shape) -> Node | None:
+        if shape.identity not in self._roomy:  # searched only as far as some pod of this shape has needed
+            self._roomy[shape.identity] = Paged(self._search(shape))
+        others = (node for node in self._roomy[shape.identity] if node.name != pod.spec.node_name)
+        return next((node for node in others if not self._taken(pod, shape, node)), None)
+
+    def _search(self, shape: Shape) -> Iterator[list[Node]]:
+        return ([node] for node in self._nodes.allowing(shape.demands) if not self._occupancy.misfit(shape, node))
+
+    def _taken(self, pod: Pod, shape: Shape, node: Node) -> str | None:
+        if node.name not in self._left:
+            return None
+        guests = self._guests[node.name]
+        if short := shortage(shape.requests, self._left[node.name]):
+            return f"{short}, after the room promised to {count(len(guests), 'earlier victim')}"
+        for guest, guest_shape in guests:
+            pairs = [*((one, guest) for one in shape.aversions), *((one, pod) for one in guest_shape.aversions)]
+            if any(one.term.topology_key in node.labels and one.selects(other) for one, other in pairs):
+                return f"is promised to {guest.key}, and anti-affinity keeps the two apart"
+        return None
+
+    def _promise_room(self) -> None:
+        if self._victims_seen == len(self._victims):
+            return
+        for key in islice(self._victims, self._victims_seen, None):
+            namespace, _, name = key.partition("/")
+            pod = self._snapshot.get(PODS, name, namespace)
+            if pod and not (pod.finished or pod.terminating) and (node := self._first(pod, shape := Shape(pod))):
+                promised = {resource: -amount for resource, amount in shape.requests.items()}
+                self._left[node.name] = total([self._left.get(node.name, self._occupancy.free(node)), promised])
+                self._guests[node.name].append((pod, shape))
+        self._victims_seen = len(self._victims)

@@ -1,0 +1,1 @@
+"""What every function runs on: its settings, its clients, the clock, logs and metrics."""

@@ -1,1 +1,0 @@
-"""Use cases: the cycles, the executors, and what the API and the command line ask for."""

@@ -1,1 +1,0 @@
-"""The HTTP API, and the upkeep that shares its right to patch rooms."""

@@ -1,1 +1,0 @@
-"""The doctor: checks, from inside each function, everything that the function depends on."""

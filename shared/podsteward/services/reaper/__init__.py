@@ -1,1 +1,0 @@
-"""The reaper: its cycle, its executor, and the questions and commands that operators send it."""

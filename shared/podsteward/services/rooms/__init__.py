@@ -1,1 +1,0 @@
-"""Game rooms: the health cycle, its executors' work, and the management of schedulers."""

@@ -1,0 +1,1 @@
+"""What the stack keeps in DynamoDB. `keys` has every key, and each entity has a repository."""

@@ -1,0 +1,88 @@
+"""A model of the API server's pod storage, as a pool of connections. It writes protobuf with code of its own."""
+
+import json
+from io import BytesIO
+from urllib.parse import parse_qsl, urlsplit
+
+from urllib3 import HTTPResponse
+
+from podsteward.clients.kube.connection import Connection
+from podsteward.clients.kube.transport import Transport
+
+
+def field(number, content):
+    length, prefix = len(content), bytearray()
+    while length >= 128:
+        prefix.append(length & 127 | 128)
+        length >>= 7
+    return bytes([number << 3 | 2, *prefix, length]) + content
+
+
+def pod_bytes(name, uid, version, labels):
+    texts = [field(number, str(text).encode()) for number, text in ((1, name), (3, "shop"), (5, uid), (6, version))]
+    entries = [field(11, field(1, key.encode()) + field(2, value.encode())) for key, value in labels.items()]
+    return field(1, b"".join(texts + entries))
+
+
+def enveloped(content):
+    return b"k8s\0" + field(2, content)
+
+
+def frame(change, content):
+    event = field(1, change.encode()) + field(2, field(1, enveloped(content)))
+    return len(event).to_bytes(4) + event
+
+
+class Server:
+    """Versions count every write to the cluster, so some belong to no pod."""
+
+    def __init__(self):
+        self.host, self.version, self.pods, self.history = "https://127.0.0.1", 1, {}, []
+        self.bookmarks = True
+        self.lag = 0  # how many versions the watch cache is behind
+        self.tamper = b"".join  # turns a watch's frames into its body
+        self.during_watch = lambda: None
+        self.requests = []
+
+    def transport(self):
+        return Transport(lambda _: Connection(self.host, self, lambda: None), lambda: 60)
+
+    def put(self, name, app):
+        self.version += 1
+        before = self.pods.get(name)
+        self.pods[name] = {"uid": before["uid"] if before else self.version, "version": self.version, "app": app}
+        self.history.append((self.version, name, before, self.pods[name]))
+
+    def delete(self, name):
+        self.version += 1
+        if before := self.pods.pop(name, None):
+            self.history.append((self.version, name, before, None))
+
+    def request(self, method, url, *, preload_content, **_):
+        query = dict(parse_qsl(urlsplit(url).query))
+        app = query.get("labelSelector", "").removeprefix("app=")
+        self.requests.append("watch" if "watch" in query else "present" if query["limit"] == "1" else "list")
+        if "watch" in query:
+            self.during_watch()
+            body = self.tamper(list(self._frames(int(query["resourceVersion"]), app)))
+        elif query["limit"] == "1":
+            others = {"remainingItemCount": len(self.pods) - 1} if len(self.pods) > 1 else {}
+            body = json.dumps({"metadata": {"resourceVersion": str(self.version), **others}}).encode()
+        else:
+            items = [self._encoded(name, pod) for name, pod in sorted(self.pods.items()) if app in ("", pod["app"])]
+            head = field(1, field(2, str(self.version).encode()))
+            body = enveloped(head + b"".join(field(2, item) for item in items))
+        return HTTPResponse(BytesIO(body), status=200, preload_content=preload_content)
+
+    def _frames(self, since, app):
+        cached = self.version - self.lag
+        for version, name, *states in self.history:
+            before, after = (pod if pod and app in ("", pod["app"]) else None for pod in states)
+            if since < version <= cached and (before or after):
+                change = "MODIFIED" if before and after else "ADDED" if after else "DELETED"
+                yield frame(change, self._encoded(name, (after or before) | {"version": version}))
+        if self.bookmarks and cached > since:
+            yield frame("BOOKMARK", pod_bytes("", "", cached, {}))
+
+    def _encoded(self, name, pod):
+        return pod_bytes(name, pod["uid"], pod["version"], {"app": pod["app"]})

@@ -1,0 +1,37 @@
+"""The published OpenAPI file, the routes, the template and the manual agree."""
+
+import json
+import re
+
+from openapi_spec_validator import validate
+
+from podsteward.api import management_routes, openapi, room_routes
+from podsteward.stack.files import ROOT
+from podsteward.stack.template import Stack
+
+PUBLISHED = json.loads((ROOT / "docs" / "openapi.json").read_text())
+STACK = Stack({"ClusterName": "prod"})
+
+
+def test_the_published_file_is_current_and_valid():
+    assert openapi.document() == PUBLISHED, "run: python -m podsteward.api.openapi > docs/openapi.json"
+    validate(PUBLISHED)
+
+
+def test_the_template_sends_each_route_to_its_function_behind_its_authorizer():
+    def reaches(method, path):
+        matching = [one for one in STACK.routes if one.method in ("ANY", method) and one.parameters(path) is not None]
+        return [(one.function, one.authorizer) for one in matching]
+
+    for route in room_routes.api.routes:
+        for prefix in ("", "/token/secret"):
+            assert reaches(route.method, prefix + route.path) == [("rooms_api", "NONE")]
+    for route in management_routes.api.routes:
+        assert reaches(route.method, route.path) == [("management_api", "AWS_IAM")]
+
+
+def test_the_manual_lists_every_route():
+    manual = (ROOT / "docs" / "api.md").read_text().replace(" ROOM/", f" {room_routes.ROOM}/")
+    published = {(method.upper(), path) for path, methods in PUBLISHED["paths"].items() for method in methods}
+
+    assert set(re.findall(r"`(GET|PUT|POST|PATCH|DELETE) (/[^`?]+)", manual)) == published

@@ -1,0 +1,94 @@
+"""Retries and errors, against scripted replies."""
+
+import json
+
+import pytest
+import urllib3
+
+from podsteward.clients.kube.client import path_of
+from podsteward.clients.kube.connection import Connection
+from podsteward.clients.kube.transport import Refusal, Transport, ViewExpired
+from podsteward.model.errors import PassingFault
+from podsteward.model.kinds import PODS
+
+BUDGET = {"message": "no", "details": {"causes": [{"reason": "DisruptionBudget", "message": "web needs 2"}]}}
+LOST = urllib3.exceptions.ProtocolError("connection reset")
+
+
+def reply(status, body=None, **headers):
+    return urllib3.HTTPResponse(
+        json.dumps(body or {}).encode(), {k.replace("_", "-"): v for k, v in headers.items()}, status
+    )
+
+
+class Server:
+    def __init__(self, *replies, seconds_left=60):
+        self.replies, self.tokens, self.look_ups = list(replies), [], []
+        signed = iter(range(100))
+        connection = Connection("https://127.0.0.1", self, lambda: f"Bearer {next(signed)}")
+        self.transport = Transport(lambda fresh: self.look_ups.append(fresh) or connection, lambda: seconds_left)
+
+    def request(self, method, url, *, headers, retries, timeout, **_):
+        assert retries is False
+        assert timeout.read_timeout <= 30
+        self.tokens.append(headers["Authorization"])
+        if isinstance(answer := self.replies.pop(0), Exception):
+            raise answer
+        return answer
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    slept = []
+    monkeypatch.setattr("time.sleep", slept.append)
+    return slept
+
+
+ROWS = {
+    "a read is retried": ("GET", [reply(503), LOST, reply(200)], None),
+    "but not for ever": ("GET", [reply(500)] * 3, PassingFault),
+    "a throttled write is retried": ("POST", [reply(429), reply(201)], None),
+    "a write that may have landed is not": ("DELETE", [LOST], PassingFault),
+    "a PDB's 429 is no throttling": ("POST", [reply(429, BUDGET, Retry_After="10")], Refusal),
+    "two PDBs are no server error": (
+        "POST",
+        [reply(500, {"message": "has more than one PodDisruptionBudget"})],
+        Refusal,
+    ),
+    "an expired list": ("GET", [reply(410)], ViewExpired),
+    "forbidden": ("GET", [reply(403)], Refusal),
+    "a wait that is longer than the function lives": ("GET", [reply(429, Retry_After="90")], PassingFault),
+}
+
+
+@pytest.mark.parametrize(("method", "replies", "error"), ROWS.values(), ids=ROWS)
+def test_what_is_tried_again(method, replies, error):
+    server = Server(*replies)
+    if error:
+        with pytest.raises(error):
+            server.transport.call(method, "/x")
+    else:
+        assert server.transport.call(method, "/x") == b"{}"
+    assert not server.replies
+
+
+def test_retry_after_is_obeyed(pauses):
+    Server(reply(429, Retry_After="7"), reply(200)).transport.call("GET", "/x")
+    assert pauses == [7]
+
+
+def test_a_401_is_signed_again_once():
+    server = Server(reply(401), reply(401))
+    with pytest.raises(PassingFault, match="access entries"):
+        server.transport.call("GET", "/x")
+    assert server.tokens == ["Bearer 0", "Bearer 1"]
+
+
+def test_a_tls_failure_looks_the_ca_up_again():
+    server = Server(urllib3.exceptions.SSLError("unknown ca"), reply(200))
+    server.transport.call("GET", "/x")
+    assert server.look_ups == [False, True]
+
+
+def test_names_stay_inside_their_path_segment():
+    assert path_of(PODS, "a/b", "c?d") == "/api/v1/namespaces/a%2Fb/pods/c%3Fd"

@@ -1,0 +1,100 @@
+"""What holds for every strategy on any cluster."""
+
+from collections import Counter
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from podsteward.rules.reaper.decisions import ordered_rulings, pod_report
+from podsteward.rules.reaper.hearing import Situation
+from podsteward.rules.reaper.plan import plan_reaping
+from tests.support import descheduler as build
+from tests.support.pods import NOW, budget, container, plan, removed, snapshot, unguarded
+
+PLUGINS = {
+    "PodLifeTime": {"maxPodLifeTimeSeconds": 3600},
+    "RemoveFailedPods": {},
+    "RemovePodsHavingTooManyRestarts": {"podRestartThreshold": 2},
+    "RemovePodsViolatingNodeTaints": {},
+    "RemovePodsViolatingNodeAffinity": {"nodeAffinityType": [build.REQUIRED, build.PREFERRED]},
+    "RemovePodsViolatingInterPodAntiAffinity": {},
+    "RemovePodsViolatingTopologySpreadConstraint": {},
+    "RemoveDuplicates": {},
+    "LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 40}},
+    "HighNodeUtilization": {"thresholds": {"cpu": 30}},
+}
+POLICIES = [
+    build.descheduler(name, arguments, {"nodeFit": True}, maxNoOfPodsToEvictPerNode=2)
+    for name, arguments in PLUGINS.items()
+]
+WITH_AND_WITHOUT_A_RULE = [
+    (unguarded(strategies={name: arguments}), unguarded(strategies={name: arguments}, rules={"maxDuration": "1h"}))
+    for name, arguments in PLUGINS.items()
+]
+NODE_NAMES = "a1", "a2", "b1", "c1"
+PLACEMENTS = {}, build.needs_zone("b"), build.likes_zone("c"), build.shuns(), build.spreads(), build.spreads(build.HOST)
+
+
+@st.composite
+def clusters(draw):
+    dice = draw(st.randoms(use_true_random=True))
+    oddities = {}, {}, {}, {"taints": [build.taint()]}, {"unschedulable": True}, {"ready": False}
+    nodes = [build.node(name, **(dice.choice(oddities) if name > "a2" else {})) for name in NODE_NAMES]
+    pods = [
+        build.pod(
+            f"p{number}",
+            dice.choice([*NODE_NAMES, "a1", "a1", ""]),
+            dice.choice(["0", "1", "2"]),
+            age=dice.choice(["5m", "2h"]),
+            owner=dice.choice(["web", "web", "web", "db", None]),
+            phase=dice.choice(["Running"] * 5 + ["Failed"]),
+            status={"containerStatuses": [container(restarts=dice.randrange(3))]},
+            **dice.choice(PLACEMENTS),
+        )
+        for number in range(dice.randrange(5, 25))
+    ]
+    return [*nodes, *pods]
+
+
+def report(policy, objects):
+    return [pod_report(*entry) for entry in ordered_rulings([plan(policy, *objects)], spared=True)]
+
+
+@settings(max_examples=25)
+@given(clusters(), st.randoms(use_true_random=True))
+def test_victims_and_reasons_do_not_depend_on_the_order_of_the_snapshot(objects, dice):
+    objects = [*objects, budget(allowed=3)]
+    for policy in POLICIES:
+        assert report(policy, dice.sample(objects, len(objects))) == report(policy, objects)
+
+
+@settings(max_examples=25)
+@given(clusters())
+def test_every_pod_is_explained_and_explaining_changes_no_victim(objects):
+    shared = Situation(view := snapshot(*objects), NOW)  # so that one strategy's indexes meet the next
+    for policy in POLICIES:
+        watched = plan(policy, *objects)
+        assert watched.rulings.keys() == {pod.key for pod in view.pods}
+        assert removed(plan_reaping([policy], shared)[0]) == removed(watched)
+        assert all(ruling.pod.controller for ruling in watched.removals)
+        assert set(Counter(ruling.pod.spec.node_name for ruling in watched.removals).values()) <= {1, 2}
+
+
+@settings(max_examples=25)
+@given(clusters())
+def test_a_rule_never_widens_a_strategy(objects):
+    for alone, with_rule in WITH_AND_WITHOUT_A_RULE:
+        assert set(removed(plan(with_rule, *objects))) <= set(removed(plan(alone, *objects)))
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 9), min_size=2, max_size=5), st.integers(1, 3))
+def test_spread_evicts_nothing_within_the_skew_and_never_from_the_emptiest_zone(sizes, max_skew):
+    zones = dict(zip("abcde", sizes, strict=False))
+    pods = [p for zone, size in zones.items() for p in build.replicas(zone, size, **build.spreads(maxSkew=max_skew))]
+    policy = build.descheduler("RemovePodsViolatingTopologySpreadConstraint")
+
+    victims = removed(plan(policy, *pods, *map(build.node, zones)))
+
+    assert bool(victims) == (max(sizes) - min(sizes) > max_skew)
+    assert all(zones[name[0]] > sum(sizes) / len(sizes) for name in victims)

@@ -1,0 +1,130 @@
+"""What the executor's second check remembers, and what later plans make of it."""
+
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from podsteward.model.durations import show_time
+from podsteward.rules.reaper.revalidate import Recheck, for_recheck
+from podsteward.rules.reaper.state import Memory
+from tests.support.pods import MINUTE, NOW, env_policy, holds, later, plan, pod, removed, snapshot, text, unguarded
+
+WEB = "ns/Deployment/web"
+ONE_AT_A_TIME = unguarded(rules={"maxDuration": "1h"}, guards={"workload": True})
+LOOPING = unguarded(rules={"maxUnready": "1s"}, guards={"loop": True})
+
+
+def remove(policy, subject, *others, memory=None, now=NOW):
+    view = snapshot(subject, *others)
+    owners = memory.owners if memory else {}
+    recheck = Recheck(for_recheck(policy), view, owners, now)
+    assert recheck.objection(next(iter(view.pods)), "rules") is None
+    return Memory(owners=owners | recheck.remembered)
+
+
+def replica_set(replicas):
+    return {"kind": "ReplicaSet", "metadata": {"name": "web-abc", "namespace": "ns"}, "spec": {"replicas": replicas}}
+
+
+AFTER_ONE_OF_THREE = {
+    "a view from before the removal takes no other": ([pod("a")], "1s", ["a"]),
+    "the removal never happened": ([pod("a")], "4m", ["a"]),
+    "no replacement yet": ([replica_set(3)], "1m", []),
+    "none for days, as under a quota": ([replica_set(3)], "3d", []),
+    "replacement not Ready": ([pod("new", age="1s", ready=False)], "1m", []),
+    "replacement Ready": ([pod("new", age="1s")], "1m", ["b"]),
+    "scaled down meanwhile": ([replica_set(2)], "1m", ["b"]),
+}
+
+
+@pytest.mark.parametrize(("others", "wait", "going"), AFTER_ONE_OF_THREE.values(), ids=AFTER_ONE_OF_THREE)
+def test_the_next_replica_waits_for_the_replacement(others, wait, going):
+    memory = remove(ONE_AT_A_TIME, pod("a"), pod("b"), pod("c"))
+    assert removed(plan(ONE_AT_A_TIME, pod("b"), pod("c"), *others, memory=memory, now=later(wait))) == going
+
+
+def test_a_second_delivery_may_take_the_same_pod_but_no_other():
+    pods = [pod("a"), pod("b"), pod("c")]
+    memory = remove(ONE_AT_A_TIME, *pods)
+    remove(ONE_AT_A_TIME, *pods, memory=memory)
+    view = snapshot(*pods)
+    assert "held" in Recheck(ONE_AT_A_TIME, view, memory.owners, NOW).objection(list(view.pods)[1], "rules")
+
+
+def born(moment, **options):
+    replacement = pod(f"at-{moment:%H%M}", ready=False, **options)
+    replacement["metadata"]["creationTimestamp"] = show_time(moment)
+    return replacement
+
+
+def after_three_rounds():
+    memory, now = remove(LOOPING, pod(ready=False)), NOW
+    for wait in (5 * MINUTE, 10 * MINUTE):
+        replacement = born(now)
+        assert not plan(LOOPING, replacement, memory=memory, now=now + wait - timedelta(seconds=1)).removals
+        now += wait
+        memory = remove(LOOPING, replacement, memory=memory, now=now)
+    return memory, now
+
+
+def test_a_loop_backs_off_and_then_stops_with_an_alert():
+    memory, now = after_three_rounds()
+    found = plan(LOOPING, born(now), memory=memory, now=now + 60 * MINUTE)
+    assert (removed(found), found.stopped_owners, found.alerts[0].code) == ([], {WEB}, "loop")
+    assert f"podsteward resume --owner {WEB}" in text(*found.rulings.values())
+
+
+def test_a_stop_outlasts_the_night_but_not_a_new_template():
+    memory, now = after_three_rounds()
+    memory, morning = Memory(owners={WEB: replace(memory.owners[WEB], stopped_at=now)}), now + 600 * MINUTE
+    fixed = born(now, owner="ReplicaSet/web-def", labels={"pod-template-hash": "def"})
+    assert not plan(LOOPING, born(now), memory=memory, now=morning).removals
+    assert plan(LOOPING, fixed, memory=memory, now=morning).removals
+
+
+def test_original_pods_and_rare_relapses_are_no_loop():
+    memory = remove(LOOPING, pod("a", ready=False))
+    assert not holds(plan(LOOPING, pod("b", ready=False), memory=memory, now=later("1m")))
+    assert remove(LOOPING, born(NOW), memory=memory, now=later("7h")).owners[WEB].rounds == 1
+
+
+def test_the_two_templates_of_a_stuck_rollout_do_not_reset_each_other():
+    memory, made, removals = Memory(), dict.fromkeys(("abc", "def"), NOW - MINUTE), 0
+    for now in (NOW + step * 5 * MINUTE for step in range(60)):
+        for template, since in made.items():
+            crashing = born(since, owner=f"ReplicaSet/web-{template}", labels={"pod-template-hash": template})
+            if plan(LOOPING, crashing, memory=memory, now=now).removals:
+                memory, made[template] = remove(LOOPING, crashing, memory=memory, now=now), now
+                removals += 1
+    assert removals == 6
+
+
+def test_a_daily_restart_of_staggered_replicas_is_no_loop():
+    daily, memory = unguarded(rules={"maxDuration": "1s"}, guards={"loop": True}), None
+    for now in (NOW + step * timedelta(hours=4) for step in range(60)):
+        memory = remove(daily, born(now - timedelta(days=1)), memory=memory, now=now)
+    assert memory.owners[WEB].rounds == 1
+
+
+def test_a_replica_that_was_missing_all_along_counts():
+    assert holds(plan(ONE_AT_A_TIME, pod("a"), pod("b"), replica_set(3))) == {"a": ["workload"], "b": ["workload"]}
+
+
+def test_chaos_is_no_loop():
+    assert not remove(unguarded(rules={"chaosChance": 0.001}, guards={"loop": True}), pod()).owners
+
+
+@pytest.mark.parametrize(
+    ("changed", "why"),
+    [
+        (pod(), "not flagged any more: is Ready"),
+        (pod(ready=False, annotations={"pod-reaper/max-unready": "1d"}), "not flagged any more"),
+        (pod(ready=False, labels={"keep": "yes"}), "left the policy's scope"),
+        (pod(ready=False, labels={"podsteward/status": "allocated"}), "become protected"),
+    ],
+)
+def test_the_second_check_skips_a_pod_that_has_changed(changed, why):
+    view = snapshot(changed)
+    policy = env_policy(MAX_UNREADY="1m", EXCLUDE_LABEL_KEY="keep", EXCLUDE_LABEL_VALUES="yes")
+    assert why in Recheck(for_recheck(policy), view, {}, NOW).objection(next(iter(view.pods)), "rules")

@@ -1,0 +1,59 @@
+from msgspec.structs import replace
+
+from podsteward.rules.rooms.fleet import Add
+from podsteward.rules.rooms.observe import read_room
+from podsteward.rules.rooms.scaling import Situation
+from podsteward.rules.rooms.validation import plan_trial
+from podsteward.rules.rooms.versions import KEPT_VERSIONS, Ledger, Version
+from tests.support.rooms import NEW, NOW, OLD, ago, room_pod, scheduler
+
+FIRST = Ledger(
+    name="arena", created_at=ago(99), document={}, active=OLD, versions=(Version(OLD, "first", NOW),), since=ago(99)
+)
+CANDIDATE = Version(NEW, "second", NOW)
+
+
+def with_minor(ledger):
+    version = ledger.next_version(is_major=False)
+    return ledger.with_version(Version(version, version, NOW)).switched_to(version, {}, NOW)
+
+
+def trial(*pods, ledger=None, **situation):
+    rooms = [read_room(scheduler(), pod, NOW) for pod in pods]
+    return plan_trial(scheduler(), ledger or replace(FIRST, candidate=CANDIDATE), rooms, Situation(NOW, **situation))
+
+
+def validation_room(status, of=CANDIDATE.key):
+    return room_pod(status=status, labels={"podsteward/validation": "true"}, annotations={"podsteward/trial": of})
+
+
+def test_a_minor_version_restarts_neither_the_drain_timeout_nor_the_probation():
+    ledger = with_minor(FIRST.promoted(CANDIDATE, {}, ago(50)))
+
+    assert (ledger.active, ledger.since, ledger.fallback) == ("v2.1.0", ago(50), OLD)
+
+
+def test_history_is_bounded_but_keeps_what_rollback_and_numbering_need():
+    rolling = FIRST.promoted(CANDIDATE, {}, NOW)
+    switched_back = rolling.switched_to(OLD, {}, NOW)
+    for _ in range(2 * KEPT_VERSIONS):
+        rolling, switched_back = with_minor(rolling), with_minor(switched_back)
+
+    assert len(rolling.versions) == len(switched_back.versions) == KEPT_VERSIONS + 1
+    assert rolling.find(OLD)
+    assert switched_back.next_version(is_major=True) == "v3.0.0"
+
+
+def test_the_room_of_an_earlier_trial_proves_nothing_and_goes():
+    outcome = trial(validation_room("ready", of="canceled"))
+
+    assert not outcome.passed
+    assert outcome.step.report()["kind"] == "remove"
+
+
+def test_a_failed_room_counts_once_and_a_pause_does_not_stop_the_next_attempt():
+    first = trial(validation_room("error"), paused="paused")
+    again = trial(validation_room("error"), ledger=first.ledger, paused="paused")
+
+    assert again.ledger.failed_trials == ("room",)
+    assert isinstance(again.step, Add)
