@@ -16,7 +16,7 @@ from bench.baselines import JSON, PROTOBUF, Server, apart
 from bench.meter import Sample, Subjects, at_least, at_most, heading, interleaved, measure, resident, show
 from bench.population import Population
 from podsteward.sandbox import Sandbox
-from podsteward.sandbox.functions import Container
+from podsteward.sandbox.functions import ExecutionEnvironment
 
 # A dry run decides and logs as a live cycle does, and leaves the next run the same work.
 SETTINGS = {"DryRun": "true", "MaxDuration": "1h", "MaxUnready": "10m", "Evict": "true"}
@@ -39,14 +39,14 @@ def server_of(sandbox: Sandbox) -> Server:
     return Server(plane.url, plane.token, str(plane.certificates.authority))
 
 
-def imported(sandbox: Sandbox, function: str = "reaper") -> Container:
+def imported(sandbox: Sandbox, function: str = "reaper") -> ExecutionEnvironment:
     """A container that has imported its handler, and made no client and no call."""
     container = sandbox.container(function)
     container.invoke({"no such key": True})
     return container
 
 
-def cycle(container: Container, pods: int) -> Sample:
+def cycle(container: ExecutionEnvironment, pods: int) -> Sample:
     def run() -> None:
         reply = container.invoke({})
         seen = max(sum(policy["counts"].values()) for policy in reply["policies"])

@@ -29,9 +29,9 @@ from podsteward.admin.deployment import open_stack
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.aws_server import Call
-from podsteward.sandbox.functions import Container
+from podsteward.sandbox.functions import ExecutionEnvironment
 from podsteward.store import heartbeats
-from podsteward.store.schedulers import SchedulerStore
+from podsteward.store.schedulers import SchedulerRepository
 
 SCHEDULERS = 100
 NAMESPACES = 10
@@ -149,7 +149,7 @@ def _apply(invoke: Callable[[Object], Any], scheduler: Object) -> None:
         raise RuntimeError(errors)
 
 
-def _scale(sandbox: Sandbox, executor: Container, rooms: int) -> Sample:
+def _scale(sandbox: Sandbox, executor: ExecutionEnvironment, rooms: int) -> Sample:
     """What the executor spends on the operations that bring the fleet to this size."""
     queue, samples = sandbox.queue(executor.function.key), []
     _apply(partial(sandbox.invoke, "health_controller"), document("arena", "arena", rooms))
@@ -175,7 +175,7 @@ def _ping(sandbox: Sandbox, rooms: Sequence[str]) -> None:
 def _age_statuses(sandbox: Sandbox) -> None:
     """A scheduled cycle finds each status a minute old, and so writes it again."""
     with patch.dict(os.environ, sandbox.operator_env, clear=True):
-        states = SchedulerStore(open_stack(sandbox.stack.name).stack.table).states
+        states = SchedulerRepository(open_stack(sandbox.stack.name).stack.table).states
         for name, stored in states.all().items():
             status = replace(stored.value.status, cycle_at=stored.value.status.cycle_at - timedelta(minutes=1))
             states.swap(name, stored, replace(stored.value, status=status))

@@ -15,7 +15,7 @@ from podsteward.model.durations import show_time
 from podsteward.model.kinds import NODES, PODS
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.reaper.hearing import Situation
+from podsteward.rules.reaper.hearing import PlanInput
 from podsteward.rules.reaper.plan import plan_reaping
 from podsteward.rules.reaper.policy import Policy
 
@@ -112,11 +112,11 @@ def _policy(point: str, plugin: str, arguments: Json, evictor: Json) -> Policy:
 
 def _measure(policy: Policy, cluster: Cluster) -> tuple[float, int]:
     """CPU seconds of one plan on a fresh snapshot, so that building the indexes counts; and the pods flagged."""
-    situation = Situation(Snapshot({NODES: cluster[0], PODS: cluster[1]}), NOW)
+    situation = PlanInput(Snapshot({NODES: cluster[0], PODS: cluster[1]}), NOW)
     gc.collect()
     start = time.process_time()
     (plan,) = plan_reaping([policy], situation)
-    return time.process_time() - start, len(plan.rulings)
+    return time.process_time() - start, len(plan.decisions)
 
 
 def main(pods: int = 3000, runs: int = 7) -> None:

@@ -11,7 +11,7 @@ from podsteward.documents.kinds import load_document
 from podsteward.documents.parsing import parse_documents
 from podsteward.documents.pod_reaper.policy import KNOWN_VARIABLES
 from podsteward.rules.reaper.conditions.registry import RULES
-from podsteward.rules.reaper.protections import CHECKS
+from podsteward.rules.reaper.protections import PROTECTIONS
 from tests.support.cli import podsteward
 from tests.support.pods import ROOT
 
@@ -69,7 +69,7 @@ def test_policy_snippets_load(name):
     ("page", "names"),
     [
         ("configuration.md", KNOWN_VARIABLES),
-        ("policies.md", [*(rule.key for rule in RULES), *(check.code for check in CHECKS)]),
+        ("policies.md", [*(rule.key for rule in RULES), *(check.code for check in PROTECTIONS)]),
         ("commands.md", typer.main.get_command(build_app()).commands),
     ],
 )

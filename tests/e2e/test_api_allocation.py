@@ -11,7 +11,7 @@ from podsteward.api.allocation import allocate
 from podsteward.api.errors import NoRoomReady
 from podsteward.clients.aws.session import Aws
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.model.errors import PassingFault
+from podsteward.model.errors import TransientError
 from podsteward.runtime.bootstrap import Invocation, Stack
 from podsteward.runtime.settings import load_stack_settings
 from podsteward.sandbox.kube import wait_until
@@ -46,7 +46,7 @@ def all_at_once(sandbox, monkeypatch):
                         return allocate(Invocation(stack, key, lambda: 29, environment), "arena", key).room_id
                     except NoRoomReady:
                         return None
-                    except PassingFault:
+                    except TransientError:
                         time.sleep(0.5)
                 raise AssertionError("it kept failing")
 
@@ -131,7 +131,7 @@ def test_w16_a_key_gets_one_room_even_when_the_reply_to_its_patch_is_lost(arena,
 
     def unanswered(*arguments):
         patch(*arguments)
-        raise PassingFault("no answer from Kubernetes")
+        raise TransientError("no answer from Kubernetes")
 
     with monkeypatch.context() as broken:
         broken.setattr(Kubernetes, "patch", unanswered)
@@ -150,7 +150,7 @@ def test_a_key_whose_patch_never_landed_moves_on_if_its_room_is_no_longer_free(a
 
     def unsent(_, kind, pod, change):
         tried.append(pod.name)
-        raise PassingFault("no answer from Kubernetes")
+        raise TransientError("no answer from Kubernetes")
 
     with monkeypatch.context() as broken:
         broken.setattr(Kubernetes, "patch", unsent)

@@ -6,11 +6,11 @@ import pytest
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import Transport
-from podsteward.model.errors import PassingFault
+from podsteward.model.errors import TransientError
 from podsteward.rules.rooms.observe import Report
 from podsteward.runtime import clock
 from podsteward.sandbox.kube import KubeError, path_of
-from podsteward.store.heartbeats import Heartbeats
+from podsteward.store.heartbeats import HeartbeatRepository
 from tests.support.api import ArenaApi, http_event, reply_of
 from tests.support.rooms import buffer, occupancy
 
@@ -21,7 +21,7 @@ def arena(sandbox, monkeypatch):
 
 
 def no_answer(*_, **__):
-    raise PassingFault("no answer from Kubernetes")
+    raise TransientError("no answer from Kubernetes")
 
 
 def evict(kube, room):
@@ -67,7 +67,7 @@ def test_a_ping_that_changes_nothing_costs_one_write_and_no_kubernetes_call(aren
 
     assert [call.action for call in sandbox.aws.calls[before:]] == ["dynamodb:UpdateItem"]
     assert asked == []
-    assert (clock.now() - Heartbeats(arena.stack.table).of_room("arena", room).seen_at).total_seconds() < 50
+    assert (clock.now() - HeartbeatRepository(arena.stack.table).of_room("arena", room).seen_at).total_seconds() < 50
 
 
 def test_a_change_whose_patch_fails_is_honoured_at_once_and_applied_later(arena, monkeypatch):
@@ -227,7 +227,7 @@ def test_a_dry_run_changes_no_pod_unasked_but_still_hears_its_rooms(arena, sandb
     allocated = arena.allocate().json["roomId"]
     (other,) = set(rooms) - {allocated}
     assert arena.ping(other, "occupied")
-    Heartbeats(arena.stack.table).begin_change("arena", other, Report("ready"), clock.now())
+    HeartbeatRepository(arena.stack.table).begin_change("arena", other, Report("ready"), clock.now())
     arena.skip(400)
     arena.upkeep()
 

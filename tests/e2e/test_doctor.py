@@ -374,8 +374,8 @@ def test_each_document_that_does_not_load_is_named(sandbox):
     table = stack_of(sandbox).table
     table.put({"pk": "policy", "sk": "torn", "formatVersion": 1, "body": "{"})
     table.put({"pk": "scheduler", "sk": "newer", "formatVersion": 99})
-    ledger = table.get("scheduler", "arena")
-    table.put(ledger | {"body": ledger["body"].replace("maxSurge", "maxSplurge")})
+    record = table.get("scheduler", "arena")
+    table.put(record | {"body": record["body"].replace("maxSurge", "maxSplurge")})
 
     def broken(reply):
         return sorted(finding["detail"].split()[0] for finding in having(reply, "failed"))

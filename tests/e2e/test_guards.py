@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from podsteward.cli.inputs import connect
-from podsteward.clients.kube.transport import Refusal
+from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.model.meta import Metadata
 from podsteward.model.pod import Pod
 from podsteward.runtime import clock
@@ -58,7 +58,7 @@ def refuse_evictions_of(sandbox, namespace, prefix):
 def is_refused(sandbox, namespace, name):
     try:
         connect(str(sandbox.kubeconfig), None).evict(Pod(Metadata(name, namespace)))
-    except Refusal as refusal:
+    except ApiStatusError as refusal:
         return refusal.status == 403
     return False
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.runtime import clock
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import deployment, manifest, pdb, pod, stateful_set
@@ -56,9 +56,9 @@ def test_a_cycle_frees_its_slot_when_the_queue_refuses(sandbox, monkeypatch, fun
     sandbox.run(pod("old", "arena", **OLD))
     refusal = error_reply(400, "AccessDenied")
     sandbox.aws.intercept = lambda call, carry_out: refusal if call.action == "sqs:SendMessage" else carry_out()
-    with suppress(Fault):
+    with suppress(ExternalError):
         sandbox.invoke(function, {})
-    assert [slot.busy(clock.now()) for slot in stack_of(sandbox).slots.all().values()] == [False]
+    assert [lease.busy(clock.now()) for lease in stack_of(sandbox).leases.all().values()] == [False]
 
 
 @pytest.mark.parametrize("function", ["add_executor", "remove_executor"])

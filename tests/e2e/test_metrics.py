@@ -7,7 +7,7 @@ import pytest
 
 from podsteward.controllers.history import find_outcomes
 from podsteward.controllers.last_cycle import PARTITION
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import deployment, pdb, pod
 from tests.support import watching
@@ -142,7 +142,7 @@ def test_a_failing_cycle_is_counted_and_one_by_hand_hides_no_stop(sandbox, funct
 
     sandbox.aws.intercept = lambda call, carry_out: error_reply(400, "AccessDeniedException")
     for event in ({"dryRun": True}, tick()):
-        with pytest.raises(Fault):
+        with pytest.raises(ExternalError):
             sandbox.invoke(function, event)
     records = sandbox.logs()
     assert value(records, "FailedCycles", Controller=name) == [1]

@@ -13,7 +13,7 @@ from podsteward.rules.rooms.observe import Report
 from podsteward.runtime import clock
 from podsteward.runtime.pause import pause, resume
 from podsteward.sandbox.aws_server import error_reply
-from podsteward.store.heartbeats import Heartbeats
+from podsteward.store.heartbeats import HeartbeatRepository
 from tests.support.arena import Arena
 from tests.support.rooms import document, raw
 
@@ -75,7 +75,7 @@ def test_an_add_short_of_time_puts_no_room_on_record_that_it_will_not_try(arena,
         if len(arena.rooms()) == 3:
             monkeypatch.setattr(add, "WRAP_UP_SECONDS", 10**6)
 
-    monkeypatch.setattr(consumer, "leave_event", slow_event)
+    monkeypatch.setattr(consumer, "record_event", slow_event)
     monkeypatch.setattr(add, "BATCH_SIZE", 2)
     arena.apply(roomsReplicas=6)
 
@@ -90,7 +90,7 @@ def test_w8_a_room_that_was_chosen_idle_and_is_in_use_since_stays(arena, sandbox
     arena.apply(roomsReplicas=0)
     allocated, unpatched, _ = arena.plan()["operation"]["rooms"]
     arena.mark(allocated, "allocated")
-    Heartbeats(arena.stack.table).begin_change("arena", unpatched, Report("occupied", 1), clock.now())
+    HeartbeatRepository(arena.stack.table).begin_change("arena", unpatched, Report("occupied", 1), clock.now())
 
     records = sandbox.receive("remove_executor")
     for _ in range(2):
@@ -151,7 +151,7 @@ def test_w13_silence_expires_one_room_but_not_all(arena, sandbox):
     assert "heartbeats stopped" in [record["message"] for record in sandbox.logs() if record["level"] == "ERROR"]
 
     arena.skip(250)
-    heartbeats = Heartbeats(arena.stack.table)
+    heartbeats = HeartbeatRepository(arena.stack.table)
     for room in others:
         heartbeats.finish_change("arena", room, heartbeats.begin_change("arena", room, Report("ready"), clock.now()))
     arena.converge()
@@ -189,7 +189,7 @@ def test_broken_schedulers_do_not_stop_the_others(arena, sandbox):
 
     schedulers.delete(arena.stack, "elsewhere")
     sandbox.invoke("health_controller", {})
-    assert [stored.ledger.name for stored in schedulers.list_schedulers(arena.stack)] == ["arena"]
+    assert [stored.record.name for stored in schedulers.list_schedulers(arena.stack)] == ["arena"]
 
 
 def test_a_scheduled_invocation_cycles_until_all_is_steady(arena, sandbox, monkeypatch):

@@ -8,7 +8,7 @@ from podsteward.cli.commands import rollout
 from podsteward.cli.main import main
 from podsteward.fleet import operations, schedulers
 from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Conflict, NotFound
-from podsteward.store.schedulers import SchedulerStore
+from podsteward.store.schedulers import SchedulerRepository
 from tests.support.arena import Arena
 from tests.support.rooms import document, raw
 
@@ -126,7 +126,7 @@ def test_a_misspelt_key_in_a_template_fails_its_validation(arena):
         arena.cycle()
         arena.skip(30)
 
-    change = schedulers.get(arena.stack, "arena").ledger.changes[-1]
+    change = schedulers.get(arena.stack, "arena").record.changes[-1]
     assert change.status == "error"
     assert "readinesProbe" in change.history[-1].event
 
@@ -183,18 +183,18 @@ def test_numbering_and_refusals(arena):
     with pytest.raises(ChangeUnderWay):
         schedulers.switch(stack, "arena", "v1.0.0")
     operations.cancel_operation(stack, "arena", major.operation_id)
-    assert schedulers.get(stack, "arena").ledger.state == "in-sync"
+    assert schedulers.get(stack, "arena").record.state == "in-sync"
 
 
 def test_of_two_concurrent_edits_one_wins(arena, monkeypatch):
     schedulers.create(arena.stack, raw(document()))
-    both_read = schedulers.read_ledger(arena.stack, "arena")
+    both_read = schedulers.read_record(arena.stack, "arena")
     with monkeypatch.context() as racing:
-        racing.setattr(schedulers, "read_ledger", lambda *_: both_read)
+        racing.setattr(schedulers, "read_record", lambda *_: both_read)
         schedulers.patch(arena.stack, "arena", {"roomsReplicas": 1})
         with pytest.raises(Conflict):
             schedulers.patch(arena.stack, "arena", {"roomsReplicas": 2})
 
-    ledger = schedulers.get(arena.stack, "arena").ledger
-    assert SchedulerStore(arena.stack.table).document("arena", ledger.find("v1.1.0"))["roomsReplicas"] == 1
+    record = schedulers.get(arena.stack, "arena").record
+    assert SchedulerRepository(arena.stack.table).document("arena", record.find("v1.1.0"))["roomsReplicas"] == 1
     assert sum("expiresAt" in item for item in arena.stack.table.query("version/arena")) == 1, "the loser's document"

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from podsteward.controllers.last_cycle import PARTITION
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import pod
 from tests.support.arena import Arena
@@ -86,7 +86,7 @@ def test_cycles_that_stop_or_fail_and_dead_letters(sandbox, arena):
     sandbox.invoke("health_controller", {})
     refusal = error_reply(400, "AccessDeniedException", "no queries")
     sandbox.aws.intercept = lambda call, carry_out: refusal if call.action == "dynamodb:Query" else carry_out()
-    with pytest.raises(Fault):
+    with pytest.raises(ExternalError):
         sandbox.invoke("reaper", tick())
     sandbox.aws.intercept = None
     url = sandbox.queue("remove_executor").url

@@ -10,8 +10,8 @@ from podsteward.clients.kube.client import Kubernetes, path_of
 from podsteward.clients.kube.connection import from_kubeconfig
 from podsteward.clients.kube.field_numbers import FIELD_NUMBERS
 from podsteward.clients.kube.replies import JSON, PROTOBUF, PROTOBUF_PREFIX, decode_items
-from podsteward.clients.kube.transport import Refusal, Transport
-from podsteward.model.errors import PassingFault
+from podsteward.clients.kube.transport import ApiStatusError, Transport
+from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
 from podsteward.sandbox import Sandbox, builders
@@ -90,12 +90,12 @@ def test_a_page_that_is_cut_short_never_passes_for_a_shorter_list(loaded):
     encoded = loaded[0].call("GET", path_of(PODS), {"limit": 2}, headers={"Accept": PROTOBUF})
     content_end = len(encoded) - 4  # two empty fields of the envelope follow
     for length in range(content_end):
-        with pytest.raises(PassingFault):
+        with pytest.raises(TransientError):
             decode_items(encoded[:length], Pod)
 
 
 def test_an_empty_list_and_an_error_are_read_from_protobuf(loaded):
     kubernetes = Kubernetes(loaded[0])
     assert kubernetes.list(PODS, "nowhere") == []
-    with pytest.raises(Refusal, match=r"400 to GET /api/v1/pods: .*field label not supported: colour$"):
+    with pytest.raises(ApiStatusError, match=r"400 to GET /api/v1/pods: .*field label not supported: colour$"):
         kubernetes.list(PODS, fields="colour=red")

@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from functools import partial
 
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.sandbox.runtime import load_handler
 
 STUCK_SECONDS = 90  # real ones
@@ -120,7 +120,7 @@ class Lambdas:
             self._idle[invocation.function].append(invocation.container)
             if invocation.error:
                 self.timeline.note(f"{invocation.aws_request_id} failed: {invocation.error!r:.200}")
-            if invocation.error and not isinstance(invocation.error, Fault):
+            if invocation.error and not isinstance(invocation.error, ExternalError):
                 self._crashed(invocation)
         if invocation.finished:
             invocation.finished(invocation)

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from podsteward.sandbox import builders
-from podsteward.store.policies import PolicyStore
+from podsteward.store.policies import PolicyRepository
 from tests.faults.cluster import is_leaving, is_ready, label
 from tests.faults.story import Story
 
@@ -22,7 +22,7 @@ class ReaperStory(Story):
     def store(self, name, labels, rules, **settings):
         scope = {"namespaces": [self.name], "labels": {"matchLabels": labels}}
         document = {"kind": "ReaperPolicy", "name": name, "scope": scope, "rules": rules, **settings}
-        PolicyStore(self.run.stack.table).put(name, document, self.timeline.now())
+        PolicyRepository(self.run.stack.table).put(name, document, self.timeline.now())
 
     def pod(self, name, app=None, *, owned=True, node="node-a", labels=None, **options):
         pod = builders.pod(name, self.name, node=node, labels={"app": app or "none", **(labels or {})}, **options)

@@ -8,13 +8,13 @@ from podsteward.executors import consumer
 from podsteward.executors import remove_pods as reaper_removal
 from podsteward.executors import remove_rooms as room_removal
 from podsteward.model.operation import Result
-from podsteward.rules.reaper.guards.table import Tally
-from podsteward.store.history import History
-from podsteward.store.leases import Slot, Slots
+from podsteward.rules.reaper.guards.table import CapCounter
+from podsteward.store.history import HistoryRepository
+from podsteward.store.leases import Lease, LeaseRepository
 from tests.faults.cases import STORIES, Seed, failure
 from tests.faults.plans import Scripted
 
-RECORD, LIST_ROOMS, POD_PAGES = History.record, room_cycle.list_rooms, WarmKubernetes.pod_pages
+RECORD, LIST_ROOMS, POD_PAGES = HistoryRepository.record, room_cycle.list_rooms, WarmKubernetes.pod_pages
 
 
 def without_intents(history, operation, outcomes):
@@ -28,25 +28,25 @@ def first_page(*given):
 LATE_ADD = {("add_executor message", 1): ("delay", 310)}
 # name: (owner, attribute, replacement), story, script, the invariant that must break
 MUTATIONS = {
-    "slot check": ((Slots, "extend", lambda *_: True), "grow", LATE_ADD, "slot"),
-    "slot expiry": ((Slot, "busy", lambda slot, _: bool(slot.operation)), "grow", LATE_ADD, "converges"),
+    "slot check": ((LeaseRepository, "renew", lambda *_: True), "grow", LATE_ADD, "slot"),
+    "slot expiry": ((Lease, "busy", lambda lease, _: bool(lease.operation)), "grow", LATE_ADD, "converges"),
     "second check of pods": (
-        (reaper_removal._PodCheck, "objections", lambda *_: {}),
+        (reaper_removal.PodRevalidator, "block_reasons", lambda *_: {}),
         "crashes",
         {("remove_executor message", 1): "raced"},
         "allowed",
     ),
     "second check of rooms": (
-        (room_removal._RoomCheck, "objections", lambda *_: {}),
+        (room_removal.RoomRevalidator, "block_reasons", lambda *_: {}),
         "shrink",
         {("remove_executor message", 1): "raced"},
         "allowed",
     ),
-    "caps": ((Tally, "add", lambda *_: None), "litter", {}, "cap"),
+    "caps": ((CapCounter, "add", lambda *_: None), "litter", {}, "cap"),
     "whole lists of pods": ((WarmKubernetes, "pod_pages", first_page), "outage", {}, "allowed"),
     "whole lists of rooms": ((room_cycle, "list_rooms", lambda *given: LIST_ROOMS(*given)[:1]), "grow", {}, "once"),
     "intent before the request": (
-        (History, "record", without_intents),
+        (HistoryRepository, "record", without_intents),
         "litter",
         {("remove_executor delete pods", 1): "die-after"},
         "history",
@@ -58,7 +58,7 @@ MUTATIONS = {
         "dead-letter",
     ),
     "workload guard": (
-        (reaper_removal._PodCheck, "objections", lambda *_: {}),
+        (reaper_removal.PodRevalidator, "block_reasons", lambda *_: {}),
         "guard",
         {("remove_executor message", 1): ("delay", 63)},
         "budget",
@@ -77,7 +77,7 @@ def test_a_missing_safeguard_is_caught(rig, monkeypatch, safeguard):
 
 
 def test_a_failure_names_the_command_that_replays_it(rig, monkeypatch):
-    monkeypatch.setattr(Tally, "add", lambda *_: None)
+    monkeypatch.setattr(CapCounter, "add", lambda *_: None)
     litter = (Seed(number) for number in range(0, 50, 10))  # a seed's faults may keep the cap by chance
     case, report = next((case, report) for case in litter if (report := failure(case, case.play(rig))))
     assert f"make soak ARGS='--seed {case.number}'" in report

@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from podsteward.model.operation import AddRooms
-from podsteward.store.leases import QUEUED_HOLD, Slot
+from podsteward.store.leases import QUEUED_HOLD, Lease
 from tests.faults.cases import STORIES
 from tests.faults.plans import Scripted
 from tests.faults.post import GARBLINGS
@@ -15,8 +15,8 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC)
 SECOND = timedelta(seconds=1)
 
 
-def operation(slot):
-    return AddRooms(id=uuid4().hex, cycle="c", slot=slot, source="arena", created_at=NOW, version="v1.0.0", amount=1)
+def operation(lease):
+    return AddRooms(id=uuid4().hex, cycle="c", lease=lease, source="arena", created_at=NOW, version="v1.0.0", amount=1)
 
 
 def play(rig, story, script):
@@ -31,15 +31,15 @@ def times_of(run, words):
 
 
 def test_a_start_that_lands_after_a_cycle_saw_the_slot_run_out_voids_its_plan(rig):
-    slots, slow = rig.stack.slots, operation("late-start")
-    slots.claim(Slot(slow.slot), slow, NOW)
-    seen, expiry = slots.all()[slow.slot], NOW + QUEUED_HOLD
+    leases, slow = rig.stack.leases, operation("late-start")
+    leases.acquire(Lease(slow.lease), slow, NOW)
+    seen, expiry = leases.all()[slow.lease], NOW + QUEUED_HOLD
     assert not seen.busy(expiry + SECOND)
 
-    assert slots.extend(slow, expiry - SECOND, expiry + QUEUED_HOLD)
-    slots.release(slow)
+    assert leases.renew(slow, expiry - SECOND, expiry + QUEUED_HOLD)
+    leases.release(slow)
 
-    assert not slots.claim(seen, operation(slow.slot), expiry + 5 * SECOND)
+    assert not leases.acquire(seen, operation(slow.lease), expiry + 5 * SECOND)
 
 
 def test_of_two_deliveries_at_once_only_one_works(rig):

@@ -8,7 +8,7 @@ import pytest
 from podsteward.documents.kinds import load_files
 from podsteward.documents.snapshot import read_snapshot_file
 from podsteward.model.durations import parse_time
-from podsteward.rules.reaper.hearing import Situation, every_pod
+from podsteward.rules.reaper.hearing import PlanInput, every_pod
 from podsteward.rules.reaper.plan import plan_reaping
 from tests.support.pods import CASES, codes
 
@@ -38,11 +38,11 @@ read_cluster = cache(read_snapshot_file)
 @pytest.mark.parametrize(("number", "name", "case"), RECORDED)
 def test_the_same_pods_go_for_the_same_reasons(number, name, case):
     (document,) = load_files([str(CASES / "descheduler" / "policies" / name)])
-    situation = Situation(read_cluster(CASES / f"cluster-{number}.json"), parse_time(case["now"]), watched=every_pod)
+    situation = PlanInput(read_cluster(CASES / f"cluster-{number}.json"), parse_time(case["now"]), traced=every_pod)
 
     (plan,) = plan_reaping([document.settings], situation)
 
-    removed, always = {ruling.pod.key for ruling in plan.removals}, set(case["always"])
+    removed, always = {decision.pod.key for decision in plan.removals}, set(case["always"])
     if case["sometimes"]:  # it breaks ties at random, so a pod can be in all eight runs by chance
         assert case["fewest"] <= len(removed) <= case["most"]
         assert len(always - removed) <= 1
@@ -50,6 +50,6 @@ def test_the_same_pods_go_for_the_same_reasons(number, name, case):
         assert removed == always
     for key, messages in case.get("failed_checks", {}).items():
         expected = {code for word, code in CODES.items() if any(word in message for message in messages)}
-        assert expected - ({"priority"} if "critical" in expected else set()) <= set(codes(plan.rulings[key]))
-    assert len(plan.rulings) == plan.in_scope
-    assert all(reason.message for ruling in plan.rulings.values() for reason in ruling.reasons)
+        assert expected - ({"priority"} if "critical" in expected else set()) <= set(codes(plan.decisions[key]))
+    assert len(plan.decisions) == plan.in_scope
+    assert all(reason.message for decision in plan.decisions.values() for reason in decision.reasons)

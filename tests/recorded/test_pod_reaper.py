@@ -9,7 +9,7 @@ from podsteward.documents.pod_reaper.policy import load_environment_policy
 from podsteward.documents.snapshot import read_snapshot_file
 from podsteward.model.durations import parse_time
 from podsteward.model.errors import BadInput
-from podsteward.rules.reaper.hearing import Situation
+from podsteward.rules.reaper.hearing import PlanInput
 from podsteward.rules.reaper.plan import plan_reaping
 from tests.support.pods import CASES
 
@@ -23,9 +23,9 @@ def named(case):
 
 @pytest.mark.parametrize("case", [case for case in RECORDED if not case.get("refused")], ids=named)
 def test_the_same_pods_are_flagged(case):
-    situation = Situation(cluster(case["cluster"]), parse_time(case["now"]))
+    situation = PlanInput(cluster(case["cluster"]), parse_time(case["now"]))
     (plan,) = plan_reaping([load_environment_policy(case["env"])], situation)
-    assert set(plan.rulings) == set(case["reaped"])
+    assert set(plan.decisions) == set(case["reaped"])
 
 
 @pytest.mark.parametrize("case", [case for case in RECORDED if case.get("refused")], ids=named)

@@ -19,13 +19,13 @@ from podsteward.fleet.tokens import is_token_of
 from podsteward.model.durations import parse_time
 from podsteward.model.operation import Outcome, decode_operation, encode_operation
 from podsteward.model.pod import Pod
-from podsteward.rules.reaper.state import OwnerMemory, PolicyMemory
+from podsteward.rules.reaper.state import OwnerState, PolicyState
 from podsteward.rules.rooms.observe import read_room
 from podsteward.rules.rooms.state import FleetState, Refusals
-from podsteward.rules.rooms.versions import Ledger, OperationRecord
+from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord
 from podsteward.runtime.pause import Pause, why_paused
-from podsteward.store.heartbeats import Heartbeats
-from podsteward.store.schedulers import SchedulerStore
+from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.schedulers import SchedulerRepository
 from podsteward.store.signing_key import read_key
 from tests.support.reaping import stack_of
 
@@ -38,10 +38,10 @@ BODIES = {
     "history": Outcome,
     "last-cycle": LastCycle,
     "operation/arena": OperationRecord,
-    "owner": OwnerMemory,
-    "policy-memory": PolicyMemory,
+    "owner": OwnerState,
+    "policy-memory": PolicyState,
     "refusals": Refusals,
-    "scheduler": Ledger,
+    "scheduler": SchedulerRecord,
 }
 
 
@@ -79,12 +79,12 @@ def test_messages_lose_no_field():
 def test_the_table_and_the_rooms_read_as_they_did(stack):
     assert load_stored(stack).revisions == {"old": 1}
     assert "zone outage" in why_paused(stack)
-    assert [name for name, slot in stack.slots.all().items() if slot.busy(THEN)] == ["policy/env"]
+    assert [name for name, lease in stack.leases.all().items() if lease.busy(THEN)] == ["policy/env"]
     assert len(list(stack.history.search(THEN.replace(minute=0), {"namespace": "arena"}))) == 5
     sizes = [schedulers.get(stack, "arena", f"v1.{minor}.0").scheduler.rooms_replicas for minor in range(3)]
     assert sizes == [3, 2, 3]
 
-    arena, heard = schedulers.get(stack, "arena").scheduler, Heartbeats(stack.table).of_scheduler("arena")
+    arena, heard = schedulers.get(stack, "arena").scheduler, HeartbeatRepository(stack.table).of_scheduler("arena")
     rooms = [read_room(arena, msgspec.convert(room, Pod), THEN, heard) for room in SAMPLE["rooms"]]
     assert [room.status for room in rooms] == ["ready", "allocated"]
     for room in SAMPLE["rooms"]:
@@ -94,6 +94,6 @@ def test_the_table_and_the_rooms_read_as_they_did(stack):
 def test_a_later_format_is_refused(stack):
     stack.table.update("scheduler", "arena", "SET formatVersion = :later", values={":later": 2})
     with pytest.raises(UnknownFormat, match="upgrade podsteward"):
-        SchedulerStore(stack.table).ledgers.get("arena")
+        SchedulerRepository(stack.table).records.get("arena")
     with pytest.raises(ValueError, match="format"):
         decode_operation(json.dumps(json.loads(SAMPLE["messages"][0]) | {"format": 2}))

@@ -80,7 +80,7 @@ def descheduler(plugin="PodLifeTime", arguments=None, evictor=None, **top):
 
 
 def said(plan, name):
-    return pods.text(plan.rulings[f"ns/{name}"])
+    return pods.text(plan.decisions[f"ns/{name}"])
 
 
 def rows(**named):

@@ -11,9 +11,9 @@ from podsteward.documents.pod_reaper.policy import load_environment_policy
 from podsteward.model.durations import parse_duration, show_time
 from podsteward.model.kinds import PODS, SNAPSHOT_KINDS
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.reaper.hearing import Situation, every_pod
+from podsteward.rules.reaper.hearing import PlanInput, every_pod
 from podsteward.rules.reaper.plan import plan_reaping
-from podsteward.rules.reaper.state import Memory
+from podsteward.rules.reaper.state import ReaperState
 
 ROOT = Path(__file__).parents[2]
 CASES = ROOT / "tests" / "recorded" / "cases"
@@ -83,33 +83,33 @@ def unguarded(name="test", guards=None, **document):
 
 
 def plans(policies, *objects, now=NOW, memory=None, seed=""):
-    return plan_reaping(policies, Situation(snapshot(*objects), now, seed, memory or Memory(), every_pod))
+    return plan_reaping(policies, PlanInput(snapshot(*objects), now, seed, memory or ReaperState(), every_pod))
 
 
 def plan(one_policy, *objects, **options):
     return plans([one_policy], *objects, **options)[0]
 
 
-def ruling(one_policy, subject, *others, **options):
+def decision(one_policy, subject, *others, **options):
     metadata = subject["metadata"]
-    return plan(one_policy, subject, *others, **options).rulings[f"{metadata['namespace']}/{metadata['name']}"]
+    return plan(one_policy, subject, *others, **options).decisions[f"{metadata['namespace']}/{metadata['name']}"]
 
 
 def removed(policy_plan):
     return [chosen.pod.name for chosen in policy_plan.removals]
 
 
-def codes(one_ruling):
-    return [reason.code for reason in one_ruling.reasons]
+def codes(one_decision):
+    return [reason.code for reason in one_decision.reasons]
 
 
-def text(one_ruling):
-    return "; ".join(reason.message for reason in one_ruling.reasons)
+def text(one_decision):
+    return "; ".join(reason.message for reason in one_decision.reasons)
 
 
 def holds(policy_plan):
     """The codes that hold each held pod."""
-    held = (one for one in policy_plan.rulings.values() if one.verdict == "held")
+    held = (one for one in policy_plan.decisions.values() if one.verdict == "held")
     return {one.pod.name: [reason.code for reason in one.deciding.holds] for one in held}
 
 

@@ -9,7 +9,7 @@ from podsteward.documents.scheduler.load import load_scheduler
 from podsteward.model.durations import show_time
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.observe import read_room
-from podsteward.rules.rooms.scaling import Situation, plan_cycle
+from podsteward.rules.rooms.scaling import ScalingInput, plan_scaling
 
 NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
 OLD, NEW = "v1.0.0", "v2.0.0"
@@ -115,7 +115,9 @@ def fleet(**groups):
 
 
 def cycle(subject, pods, *, now=NOW, heartbeats=None, **situation):
-    return plan_cycle(subject, [read_room(subject, pod, now, heartbeats) for pod in pods], Situation(now, **situation))
+    return plan_scaling(
+        subject, [read_room(subject, pod, now, heartbeats) for pod in pods], ScalingInput(now, **situation)
+    )
 
 
 def asked(plan):

@@ -8,11 +8,11 @@ from podsteward.controllers.reaper.policies import open_policy
 from podsteward.documents.kinds import SCHEDULER, Document
 from podsteward.documents.scheduler.load import read_document, stored_form
 from podsteward.fleet import schedulers
-from podsteward.model.errors import BadInput, NotFound, PassingFault
+from podsteward.model.errors import BadInput, NotFound, TransientError
 from podsteward.model.text import quote, suggest
 from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import Stack
-from podsteward.store.policies import PolicyStore, StoredPolicy
+from podsteward.store.policies import PolicyRepository, StoredPolicy
 
 Json = dict[str, Any]
 _FAMILIES = {"policy": "policy", "policies": "policy", "scheduler": "scheduler", "schedulers": "scheduler"}
@@ -27,10 +27,10 @@ class Entry:
 
 
 def entries(stack: Stack) -> list[Entry]:
-    rooms = [stored.ledger for stored in schedulers.list_schedulers(stack)]
+    rooms = [stored.record for stored in schedulers.list_schedulers(stack)]
     return [
-        *map(_policy_entry, PolicyStore(stack.table).all()),
-        *(Entry(f"scheduler/{ledger.name}", SCHEDULER, ledger.active, ledger.state) for ledger in rooms),
+        *map(_policy_entry, PolicyRepository(stack.table).all()),
+        *(Entry(f"scheduler/{record.name}", SCHEDULER, record.active, record.state) for record in rooms),
     ]
 
 
@@ -64,7 +64,7 @@ def fetch(stack: Stack, title: str, version: str | None = None) -> Json:
     family, _, name = title.partition("/")
     if family == "scheduler":
         return dict(schedulers.get(stack, name, version).document)
-    store = PolicyStore(stack.table)
+    store = PolicyRepository(stack.table)
     candidates = [stored for stored in store.revisions(name) if str(stored.revision) == version] if version else []
     if not (stored := next(iter(candidates), None) if version else store.get(name)):
         raise NotFound(f"there is no {title}{f' of version {version}' if version else ''}; see `podsteward get`")
@@ -77,7 +77,7 @@ def versions(stack: Stack, title: str) -> list[Entry]:
     if family == "scheduler":
         found = schedulers.versions(stack, name)
         return [Entry(title, SCHEDULER, entry.version, "active" if active else "") for entry, active in found]
-    store = PolicyStore(stack.table)
+    store = PolicyRepository(stack.table)
     current, revisions = store.get(name), store.revisions(name)
     if not revisions:
         raise NotFound(f"there is no {title}; see `podsteward get`")
@@ -103,14 +103,14 @@ def apply(stack: Stack, document: Document, *, dry_run: bool = False) -> str:
     """Says what was done, or in a dry run what would be."""
     if document.kind == SCHEDULER:
         return schedulers.apply(stack, document.raw, dry_run=dry_run).summary
-    store, name = PolicyStore(stack.table), document.settings.name
+    store, name = PolicyRepository(stack.table), document.settings.name
     stored = store.get(name)
     if stored and stored.holds(document.raw.data):
         return f"policy {name}: unchanged at version {stored.revision}"
     if dry_run:
         return f"policy {name}: {'updated' if stored else 'created'}"
     if (revision := store.put(name, document.raw.data, clock.now())) is None:
-        raise PassingFault(f"someone else has just changed the policy {name}; run `podsteward diff`, and apply again")
+        raise TransientError(f"someone else has just changed the policy {name}; run `podsteward diff`, and apply again")
     return f"policy {name}: {'updated to' if stored else 'created as'} version {revision}"
 
 
@@ -124,6 +124,6 @@ def delete(stack: Stack, titles: Sequence[str]) -> list[str]:
         if family == "scheduler":
             done.append(schedulers.delete(stack, name).summary)
         else:
-            PolicyStore(stack.table).delete(name)
+            PolicyRepository(stack.table).delete(name)
             done.append(f"policy {name}: deleted; `podsteward get policy/{name} --versions` still has its versions")
     return done

@@ -12,7 +12,7 @@ from podsteward.runtime.settings import StackSettings
 
 
 @dataclass(frozen=True)
-class Remote:
+class Deployment:
     stack: Stack
     outputs: dict[str, str]
 
@@ -26,7 +26,7 @@ class Remote:
         return reply
 
 
-def open_stack(name: str, profile: str | None = None, region: str | None = None) -> Remote:
+def open_stack(name: str, profile: str | None = None, region: str | None = None) -> Deployment:
     aws = Aws(profile, region)
     if not aws.session.region_name:
         raise BadInput("--region: no AWS region is set; give --region, or set AWS_REGION or AWS_PROFILE")
@@ -41,4 +41,4 @@ def open_stack(name: str, profile: str | None = None, region: str | None = None)
         add_queue=outputs.get("AddQueueUrl", ""),
         remove_queue=outputs.get("RemoveQueueUrl", ""),
     )
-    return Remote(Stack(settings, aws), outputs)
+    return Deployment(Stack(settings, aws), outputs)

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.clients.kube.transport import Refusal
+from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.documents.snapshot import LEFT_OUT
 from podsteward.model import room_labels
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import PODS, SNAPSHOT_KINDS
 from podsteward.rules.reaper.conditions.rule_set import DELETION_COST
 from podsteward.rules.reaper.guards.workload import SCALABLE
@@ -27,10 +27,10 @@ def saved_objects(
     for kind in (kind for kind in SNAPSHOT_KINDS.values() if kind.name not in SCALABLE):
         try:
             items = kubernetes.list(kind, namespace)
-        except Fault as fault:
+        except ExternalError as fault:
             if kind is PODS:
                 raise
-            if not (isinstance(fault, Refusal) and fault.status == 404):  # many clusters have no metrics API
+            if not (isinstance(fault, ApiStatusError) and fault.status == 404):  # many clusters have no metrics API
                 warn(f"{kind.name} is left out: {fault}")
             continue
         for item in items:

@@ -4,34 +4,34 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
-from podsteward.admin.deployment import Remote
+from podsteward.admin.deployment import Deployment
 from podsteward.clients.aws.sqs import count_dead_letters
 from podsteward.controllers.health.metrics import by_group, is_stuck, lacks_ready_rooms
 from podsteward.controllers.last_cycle import LastCycle, PolicyRun, last_cycles
 from podsteward.controllers.reaper.policies import load_stored
 from podsteward.model.durations import show_duration, show_time
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.model.text import count
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
 from podsteward.rules.rooms.scaling import MASS_SILENCE
 from podsteward.rules.rooms.state import FleetState, FleetStatus
-from podsteward.rules.rooms.versions import Ledger
+from podsteward.rules.rooms.versions import SchedulerRecord
 from podsteward.runtime import clock
 from podsteward.runtime.pause import why_paused
 from podsteward.store.records import Stored
-from podsteward.store.schedulers import SchedulerStore
+from podsteward.store.schedulers import SchedulerRepository
 
 Json = dict[str, Any]
 _CONTROLLERS = {"reaper": "ReaperFunction", "health": "HealthControllerFunction"}
 _DEAD_LETTERS = {"remove": "RemoveDeadLetterQueueUrl", "add": "AddDeadLetterQueueUrl"}
 
 
-def stack_status(remote: Remote) -> Json:
-    return _Survey(remote).report()
+def stack_status(remote: Deployment) -> Json:
+    return _StatusReport(remote).report()
 
 
-class _Survey:
-    def __init__(self, remote: Remote) -> None:
+class _StatusReport:
+    def __init__(self, remote: Deployment) -> None:
         self._stack, self._outputs, self._now = remote.stack, remote.outputs, clock.now()
         self._attention: list[Json] = []
         self._last = {name: self._last_cycle(name) for name, output in _CONTROLLERS.items() if output in self._outputs}
@@ -100,28 +100,28 @@ class _Survey:
         return {"name": name, "status": run.status, "at": _shown(run.at), "dryRun": run.dry_run, "counts": run.counts}
 
     def _schedulers(self) -> Iterator[Json]:
-        store = SchedulerStore(self._stack.table)
+        store = SchedulerRepository(self._stack.table)
         states = store.states.each()
-        for name, stored in sorted(store.ledgers.each().items()):
+        for name, stored in sorted(store.records.each().items()):
             if not isinstance(stored, Stored):
                 self._note("scheduler-failed", f"scheduler/{name}", str(stored))
             elif not stored.value.deleted:
                 yield self._scheduler(stored.value, _status_of(stored.value, states.get(name)))
 
-    def _scheduler(self, ledger: Ledger, status: FleetStatus | None) -> Json:
-        subject, failure = f"scheduler/{ledger.name}", self._last["health"].failed.get(ledger.name)
+    def _scheduler(self, record: SchedulerRecord, status: FleetStatus | None) -> Json:
+        subject, failure = f"scheduler/{record.name}", self._last["health"].failed.get(record.name)
         if status and status.phase == "blocked":
             failure = status.summary
         if failure:
             self._note("scheduler-failed", subject, failure)
         elif status:
-            self._judge_fleet(ledger, status)
-        if ledger.failure:
-            self._note("version-failed", subject, ledger.failure)
-        idle = f"see `podsteward rooms {ledger.name}`" if self._stack.settings.dry_run else "no cycle has run yet"
+            self._judge_fleet(record, status)
+        if record.failure:
+            self._note("version-failed", subject, record.failure)
+        idle = f"see `podsteward rooms {record.name}`" if self._stack.settings.dry_run else "no cycle has run yet"
         return {
-            "name": ledger.name,
-            "version": ledger.active,
+            "name": record.name,
+            "version": record.active,
             "phase": "blocked" if failure else status.phase if status else None,
             "desired": status.desired if status else None,
             "rooms": by_group(status.rooms.values()) if status else {},
@@ -129,10 +129,10 @@ class _Survey:
             "summary": failure or (status.validation or status.summary if status else idle),
         }
 
-    def _judge_fleet(self, ledger: Ledger, status: FleetStatus) -> None:
-        name, subject = ledger.name, f"scheduler/{ledger.name}"
+    def _judge_fleet(self, record: SchedulerRecord, status: FleetStatus) -> None:
+        name, subject = record.name, f"scheduler/{record.name}"
         for line in status.trouble:
-            if line != ledger.rolled_back:
+            if line != record.rolled_back:
                 self._note("heartbeat-silence" if line == MASS_SILENCE else "backing-off", subject, line)
         rollout = self._last["health"].rollouts.get(name)
         if rollout and is_stuck(rollout, self._now) and status.phase in ("rolling", "backing-off"):
@@ -142,9 +142,9 @@ class _Survey:
             self._note("no-ready-rooms", subject, f"no room is ready; see `podsteward rooms {name}`")
 
     def _operations(self) -> Iterator[Json]:
-        for slot in self._stack.slots.all().values():
-            if slot.busy(self._now):
-                yield {"id": slot.operation, "slot": slot.name, "heldUntil": _shown(slot.held_until)}
+        for lease in self._stack.leases.all().values():
+            if lease.busy(self._now):
+                yield {"id": lease.operation, "slot": lease.name, "heldUntil": _shown(lease.held_until)}
 
     def _dead_letters(self) -> Iterator[tuple[str, int]]:
         for kind, output in _DEAD_LETTERS.items():
@@ -152,7 +152,7 @@ class _Survey:
                 continue
             try:
                 waiting = count_dead_letters(self._stack.aws, url)
-            except Fault as fault:  # the rest is worth showing to someone who may only read the table
+            except ExternalError as fault:  # the rest is worth showing to someone who may only read the table
                 self._note("dead-letters-unknown", f"{kind} queue", str(fault))
                 continue
             if waiting:
@@ -161,9 +161,9 @@ class _Survey:
             yield kind, waiting
 
 
-def _status_of(ledger: Ledger, state: Stored[FleetState] | Fault | None) -> FleetStatus | None:
+def _status_of(record: SchedulerRecord, state: Stored[FleetState] | ExternalError | None) -> FleetStatus | None:
     """What a deleted namesake left behind does not count."""
-    return state.value.status if isinstance(state, Stored) and state.value.scheduler_uid == ledger.uid else None
+    return state.value.status if isinstance(state, Stored) and state.value.scheduler_uid == record.uid else None
 
 
 def _shown(time: datetime | None) -> str | None:

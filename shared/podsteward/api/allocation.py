@@ -9,9 +9,9 @@ from podsteward.api.errors import NoRoomReady
 from podsteward.api.replies import Allocation
 from podsteward.fleet import schedulers
 from podsteward.fleet.rooms import RoomPods
-from podsteward.fleet.trigger import wake_if_drained
+from podsteward.fleet.trigger import trigger_if_drained
 from podsteward.model import room_labels
-from podsteward.model.errors import BadInput, Conflict, PassingFault
+from podsteward.model.errors import BadInput, Conflict, TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.meta import Data
 from podsteward.model.pod import Pod
@@ -20,7 +20,7 @@ from podsteward.rules.rooms.observe import allocation_expired
 from podsteward.rules.rooms.patches import ENDINGS, status_patch
 from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import Invocation
-from podsteward.store.heartbeats import Heartbeats
+from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.records import Records, Stored
 
 ROOMS_PER_TRY = 100  # a lost race shows that the list is old, but a long list is worth a few more tries
@@ -45,7 +45,7 @@ def allocate(invocation: Invocation, name: str, idempotency_key: str = "") -> Al
     if not _KEY.fullmatch(idempotency_key):
         raise BadInput("idempotencyKey: must be at most 200 characters of plain ASCII; a match's id or a UUID will do")
     stored = schedulers.get(invocation.stack, name)
-    if stored.ledger.deletion:
+    if stored.record.deletion:
         raise Conflict(f"the scheduler {name} is being deleted, and gives out no more rooms")
     return _Allocator(RoomPods(invocation, stored.scheduler), idempotency_key).run()
 
@@ -66,7 +66,7 @@ class _Allocator:
                     return allocation
         finally:
             if self._ready_left is not None:
-                wake_if_drained(self._stack, self._scheduler, self._ready_left)
+                trigger_if_drained(self._stack, self._scheduler, self._ready_left)
 
     def _try_with_key(self, free: Iterator[Pod]) -> Allocation | None:
         seen = self._claims.get(self._key)
@@ -87,7 +87,7 @@ class _Allocator:
         return None
 
     def _is_free(self, pod: Pod) -> bool:
-        heartbeat = Heartbeats(self._stack.table).of_room(self._scheduler.name, pod.name)
+        heartbeat = HeartbeatRepository(self._stack.table).of_room(self._scheduler.name, pod.name)
         return is_free(self._scheduler, pod, heartbeat, clock.now()) and bool(self._rooms.host(pod))
 
     def _claim(self, seen: Stored[Claim] | None, pod: Pod) -> bool:
@@ -130,7 +130,7 @@ class _Allocator:
 
     def _check_time(self) -> None:
         if self._rooms.invocation.seconds_left() < LAST_TRY_SECONDS:
-            raise PassingFault(f"no room of {self._scheduler.name} could be taken in time; try again")
+            raise TransientError(f"no room of {self._scheduler.name} could be taken in time; try again")
 
 
 def _reply(pod: Pod, host: str) -> Allocation:

@@ -1,6 +1,6 @@
 """The refusals that only the HTTP API makes."""
 
-from podsteward.model.errors import BadInput, PassingFault
+from podsteward.model.errors import BadInput, TransientError
 
 
 class Unauthenticated(BadInput):
@@ -11,5 +11,5 @@ class Forbidden(BadInput):
     """The sender may not do this."""
 
 
-class NoRoomReady(PassingFault):
+class NoRoomReady(TransientError):
     """Nothing is wrong, but every room is taken or still starting."""

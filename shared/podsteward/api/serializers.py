@@ -12,22 +12,22 @@ from podsteward.model.pod import Pod
 from podsteward.rules.rooms.allocation import ports_of
 from podsteward.rules.rooms.observe import Heartbeat, Room
 from podsteward.rules.rooms.state import FleetStatus
-from podsteward.rules.rooms.versions import OperationRecord, Version
+from podsteward.rules.rooms.versions import OperationRecord, SchedulerVersion
 
 
 def document(stored: StoredScheduler) -> dict[str, Any]:
-    return stored.document | {"state": stored.ledger.state, "createdAt": show_time(stored.ledger.created_at)}
+    return stored.document | {"state": stored.record.state, "createdAt": show_time(stored.record.created_at)}
 
 
 def summary(stored: StoredScheduler) -> replies.SchedulerSummary:
-    ledger, given = stored.ledger, stored.document
+    record, given = stored.record, stored.document
     return replies.SchedulerSummary(
-        name=ledger.name,
+        name=record.name,
         game=given["game"],
-        state=ledger.state,
-        version=ledger.active,
+        state=record.state,
+        version=record.active,
         port_range=given["portRange"],
-        created_at=show_time(ledger.created_at),
+        created_at=show_time(record.created_at),
         max_surge=given["maxSurge"],
         rooms_replicas=given["roomsReplicas"],
         match_allocation=given["matchAllocation"],
@@ -35,17 +35,17 @@ def summary(stored: StoredScheduler) -> replies.SchedulerSummary:
 
 
 def info(stored: StoredScheduler, status: FleetStatus | None) -> replies.SchedulerInfo:
-    ledger, scaling = stored.ledger, stored.document["autoscaling"]
-    if status and status.cycle_at < ledger.created_at:  # of a deleted namesake
+    record, scaling = stored.record, stored.document["autoscaling"]
+    if status and status.cycle_at < record.created_at:  # of a deleted namesake
         status = None
 
     def count(*statuses: str) -> int:
         return status.count(*statuses) if status else 0
 
     return replies.SchedulerInfo(
-        name=ledger.name,
+        name=record.name,
         game=stored.document["game"],
-        state=ledger.state,
+        state=record.state,
         rooms_replicas=stored.document["roomsReplicas"],
         autoscaling=scaling
         and replies.AutoscalingInfo(*(scaling[key] for key in ("enabled", "min", "max", "cooldown"))),
@@ -59,7 +59,7 @@ def info(stored: StoredScheduler, status: FleetStatus | None) -> replies.Schedul
     )
 
 
-def version(entry: Version, active: bool) -> replies.Version:
+def version(entry: SchedulerVersion, active: bool) -> replies.Version:
     return replies.Version(entry.version, active, show_time(entry.created_at))
 
 

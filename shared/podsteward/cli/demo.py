@@ -7,7 +7,7 @@ from typing import Any
 from podsteward.cli.output import console, say
 from podsteward.cli.plan_view import print_plan
 from podsteward.model import room_labels
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.builders import deployment, pdb, pod
 
@@ -96,7 +96,7 @@ def _cycle_until_steady(sandbox: Sandbox) -> None:
         say(f"  cycle {number:<2} {report['summary']}{trial}  ->  {fleet}")
         if report["phase"] == "steady" and not executed:
             return
-    raise Fault(f"the fleet did not settle in {MAX_CYCLES} cycles")
+    raise ExternalError(f"the fleet did not settle in {MAX_CYCLES} cycles")
 
 
 def _fleet(sandbox: Sandbox) -> Counter[str]:
@@ -123,4 +123,4 @@ def _check(sandbox: Sandbox) -> None:
     for claim, holds in checks.items():
         say(f"  {'ok    ' if holds else 'FAILED'}  {claim}")
     if not all(checks.values()):
-        raise Fault("the cluster is not as the demo should leave it")
+        raise ExternalError("the cluster is not as the demo should leave it")

@@ -16,7 +16,7 @@ from podsteward.model.kinds import NAMESPACES, NODES, PODS
 from podsteward.model.pod import Pod
 from podsteward.rules.reaper.decisions import PolicyPlan
 from podsteward.rules.reaper.explain import explain_pod
-from podsteward.rules.reaper.hearing import Situation, every_pod, no_pod
+from podsteward.rules.reaper.hearing import PlanInput, every_pod, no_pod
 from podsteward.rules.reaper.plan import plan_reaping
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.rooms.scheduler import Scheduler
@@ -96,17 +96,17 @@ class SavedCluster:
     def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
         return self._snapshot.pods
 
-    def _situation(self, policies: list[Policy], spared: bool) -> Situation:
-        blind = {policy.name: f"{self._source} {gap}" for policy in policies for gap in self._gaps(policy)}
-        watched = every_pod if spared else no_pod
-        return Situation(self._snapshot, self._now, show_time(self._now), watched=watched, blind=blind)
+    def _situation(self, policies: list[Policy], spared: bool) -> PlanInput:
+        unreadable = {policy.name: f"{self._source} {gap}" for policy in policies for gap in self._gaps(policy)}
+        traced = every_pod if spared else no_pod
+        return PlanInput(self._snapshot, self._now, show_time(self._now), traced=traced, unreadable=unreadable)
 
     def _gaps(self, policy: Policy) -> Iterator[str]:
         """What the policy reads, and the file has certainly left out."""
         for kind in (NODES, NAMESPACES):  # every cluster has some
             if kind in policy.kinds and not self._snapshot.has(kind):
                 yield f"has no {kind.plural}, which the policy needs; save them too"
-        selectors = filter(None, (search.scope.annotations for search in policy.searches))
+        selectors = filter(None, (search.scope.annotations for search in policy.profiles))
         for key in (part.key for selector in selectors for part in selector.match_expressions if part.values):
             if any(pod.annotations.get(key) == LEFT_OUT for pod in self._snapshot.pods):
                 yield f"lacks the values of the annotation {key}; save it with --keep-annotation {key}"
@@ -114,10 +114,10 @@ class SavedCluster:
 
 class LiveCluster:
     def __init__(self, kubeconfig: str | None, context: str | None, now: datetime) -> None:
-        from podsteward.controllers.reaper.planner import Decider
+        from podsteward.controllers.reaper.planner import Planner
 
         self._kubernetes = connect(kubeconfig, context)
-        self._decider = Decider(self._kubernetes, now, show_time(now))
+        self._decider = Planner(self._kubernetes, now, show_time(now))
 
     def plan(self, policies: list[Policy], *, spared: bool) -> list[PolicyPlan]:
         return self._decider.plan(policies, every_pod if spared else no_pod) if policies else []

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from podsteward.cli import commands
-from podsteward.model.errors import BadInput, Fault
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import printable
 
 EXIT_FAULT = 1
@@ -42,6 +42,6 @@ def main(arguments: list[str] | None = None) -> None:
         for problem in error.problems:
             print(f"error: {printable(problem)}", file=sys.stderr)
         sys.exit(EXIT_BAD_INPUT)
-    except Fault as error:
+    except ExternalError as error:
         print(f"error: {printable(str(error), keep_newlines=True)}", file=sys.stderr)
         sys.exit(EXIT_FAULT)

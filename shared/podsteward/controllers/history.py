@@ -16,12 +16,12 @@ def find_outcomes(
     since: timedelta = KEPT_FOR,
     namespace: str | None = None,
     pod: str | None = None,
-    slot: str | None = None,
+    lease: str | None = None,
     *,
     removals_only: bool = True,
 ) -> Iterator[Outcome]:
     """Newest first."""
-    where = {name: value for name, value in (("namespace", namespace), ("pod", pod), ("slot", slot)) if value}
+    where = {name: value for name, value in (("namespace", namespace), ("pod", pod), ("slot", lease)) if value}
     outcomes = stack.history.search(clock.now() - min(since, KEPT_FOR), where)
     return (outcome for outcome in outcomes if outcome.result in _REMOVALS or not removals_only)
 

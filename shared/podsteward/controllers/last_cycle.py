@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from podsteward.clients.aws.dynamodb import UnknownFormat
-from podsteward.model.errors import BadInput, Fault
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.meta import Data, Time
 from podsteward.model.operation import Reason
 from podsteward.model.text import clip
@@ -57,7 +57,7 @@ def last_cycles(stack: Stack) -> Records[LastCycle]:
     return Records(stack.table, PARTITION, LastCycle)
 
 
-class CycleWatch:
+class CycleRecorder:
     """Around one real cycle. No fault in the watching ever fails the cycle."""
 
     def __init__(self, stack: Stack, controller: Controller, *, scheduled: bool) -> None:
@@ -101,6 +101,6 @@ class CycleWatch:
             except UnknownFormat:  # nothing in it is precious
                 records.put(self._controller, fresh := edit(LastCycle()))
                 return fresh
-        except Fault as fault:
+        except ExternalError as fault:
             log.warning("cycle not recorded", error=str(fault))
             return None

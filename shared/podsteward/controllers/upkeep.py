@@ -7,14 +7,14 @@ from functools import partial
 
 import msgspec
 
-from podsteward.clients.kube.transport import Refusal
+from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.documents.events import UpkeepEvent
 from podsteward.fleet import schedulers
 from podsteward.fleet.reports import apply_report
 from podsteward.fleet.rooms import RoomPods, list_rooms
 from podsteward.model import room_labels
 from podsteward.model.cluster import BudgetSpec
-from podsteward.model.errors import Conflict, Fault, NotFound, PassingFault
+from podsteward.model.errors import Conflict, ExternalError, NotFound, TransientError
 from podsteward.model.kinds import BUDGETS
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.manifests import budget_manifest, budget_name
@@ -24,7 +24,7 @@ from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import Invocation
 from podsteward.runtime.logging import log
 from podsteward.runtime.replies import Reply, answer
-from podsteward.store.heartbeats import Heartbeats
+from podsteward.store.heartbeats import HeartbeatRepository
 
 WRAP_UP_SECONDS = 15  # the cycle asks again for what is left
 BUDGET_ATTEMPTS = 3
@@ -41,11 +41,11 @@ def _upkeep(invocation: Invocation, event: UpkeepEvent) -> Reply:
     with suppress(NotFound):
         stored = schedulers.get(invocation.stack, event.scheduler)
     # The event may be late, so the record decides: a namesake may have been created since.
-    if not stored or stored.scheduler.namespace != event.namespace or (event.deleted and stored.ledger.deletion):
+    if not stored or stored.scheduler.namespace != event.namespace or (event.deleted and stored.record.deletion):
         _set_budget(invocation, event, wanted=False)
         return {"summary": f"{event.scheduler} is deleted, and has no PodDisruptionBudget."}
     try:
-        if not stored.ledger.deletion:
+        if not stored.record.deletion:
             _set_budget(invocation, event, wanted=True)
     finally:
         done = _tend_rooms(RoomPods(invocation, stored.scheduler))
@@ -56,12 +56,12 @@ def _set_budget(invocation: Invocation, event: UpkeepEvent, *, wanted: bool) -> 
     for _ in range(BUDGET_ATTEMPTS):
         try:
             return _write_budget(invocation, event, wanted=wanted)
-        except Refusal as refusal:
+        except ApiStatusError as refusal:
             if refusal.status == 403 and not wanted:  # a namespace that is deleted takes its grant and its budget along
                 return None
             if refusal.status not in (404, 409):  # those mean that Kubernetes or another upkeep got in between
                 raise
-    raise PassingFault(f"the PodDisruptionBudget of {event.scheduler} keeps changing")
+    raise TransientError(f"the PodDisruptionBudget of {event.scheduler} keeps changing")
 
 
 def _write_budget(invocation: Invocation, event: UpkeepEvent, *, wanted: bool) -> None:
@@ -79,7 +79,7 @@ def _write_budget(invocation: Invocation, event: UpkeepEvent, *, wanted: bool) -
 
 
 def _tend_rooms(rooms: RoomPods) -> dict[str, int]:
-    name, heartbeats = rooms.scheduler.name, Heartbeats(rooms.stack.table)
+    name, heartbeats = rooms.scheduler.name, HeartbeatRepository(rooms.stack.table)
     # Heartbeats first: a room that had pinged by then, and is missing from the later list, is gone for good.
     heard, unapplied = heartbeats.of_scheduler(name), heartbeats.unapplied(name)
     pods = {pod.name: pod for pod in list_rooms(rooms.invocation, rooms.scheduler.namespace, [name])}
@@ -106,7 +106,7 @@ def _tend_rooms(rooms: RoomPods) -> dict[str, int]:
             with suppress(NotFound, Conflict):
                 chore()
                 done[kind] += 1
-        except Fault as fault:
+        except ExternalError as fault:
             log.warning("upkeep of a room failed", scheduler=name, room=room, error=str(fault))
     return dict(done)
 

@@ -15,7 +15,7 @@ LEFT_OUT = "(left out by podsteward snapshot)"  # stands for an annotation's val
 _HOW = "save one with `kubectl get pods,nodes,namespaces,pdb,pvc,priorityclasses -A -o json`"
 
 
-class _Envelope(msgspec.Struct):
+class _ObjectList(msgspec.Struct):
     kind: str = ""
     items: list[msgspec.Raw] | None = None
 
@@ -27,13 +27,13 @@ def read_snapshot_file(path: str | Path) -> Snapshot:
     objects: dict[Kind[Any], dict[str, Any]] = defaultdict(dict, {PODS: {}})
     place = "the file"
     try:
-        envelope = msgspec.json.decode(data, type=_Envelope)
+        envelope = msgspec.json.decode(data, type=_ObjectList)
         if envelope.items is None and envelope.kind not in SNAPSHOT_KINDS:
             raise BadInput(f"{source}: has no items, so it is not a snapshot; {_HOW}")
         for index, item in enumerate([msgspec.Raw(data)] if envelope.items is None else envelope.items):
             place = f"items[{index}]"
             # The API server names the kind once, on the list; kubectl names it on each item.
-            name = msgspec.json.decode(item, type=_Envelope).kind or envelope.kind.removesuffix("List")
+            name = msgspec.json.decode(item, type=_ObjectList).kind or envelope.kind.removesuffix("List")
             if not name:
                 raise BadInput(f"{source}: {place}: has no kind; {_HOW}")
             if kind := SNAPSHOT_KINDS.get(name):

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from podsteward.clients.kube.client import create_strictly
-from podsteward.clients.kube.transport import Refusal
+from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.executors.consumer import WRAP_UP_SECONDS, finish_batch, in_parallel, writing
 from podsteward.fleet.operations import note_finished, note_started
 from podsteward.fleet.schedulers import load_stored
 from podsteward.fleet.tokens import room_environment
-from podsteward.model.errors import PassingFault
+from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.operation import MAX_ADDS, AddRooms, Outcome, Reason, Result, Target
 from podsteward.model.text import clip, printable
@@ -18,14 +18,14 @@ from podsteward.rules.rooms.state import Refusals
 from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import Invocation
 from podsteward.runtime.logging import log
-from podsteward.store.schedulers import STATE_KEPT_FOR, SchedulerStore
+from podsteward.store.schedulers import STATE_KEPT_FOR, SchedulerRepository
 
 BATCH_SIZE = 100
 CAUSE_BYTES = 400
 
 
 def add_rooms(invocation: Invocation, operation: AddRooms) -> None:
-    stack, store = invocation.stack, SchedulerStore(invocation.stack.table)
+    stack, store = invocation.stack, SchedulerRepository(invocation.stack.table)
     if not note_started(stack, operation):
         return
     if not (scheduler := _still_wanted(store, operation)):
@@ -38,20 +38,20 @@ def add_rooms(invocation: Invocation, operation: AddRooms) -> None:
     note_finished(stack, operation, outcomes)
 
 
-def _still_wanted(store: SchedulerStore, operation: AddRooms) -> Scheduler | None:
-    stored = store.ledgers.get(operation.source)
+def _still_wanted(store: SchedulerRepository, operation: AddRooms) -> Scheduler | None:
+    stored = store.records.get(operation.source)
     if not stored or stored.value.deletion:
         return None
-    ledger, candidate = stored.value, stored.value.candidate
+    record, candidate = stored.value, stored.value.candidate
     if operation.validation:
         tried = candidate if candidate and candidate.key == operation.trial else None
-        return load_stored(ledger.name, store.document(ledger.name, tried)) if tried else None
-    scheduler = load_stored(ledger.name, ledger.document)
+        return load_stored(record.name, store.document(record.name, tried)) if tried else None
+    scheduler = load_stored(record.name, record.document)
     return None if scheduler.is_old(operation.version) else scheduler
 
 
-def _note_refusal(store: SchedulerStore, operation: AddRooms, scheduler: Scheduler, cause: str | None) -> None:
-    seen, now = store.refusals.get(operation.slot), clock.now()
+def _note_refusal(store: SchedulerRepository, operation: AddRooms, scheduler: Scheduler, cause: str | None) -> None:
+    seen, now = store.refusals.get(operation.lease), clock.now()
     before, subject = seen.value if seen else Refusals(), operation.trial or scheduler.version
     if cause is None:
         after = Refusals()
@@ -61,7 +61,7 @@ def _note_refusal(store: SchedulerStore, operation: AddRooms, scheduler: Schedul
         times = before.times + 1 if before.subject == subject else 1
         after = Refusals(subject, times, now, clip(printable(cause), CAUSE_BYTES), operation.id)
     if after != before:  # the slot makes this executor the only writer
-        store.refusals.put(operation.slot, after, now + STATE_KEPT_FOR)
+        store.refusals.put(operation.lease, after, now + STATE_KEPT_FOR)
 
 
 class _Addition:
@@ -112,15 +112,17 @@ class _Addition:
         try:
             with writing():
                 pod = create_strictly(self._kubernetes, scheduler.namespace, manifest)
-        except Refusal as refusal:
+        except ApiStatusError as refusal:
             # A full quota refuses before the name is looked at, even when an earlier delivery made this very pod.
             may_exist = refusal.status == 409 or name in self._outcomes
             try:
                 found = self._kubernetes.get(PODS, name, scheduler.namespace) if may_exist else None
-            except Refusal as blind:
-                return self._outcome(name, Result.UNCONFIRMED, f"it may exist, and cannot be read: {blind.message}")
+            except ApiStatusError as unreadable:
+                return self._outcome(
+                    name, Result.UNCONFIRMED, f"it may exist, and cannot be read: {unreadable.message}"
+                )
             if found is None and refusal.status == 409:
-                raise PassingFault(str(refusal)) from refusal  # parallel creates can collide on a quota's counter
+                raise TransientError(str(refusal)) from refusal  # parallel creates can collide on a quota's counter
             if found is None:
                 return self._outcome(name, Result.REFUSED, _without(environment, refusal.message))
             pod = found

@@ -13,8 +13,8 @@ from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 
 from podsteward.clients.aws.sqs import Queue
 from podsteward.clients.kube.connection import CONCURRENCY
-from podsteward.clients.kube.transport import Refusal
-from podsteward.model.errors import BadInput, Fault, PassingFault
+from podsteward.clients.kube.transport import ApiStatusError
+from podsteward.model.errors import BadInput, ExternalError, TransientError
 from podsteward.model.kinds import EVENTS
 from podsteward.model.operation import Operation, Outcome, Result, decode_operation
 from podsteward.model.text import clip
@@ -34,7 +34,7 @@ U = TypeVar("U")
 NOTE_BYTES = 1024
 
 
-class Unanswered(PassingFault):
+class AmbiguousWrite(TransientError):
     """A write to Kubernetes got no answer, and may still take effect. Until it no longer can, the slot stays held."""
 
 
@@ -47,9 +47,9 @@ def execute(invocation: Invocation, event: dict[str, Any], queue: Queue, runners
         try:
             _run(invocation, record.body, runners)
         except Exception as error:
-            expected = isinstance(error, Fault | BadInput)
+            expected = isinstance(error, ExternalError | BadInput)
             log.error("message failed", message_id=record.message_id, error=str(error), exc_info=not expected)
-            with suppress(Fault):
+            with suppress(ExternalError):
                 queue.retry_soon(record.receipt_handle, _seconds_to_retry(error))
             raise
 
@@ -61,23 +61,23 @@ def execute(invocation: Invocation, event: dict[str, Any], queue: Queue, runners
 def _seconds_to_retry(error: Exception) -> int:
     if isinstance(error, BadInput):  # a malformed message hurries to the dead-letter queue
         return 0
-    return LANDING_SECONDS if isinstance(error, Unanswered) else RETRY_SECONDS
+    return LANDING_SECONDS if isinstance(error, AmbiguousWrite) else RETRY_SECONDS
 
 
 def _run(invocation: Invocation, body: str, runners: Runners) -> None:
     operation = _open(body, runners)
-    log.append_keys(cycle=operation.cycle, operation=operation.id, slot=operation.slot)
-    slots, runner, now = invocation.stack.slots, uuid4().hex, clock.now()
+    log.append_keys(cycle=operation.cycle, operation=operation.id, slot=operation.lease)
+    leases, runner, now = invocation.stack.leases, uuid4().hex, clock.now()
     try:
-        if not slots.extend(operation, now, now + timedelta(seconds=invocation.seconds_left()) + HOLD_MARGIN, runner):
+        if not leases.renew(operation, now, now + timedelta(seconds=invocation.seconds_left()) + HOLD_MARGIN, runner):
             log.info("operation dropped: it is done, is under way, or has lost its slot")
             return
         _carry_out(invocation, operation, runners)
-        slots.release(operation)
+        leases.release(operation)
     except Exception as error:
-        wait = HOLD_MARGIN if isinstance(error, Unanswered) else timedelta()
-        with suppress(Fault):  # then the slot runs out, and a later cycle plans the work again
-            slots.hand_on(operation, runner, clock.now() + wait)
+        wait = HOLD_MARGIN if isinstance(error, AmbiguousWrite) else timedelta()
+        with suppress(ExternalError):  # then the slot runs out, and a later cycle plans the work again
+            leases.hand_over(operation, runner, clock.now() + wait)
         raise
 
 
@@ -87,9 +87,9 @@ def _carry_out(invocation: Invocation, operation: Operation, runners: Runners) -
             log.info("operation dropped: the stack is in a dry run")
         else:
             runners[type(operation)](invocation, operation)
-    except PassingFault:
+    except TransientError:
         raise
-    except (Fault, BadInput) as error:  # another delivery would only meet the same refusal
+    except (ExternalError, BadInput) as error:  # another delivery would only meet the same refusal
         log.error("operation failed", error=str(error))
         emit(invocation.stack, {"FailedOperations": 1})
     else:
@@ -106,20 +106,20 @@ def _open(body: str, runners: Runners) -> Operation:
     return operation
 
 
-def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> tuple[list[U], PassingFault | None]:
+def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> tuple[list[U], TransientError | None]:
     """The results in order, less those that met a passing fault; and one such fault, to raise after recording them."""
 
-    def attempt(item: T) -> U | PassingFault:
+    def attempt(item: T) -> U | TransientError:
         try:
             return work(item)
-        except PassingFault as fault:
+        except TransientError as fault:
             return fault
 
     with ThreadPoolExecutor(CONCURRENCY) as pool:
         results = list(pool.map(attempt, items))
-    faults = (result for result in results if isinstance(result, PassingFault))
-    worst = max(faults, key=lambda fault: isinstance(fault, Unanswered), default=None)
-    return [result for result in results if not isinstance(result, PassingFault)], worst
+    faults = (result for result in results if isinstance(result, TransientError))
+    worst = max(faults, key=lambda fault: isinstance(fault, AmbiguousWrite), default=None)
+    return [result for result in results if not isinstance(result, TransientError)], worst
 
 
 @contextmanager
@@ -127,25 +127,25 @@ def writing() -> Iterator[None]:
     """Around a request that changes a pod."""
     try:
         yield
-    except PassingFault as fault:
-        raise Unanswered(str(fault)) from fault
+    except TransientError as fault:
+        raise AmbiguousWrite(str(fault)) from fault
 
 
 def finish_batch(
-    invocation: Invocation, record: Callable[[], None], announced: Iterable[Outcome], fault: PassingFault | None
+    invocation: Invocation, record: Callable[[], None], announced: Iterable[Outcome], fault: TransientError | None
 ) -> None:
     """Record a batch's writes while its Events are left. No failure in either may hide the fault that a write met."""
     try:
         with ThreadPoolExecutor(1) as pool:
             recorded = pool.submit(record)
-            in_parallel(lambda outcome: leave_event(invocation, outcome), announced)
+            in_parallel(lambda outcome: record_event(invocation, outcome), announced)
             recorded.result()
     finally:
         if fault:
             raise fault
 
 
-def leave_event(invocation: Invocation, outcome: Outcome) -> None:
+def record_event(invocation: Invocation, outcome: Outcome) -> None:
     """Never fails: the history is the record, and an Event is a courtesy."""
     why = "; ".join(filter(None, [outcome.detail, *(reason.message for reason in outcome.reasons)]))
     # The same name on a second delivery keeps it to one Event.
@@ -156,7 +156,7 @@ def leave_event(invocation: Invocation, outcome: Outcome) -> None:
         "type": "Warning" if outcome.result in (Result.REFUSED, Result.FINALIZER) else "Normal",
         "reason": f"Podsteward{outcome.result.title()}",
         "action": outcome.result.title(),
-        "note": clip(f"{outcome.slot}, cycle {outcome.cycle}: {why}", NOTE_BYTES),
+        "note": clip(f"{outcome.lease}, cycle {outcome.cycle}: {why}", NOTE_BYTES),
         "reportingController": "podsteward.io/executor",
         "reportingInstance": invocation.stack.settings.name[:128],
         "regarding": {
@@ -169,6 +169,6 @@ def leave_event(invocation: Invocation, outcome: Outcome) -> None:
     }
     try:
         invocation.kubernetes.create(EVENTS, outcome.namespace, event)
-    except Fault as fault:
-        if not (isinstance(fault, Refusal) and fault.status == 409):
+    except ExternalError as fault:
+        if not (isinstance(fault, ApiStatusError) and fault.status == 409):
             log.warning("no Event was left", pod=outcome.name, namespace=outcome.namespace, error=str(fault))

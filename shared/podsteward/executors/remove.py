@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from podsteward.clients.kube.transport import Refusal
+from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.executors.consumer import WRAP_UP_SECONDS, finish_batch, in_parallel, writing
 from podsteward.model.kinds import PODS
 from podsteward.model.operation import Outcome, RemovePods, RemoveRooms, Result, Target
@@ -16,18 +16,18 @@ from podsteward.runtime.pause import why_paused
 
 BATCH_SIZE = 100  # a pause, or the end of the function's time, takes effect between batches
 
-Found = tuple[Target, Pod]
+FreshPod = tuple[Target, Pod]
 
 
 @dataclass(frozen=True)
-class Method:
+class RemovalOptions:
     evict: bool = False
     grace_seconds: int | None = None
     force: bool = False  # delete a terminating pod at once
 
 
-class SecondCheck(Protocol):
-    def objections(self, found: Sequence[Found]) -> Mapping[str, str]:
+class Revalidator(Protocol):
+    def block_reasons(self, found: Sequence[FreshPod]) -> Mapping[str, str]:
         """For each of these freshly read pods that must stay after all, its UID and why."""
 
     def note(self, outcomes: Sequence[Outcome]) -> None:
@@ -35,7 +35,7 @@ class SecondCheck(Protocol):
 
 
 def remove_targets(
-    invocation: Invocation, operation: RemovePods | RemoveRooms, method: Method, check: SecondCheck
+    invocation: Invocation, operation: RemovePods | RemoveRooms, method: RemovalOptions, check: Revalidator
 ) -> list[Outcome]:
     """Every target's outcome. A second delivery takes up only the pods that have no final outcome yet."""
     removal = _Removal(invocation, operation, method, check)
@@ -56,7 +56,7 @@ def remove_targets(
 
 class _Removal:
     def __init__(
-        self, invocation: Invocation, operation: RemovePods | RemoveRooms, method: Method, check: SecondCheck
+        self, invocation: Invocation, operation: RemovePods | RemoveRooms, method: RemovalOptions, check: Revalidator
     ) -> None:
         self._invocation = invocation
         self._kubernetes = invocation.kubernetes
@@ -73,11 +73,13 @@ class _Removal:
         read, read_fault = in_parallel(self._read, targets)
         settled = [item for item in read if isinstance(item, Outcome)]
         found = [item for item in read if not isinstance(item, Outcome)]
-        objections = self._check.objections(found) if found else {}
+        block_reasons = self._check.block_reasons(found) if found else {}
         skipped = [
-            self._outcome(target, Result.SKIPPED, objections[pod.uid]) for target, pod in found if pod.uid in objections
+            self._outcome(target, Result.SKIPPED, block_reasons[pod.uid])
+            for target, pod in found
+            if pod.uid in block_reasons
         ]
-        going = [(target, pod) for target, pod in found if pod.uid not in objections]
+        going = [(target, pod) for target, pod in found if pod.uid not in block_reasons]
         # Written first, so that a function that dies mid-request leaves no removal unrecorded.
         intents = [self._outcome(target, Result.UNCONFIRMED, "a request may have been sent") for target, _ in going]
         self.record(settled + skipped, intents)
@@ -105,10 +107,10 @@ class _Removal:
             return self._outcome(target, Result.UNCONFIRMED, f"a request may have been sent, and now {detail}")
         return self._outcome(target, result, detail)
 
-    def _read(self, target: Target) -> Found | Outcome:
+    def _read(self, target: Target) -> FreshPod | Outcome:
         try:
             pod = self._kubernetes.get(PODS, target.name, target.namespace)
-        except Refusal as refusal:
+        except ApiStatusError as refusal:
             return self.left_alone(target, Result.REFUSED, refusal.message)
         if pod is None:
             return self.left_alone(target, Result.GONE, "the pod is gone")
@@ -118,7 +120,7 @@ class _Removal:
             return self.left_alone(target, Result.GONE, "the pod is already terminating")
         return target, pod
 
-    def _remove(self, found: Found) -> Outcome:
+    def _remove(self, found: FreshPod) -> Outcome:
         target, pod = found
         try:
             with writing():
@@ -128,7 +130,7 @@ class _Removal:
                     self._kubernetes.evict(pod, self._method.grace_seconds)
                 else:
                     self._kubernetes.delete(PODS, pod, self._method.grace_seconds)
-        except Refusal as refusal:
+        except ApiStatusError as refusal:
             if refusal.status == 404:
                 return self.left_alone(target, Result.GONE, "the pod is gone")
             if refusal.status == 409:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from podsteward.fleet.rooms import RoomPods
-from podsteward.model.errors import Conflict, PassingFault
+from podsteward.model.errors import Conflict, TransientError
 from podsteward.rules.rooms.observe import Report
 from podsteward.rules.rooms.patches import report_patch
 from podsteward.runtime import clock
-from podsteward.store.heartbeats import Heartbeats
+from podsteward.store.heartbeats import HeartbeatRepository
 
 PATCH_ATTEMPTS = 5
 TOO_LATE = "the room has reported its end, and cannot go back"
@@ -18,7 +18,7 @@ def apply_report(
     rooms: RoomPods, room: str, report: Report, change_id: str, metadata: Mapping[str, Any] | None = None
 ) -> None:
     """Put a recorded report on its pod, unless a later one has taken its place."""
-    heartbeats, scheduler = Heartbeats(rooms.stack.table), rooms.scheduler
+    heartbeats, scheduler = HeartbeatRepository(rooms.stack.table), rooms.scheduler
     for _ in range(PATCH_ATTEMPTS):
         # In this order: a later report that we miss here changes the pod after we read it, or is put on after ours.
         pod = rooms.get(room)
@@ -34,4 +34,4 @@ def apply_report(
             finally:
                 rooms.announce_change(pod, patched, metadata)
             return
-    raise PassingFault(f"the pod {scheduler.namespace}/{room} keeps changing")
+    raise TransientError(f"the pod {scheduler.namespace}/{room} keeps changing")

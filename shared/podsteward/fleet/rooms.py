@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from podsteward.clients.aws.eventbridge import put_event
-from podsteward.clients.kube.transport import Refusal
+from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.model import room_labels
-from podsteward.model.errors import Fault, NotFound
+from podsteward.model.errors import ExternalError, NotFound
 from podsteward.model.kinds import NODES, PODS
 from podsteward.model.pod import Pod
 from podsteward.model.text import quote
@@ -24,7 +24,7 @@ HOSTS_KEPT_SECONDS = 300
 _POD_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 
 
-class NotGranted(Fault):
+class NotGranted(ExternalError):
     """The operator has not let this stack run rooms in the namespace."""
 
 
@@ -33,7 +33,7 @@ def list_rooms(invocation: Invocation, namespace: str, schedulers: Collection[st
     selector = f"{room_labels.STACK}={stack},{room_labels.SCHEDULER} in ({','.join(sorted(schedulers))})"
     try:
         return invocation.kubernetes.list(PODS, namespace, selector)
-    except Refusal as refusal:
+    except ApiStatusError as refusal:
         if refusal.status != 403:
             raise
         grant = f"podsteward rbac --stack {stack} --rooms {namespace} | kubectl apply -f -"
@@ -71,11 +71,13 @@ class RoomPods:
         """None if the pod has changed or gone since it was read."""
         try:
             return self.invocation.kubernetes.patch(PODS, pod, change)
-        except Refusal as refusal:
+        except ApiStatusError as refusal:
             if refusal.status in (404, 409):
                 return None
             # An admission webhook's message may quote the pod, and with it the room's token.
-            raise Fault(f"Kubernetes answered {refusal.status} to a patch of {pod.key}; {_hint(refusal)}") from None
+            raise ExternalError(
+                f"Kubernetes answered {refusal.status} to a patch of {pod.key}; {_hint(refusal)}"
+            ) from None
 
     def announce_change(self, before: Pod, after: Pod, metadata: Mapping[str, Any] | None = None) -> None:
         (was, had), (status, matches) = _state(before), _state(after)
@@ -99,7 +101,7 @@ class RoomPods:
                 "ports": ports_of(pod),
             }
             put_event(self.stack.aws, self.stack.settings.event_bus, kind, room | dict(fields))
-        except Fault as fault:
+        except ExternalError as fault:
             log.warning("event lost", scheduler=self.scheduler.name, room=pod.name, kind=kind, error=str(fault))
             return False
         return True
@@ -110,7 +112,7 @@ def _state(pod: Pod) -> tuple[str, int]:
     return pod.labels.get(room_labels.STATUS, ""), int(matches[:9]) if matches.isdecimal() else 0
 
 
-def _hint(refusal: Refusal) -> str:
+def _hint(refusal: ApiStatusError) -> str:
     if "cannot patch resource" in refusal.message:
         return "apply the output of `podsteward rbac --rooms` again"
     return "check the cluster's admission policies"

@@ -22,11 +22,20 @@ from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Con
 from podsteward.model.text import quote, suggest
 from podsteward.rules.rooms.scheduler import FIRST_VERSION, Scheduler
 from podsteward.rules.rooms.state import FleetStatus
-from podsteward.rules.rooms.versions import CREATE, DELETE, NEW_VERSION, SWITCH, Document, Ledger, Version, new_change
+from podsteward.rules.rooms.versions import (
+    CREATE,
+    DELETE,
+    NEW_VERSION,
+    SWITCH,
+    SchedulerRecord,
+    SchedulerVersion,
+    StoredDocument,
+    new_change,
+)
 from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import Stack
 from podsteward.store.records import Stored
-from podsteward.store.schedulers import SchedulerStore
+from podsteward.store.schedulers import SchedulerRepository
 
 MAX_NAME_LENGTH = 63
 Action = Literal["created", "updated", "validating", "unchanged", "switched", "canceled", "deleting"]
@@ -58,57 +67,57 @@ class Change:
 class StoredScheduler:
     """One version of a scheduler. The ledger has its `state`, `created_at`, `versions` and `active` version."""
 
-    ledger: Ledger
-    document: Document
+    record: SchedulerRecord
+    document: StoredDocument
 
     @cached_property
     def scheduler(self) -> Scheduler:
-        return load_stored(self.ledger.name, self.document)
+        return load_stored(self.record.name, self.document)
 
 
-def load_stored(name: str, document: Document) -> Scheduler:
+def load_stored(name: str, document: StoredDocument) -> Scheduler:
     return load_scheduler(RawDocument(f"the stored scheduler {name}", document))
 
 
-def load_active(ledger: Ledger) -> Scheduler:
+def load_active(record: SchedulerRecord) -> Scheduler:
     """For whoever decides on removals."""
-    return with_fields(load_stored(ledger.name, ledger.document), kept_drain=ledger.kept_drain)
+    return with_fields(load_stored(record.name, record.document), kept_drain=record.kept_drain)
 
 
 def get(stack: Stack, name: str, version: str | None = None) -> StoredScheduler:
-    ledger = read_ledger(stack, name).value
-    if not version or version == ledger.active:
-        return StoredScheduler(ledger, ledger.document)
-    return StoredScheduler(ledger, SchedulerStore(stack.table).document(name, _version(ledger, version)))
+    record = read_record(stack, name).value
+    if not version or version == record.active:
+        return StoredScheduler(record, record.document)
+    return StoredScheduler(record, SchedulerRepository(stack.table).document(name, _version(record, version)))
 
 
 def list_schedulers(stack: Stack) -> list[StoredScheduler]:
     """By name. One whose record is unreadable is left out; each cycle reports it."""
-    found = SchedulerStore(stack.table).ledgers.each().values()
-    ledgers = (stored.value for stored in found if isinstance(stored, Stored))
-    return [StoredScheduler(ledger, ledger.document) for ledger in ledgers if not ledger.deleted]
+    found = SchedulerRepository(stack.table).records.each().values()
+    records = (stored.value for stored in found if isinstance(stored, Stored))
+    return [StoredScheduler(record, record.document) for record in records if not record.deleted]
 
 
-def versions(stack: Stack, name: str) -> list[tuple[Version, bool]]:
+def versions(stack: Stack, name: str) -> list[tuple[SchedulerVersion, bool]]:
     """Newest first, each with whether it is active."""
-    ledger = read_ledger(stack, name).value
-    return [(entry, entry.version == ledger.active) for entry in reversed(ledger.versions)]
+    record = read_record(stack, name).value
+    return [(entry, entry.version == record.active) for entry in reversed(record.versions)]
 
 
 def statuses(stack: Stack) -> dict[str, FleetStatus]:
     """What the last live cycle saw of each scheduler. It may hold deleted ones, and lacks those not yet seen."""
-    states = SchedulerStore(stack.table).states.each()
+    states = SchedulerRepository(stack.table).states.each()
     return {name: stored.value.status for name, stored in states.items() if isinstance(stored, Stored)}
 
 
 def status(stack: Stack, name: str) -> FleetStatus | None:
-    stored = SchedulerStore(stack.table).states.get(name)
+    stored = SchedulerRepository(stack.table).states.get(name)
     return stored.value.status if stored else None
 
 
 def create(stack: Stack, document: RawDocument, *, lenient: bool = False) -> Change:
     checked = read_document(document, lenient=lenient)
-    seen = SchedulerStore(stack.table).ledgers.get(checked.name)
+    seen = SchedulerRepository(stack.table).records.get(checked.name)
     if seen and not seen.value.deleted:
         raise AlreadyExists(f"the scheduler {checked.name} exists; give it a new version, or choose another name")
     return _create(stack, seen, checked)
@@ -117,28 +126,28 @@ def create(stack: Stack, document: RawDocument, *, lenient: bool = False) -> Cha
 def new_version(stack: Stack, document: RawDocument, *, lenient: bool = False) -> Change:
     """As in Maestro, even an unchanged document makes a minor version."""
     checked = read_document(document, lenient=lenient)
-    return _new_version(stack, read_ledger(stack, checked.name), checked)
+    return _new_version(stack, read_record(stack, checked.name), checked)
 
 
 def apply(stack: Stack, document: RawDocument, *, dry_run: bool = False) -> Change:
     """Create it, give it a new version, or find it unchanged. `dry_run` says which, and stores nothing."""
-    checked, store = read_document(document), SchedulerStore(stack.table)
-    seen = store.ledgers.get(checked.name)
+    checked, store = read_document(document), SchedulerRepository(stack.table)
+    seen = store.records.get(checked.name)
     if not seen or seen.value.deleted:
         return _create(stack, seen, checked, dry_run=dry_run)
-    ledger, candidate = seen.value, seen.value.candidate
-    wanted = store.document(ledger.name, candidate) if candidate else ledger.document
-    version = candidate.version if candidate else ledger.active
-    if not ledger.deletion and stored_form(checked, version) == _respelt(wanted, version):
-        if ledger.failure and not dry_run:  # asking for what runs settles a failed change, as after a revert in git
+    record, candidate = seen.value, seen.value.candidate
+    wanted = store.document(record.name, candidate) if candidate else record.document
+    version = candidate.version if candidate else record.active
+    if not record.deletion and stored_form(checked, version) == _respelt(wanted, version):
+        if record.failure and not dry_run:  # asking for what runs settles a failed change, as after a revert in git
             _switch(stack, seen, version)
-        return Change(ledger.name, "unchanged", version, warnings=scheduler_of(checked).warnings)
+        return Change(record.name, "unchanged", version, warnings=scheduler_of(checked).warnings)
     return _new_version(stack, seen, checked, dry_run=dry_run)
 
 
 def patch(stack: Stack, name: str, changes: Mapping[str, Any]) -> Change:
     """Maestro's PATCH, unknown keys dropped. One that names nothing to change is a Conflict."""
-    seen = read_ledger(stack, name)
+    seen = read_record(stack, name)
     partial = {key: value for key, value in known_keys_only(dict(changes), patch=True).items() if key != "name"}
     if not partial:
         raise Conflict("the patch is empty; name a field to change")
@@ -147,55 +156,60 @@ def patch(stack: Stack, name: str, changes: Mapping[str, Any]) -> Change:
 
 def switch(stack: Stack, name: str, version: str) -> Change:
     """To a stored version, without validation. Its autoscaling and replicas come back with it."""
-    return _switch(stack, read_ledger(stack, name), version)
+    return _switch(stack, read_record(stack, name), version)
 
 
 def undo(stack: Stack, name: str) -> Change:
     """Cancel the version that is being validated, or else go back to the one that was active before."""
-    seen = read_ledger(stack, name)
-    ledger = seen.value
-    if ledger.candidate:
-        save(stack, seen, ledger.without_candidate("canceled", "canceled on request", clock.now()))
-        return Change(name, "canceled", ledger.candidate.version, ledger.candidate.key)
-    if ledger.rolled_back:
-        raise Conflict(f"{name}: {ledger.rolled_back}; to switch all the same, name the version")
-    if not ledger.previous:
-        raise NotFound(f"the scheduler {name} has had only {ledger.active}; there is nothing to go back to")
-    return _switch(stack, seen, ledger.previous)
+    seen = read_record(stack, name)
+    record = seen.value
+    if record.candidate:
+        save(stack, seen, record.without_candidate("canceled", "canceled on request", clock.now()))
+        return Change(name, "canceled", record.candidate.version, record.candidate.key)
+    if record.rolled_back:
+        raise Conflict(f"{name}: {record.rolled_back}; to switch all the same, name the version")
+    if not record.previous:
+        raise NotFound(f"the scheduler {name} has had only {record.active}; there is nothing to go back to")
+    return _switch(stack, seen, record.previous)
 
 
 def delete(stack: Stack, name: str) -> Change:
     """The health cycle removes the rooms, and then the record. The namespace stays."""
-    seen, now = read_ledger(stack, name), clock.now()
-    ledger = seen.value
-    if not ledger.deletion:
+    seen, now = read_record(stack, name), clock.now()
+    record = seen.value
+    if not record.deletion:
         change = new_change(uuid4().hex, DELETE, "in_progress", "removing the rooms", now)
-        ledger = ledger.without_candidate("canceled", "the scheduler is being deleted", now).with_change(change)
-        ledger = replace(ledger, deletion=change.id, since=now, fallback="")
-        save(stack, seen, ledger)
-    return Change(name, "deleting", ledger.active, ledger.deletion)
+        record = record.without_candidate("canceled", "the scheduler is being deleted", now).with_change(change)
+        record = replace(record, deletion=change.id, since=now, fallback="")
+        save(stack, seen, record)
+    return Change(name, "deleting", record.active, record.deletion)
 
 
-def read_ledger(stack: Stack, name: str, *, even_deleted: bool = False) -> Stored[Ledger]:
-    seen = SchedulerStore(stack.table).ledgers.get(name) if 0 < len(name) <= MAX_NAME_LENGTH else None
+def read_record(stack: Stack, name: str, *, even_deleted: bool = False) -> Stored[SchedulerRecord]:
+    seen = SchedulerRepository(stack.table).records.get(name) if 0 < len(name) <= MAX_NAME_LENGTH else None
     if not seen or (seen.value.deleted and not even_deleted):
         raise NotFound(f"there is no scheduler {quote(name)}; `podsteward get` lists those that are stored")
     return seen
 
 
 def save(
-    stack: Stack, seen: Stored[Ledger] | None, ledger: Ledger, new: tuple[Version, Document] | None = None
+    stack: Stack,
+    seen: Stored[SchedulerRecord] | None,
+    record: SchedulerRecord,
+    new: tuple[SchedulerVersion, StoredDocument] | None = None,
 ) -> None:
-    if not SchedulerStore(stack.table).save(seen, ledger, clock.now(), new):
-        raise Conflict(f"the scheduler {ledger.name} was changed at the same time; look at it, and try again")
+    if not SchedulerRepository(stack.table).save(seen, record, clock.now(), new):
+        raise Conflict(f"the scheduler {record.name} was changed at the same time; look at it, and try again")
 
 
-def _create(stack: Stack, seen: Stored[Ledger] | None, checked: SchedulerDocument, *, dry_run: bool = False) -> Change:
+def _create(
+    stack: Stack, seen: Stored[SchedulerRecord] | None, checked: SchedulerDocument, *, dry_run: bool = False
+) -> Change:
     now, warnings = clock.now(), scheduler_of(checked).warnings
     if dry_run:
         return Change(checked.name, "created", FIRST_VERSION, warnings=warnings)
-    entry, document = Version(FIRST_VERSION, uuid4().hex, now), stored_form(checked, FIRST_VERSION)
-    ledger = Ledger(
+    entry, document = SchedulerVersion(FIRST_VERSION, uuid4().hex, now), stored_form(checked, FIRST_VERSION)
+    record = SchedulerRecord(
         name=checked.name,
         uid=entry.key,
         created_at=now,
@@ -205,60 +219,62 @@ def _create(stack: Stack, seen: Stored[Ledger] | None, checked: SchedulerDocumen
         since=now,
         changes=(new_change(entry.key, CREATE, "finished", f"{FIRST_VERSION} is active", now),),
     )
-    save(stack, seen, ledger, (entry, document))
+    save(stack, seen, record, (entry, document))
     return Change(checked.name, "created", FIRST_VERSION, entry.key, warnings)
 
 
-def _new_version(stack: Stack, seen: Stored[Ledger], checked: SchedulerDocument, *, dry_run: bool = False) -> Change:
-    ledger, now = _unless_changing(seen.value), clock.now()
-    before, after = load_stored(ledger.name, ledger.document), scheduler_of(checked)
+def _new_version(
+    stack: Stack, seen: Stored[SchedulerRecord], checked: SchedulerDocument, *, dry_run: bool = False
+) -> Change:
+    record, now = _unless_changing(seen.value), clock.now()
+    before, after = load_stored(record.name, record.document), scheduler_of(checked)
     if after.namespace != before.namespace:
         raise BadInput(
-            f"namespace: the rooms of {ledger.name} are in {before.namespace}; to move, make a new scheduler"
+            f"namespace: the rooms of {record.name} are in {before.namespace}; to move, make a new scheduler"
         )
-    is_major = after.blueprint != before.blueprint
-    entry = Version(ledger.next_version(is_major=is_major), uuid4().hex, now)
+    is_major = after.room_template != before.room_template
+    entry = SchedulerVersion(record.next_version(is_major=is_major), uuid4().hex, now)
     document = stored_form(checked, entry.version)
     if is_major:
         change = new_change(entry.key, NEW_VERSION, "in_progress", "waiting for a validation room", now)
-        ledger = replace(ledger, candidate=entry)
+        record = replace(record, candidate=entry)
     else:
         change = new_change(entry.key, NEW_VERSION, "finished", f"{entry.version} is active", now)
-        ledger = ledger.edited_to(entry, document, now)
+        record = record.edited_to(entry, document, now)
     if not dry_run:
-        save(stack, seen, ledger.with_change(replace(change, input={"version": entry.version})), (entry, document))
+        save(stack, seen, record.with_change(replace(change, input={"version": entry.version})), (entry, document))
     action: Action = "validating" if is_major else "updated"
-    return Change(ledger.name, action, entry.version, "" if dry_run else entry.key, after.warnings)
+    return Change(record.name, action, entry.version, "" if dry_run else entry.key, after.warnings)
 
 
-def _switch(stack: Stack, seen: Stored[Ledger], version: str) -> Change:
-    ledger, now = _unless_changing(seen.value), clock.now()
-    entry = _version(ledger, version)
+def _switch(stack: Stack, seen: Stored[SchedulerRecord], version: str) -> Change:
+    record, now = _unless_changing(seen.value), clock.now()
+    entry = _version(record, version)
     change = new_change(uuid4().hex, SWITCH, "finished", f"{version} is active", now, version=version)
-    if version != ledger.active:
-        ledger = ledger.switched_to(version, SchedulerStore(stack.table).document(ledger.name, entry), now)
-    save(stack, seen, replace(ledger.with_change(change), rolled_back=""))
-    return Change(ledger.name, "switched", version, change.id)
+    if version != record.active:
+        record = record.switched_to(version, SchedulerRepository(stack.table).document(record.name, entry), now)
+    save(stack, seen, replace(record.with_change(change), rolled_back=""))
+    return Change(record.name, "switched", version, change.id)
 
 
-def _respelt(stored: Document, version: str) -> Document:
+def _respelt(stored: StoredDocument, version: str) -> StoredDocument:
     """With the defaults of keys that did not exist when it was stored."""
     return stored_form(read_document(RawDocument("the stored scheduler", stored)), version)
 
 
-def _unless_changing(ledger: Ledger) -> Ledger:
-    if ledger.deletion:
-        raise ChangeUnderWay(f"the scheduler {ledger.name} is being deleted; wait until it is gone")
-    if ledger.candidate:
+def _unless_changing(record: SchedulerRecord) -> SchedulerRecord:
+    if record.deletion:
+        raise ChangeUnderWay(f"the scheduler {record.name} is being deleted; wait until it is gone")
+    if record.candidate:
         raise ChangeUnderWay(
-            f"{ledger.candidate.version} of {ledger.name} is being validated; "
-            f"wait, or cancel it with `podsteward rollout undo {ledger.name}`"
+            f"{record.candidate.version} of {record.name} is being validated; "
+            f"wait, or cancel it with `podsteward rollout undo {record.name}`"
         )
-    return ledger
+    return record
 
 
-def _version(ledger: Ledger, version: str) -> Version:
-    if not (entry := ledger.find(version)):
-        known = (entry.version for entry in ledger.versions)
-        raise NotFound(f"the scheduler {ledger.name} has no version {quote(version)}; {suggest(version, known)}")
+def _version(record: SchedulerRecord, version: str) -> SchedulerVersion:
+    if not (entry := record.find(version)):
+        known = (entry.version for entry in record.versions)
+        raise NotFound(f"the scheduler {record.name} has no version {quote(version)}; {suggest(version, known)}")
     return entry

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from podsteward.clients.aws.eventbridge import invoke_later
 from podsteward.fleet import schedulers
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.rules.rooms.allocation import drains_buffer
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
@@ -15,20 +15,20 @@ from podsteward.store.debounce import is_first
 AT_MOST_EVERY = timedelta(seconds=10)
 
 
-def wake_after_edit(stack: Stack, scheduler: str) -> None:
+def trigger_after_edit(stack: Stack, scheduler: str) -> None:
     """Never fails, here or below: the schedule is the fallback."""
     try:
         _wake(stack, scheduler, "edit")
-    except Fault as fault:
+    except ExternalError as fault:
         log.warning("cycle not started", scheduler=scheduler, error=str(fault))
 
 
-def wake_if_drained(stack: Stack, scheduler: Scheduler, ready_left: int) -> None:
+def trigger_if_drained(stack: Stack, scheduler: Scheduler, ready_left: int) -> None:
     try:
         status = schedulers.status(stack, scheduler.name) if scheduler.autoscaling else None
         if drains_buffer(scheduler, status.desired if status else 0, ready_left):
             _wake(stack, scheduler.name, "allocation")
-    except Fault as fault:
+    except ExternalError as fault:
         log.warning("cycle not started", scheduler=scheduler.name, error=str(fault))
 
 

@@ -9,11 +9,11 @@ class BadInput(Exception):
         self.problems = problems
 
 
-class Fault(Exception):
+class ExternalError(Exception):
     """Something outside podsteward failed or refused."""
 
 
-class PassingFault(Fault):
+class TransientError(ExternalError):
     """A fault that may be gone on the next try: throttling, a time-out, a server error."""
 
 

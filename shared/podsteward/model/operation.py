@@ -37,7 +37,7 @@ class BaseOperation(Data, frozen=True, kw_only=True, tag_field="type", omit_defa
     format: Literal[1] = 1
     id: str
     cycle: str  # follows the decision through logs, history and the pod's Event
-    slot: str
+    lease: str = msgspec.field(name="slot")
     source: str  # the policy's or the scheduler's name
     created_at: Time
 
@@ -91,7 +91,7 @@ class Outcome(Data, frozen=True, kw_only=True):
     time: Time
     operation: str
     cycle: str
-    slot: str
+    lease: str = msgspec.field(name="slot")
     source: str
     namespace: str
     name: str
@@ -106,7 +106,7 @@ class Outcome(Data, frozen=True, kw_only=True):
             time=time,
             operation=operation.id,
             cycle=operation.cycle,
-            slot=operation.slot,
+            lease=operation.lease,
             source=operation.source,
             namespace=pod.namespace,
             name=pod.name,

@@ -24,7 +24,7 @@ class Container(Data, frozen=True):
     ports: tuple[Port, ...] = ()
 
 
-class Present(Data, frozen=True):
+class VolumeSource(Data, frozen=True):
     """An object whose presence is all that matters."""
 
 
@@ -34,8 +34,8 @@ class ClaimSource(Data, frozen=True):
 
 class Volume(Data, frozen=True):
     name: str = ""
-    empty_dir: Present | None = None
-    host_path: Present | None = None
+    empty_dir: VolumeSource | None = None
+    host_path: VolumeSource | None = None
     persistent_volume_claim: ClaimSource | None = None
 
 

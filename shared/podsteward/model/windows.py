@@ -55,7 +55,7 @@ class Windows:
                 return opening
         return None
 
-    def objection(self, now: datetime) -> str | None:
+    def block_reason(self, now: datetime) -> str | None:
         if self.is_open(now):
             return None
         opening = self.next_opening(now)

@@ -10,12 +10,12 @@ from podsteward.clients.aws.eks import EksCluster
 from podsteward.clients.aws.session import Aws, with_quick_queries
 from podsteward.clients.aws.sqs import Queue
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.clients.kube.pod_cache import Mirrors, WarmKubernetes
+from podsteward.clients.kube.pod_cache import PodCaches, WarmKubernetes
 from podsteward.clients.kube.transport import Transport
 from podsteward.runtime.logging import log
 from podsteward.runtime.settings import StackSettings, load_stack_settings
-from podsteward.store.history import History
-from podsteward.store.leases import Slots
+from podsteward.store.history import HistoryRepository
+from podsteward.store.leases import LeaseRepository
 
 RESERVE_SECONDS = 5  # kept back from Kubernetes calls, to record what happened before Lambda stops the function
 
@@ -28,11 +28,11 @@ class Stack:
         self.aws = aws
         self.cluster = EksCluster(aws, settings.cluster)
         self.table = Table(aws, settings.table)
-        self.slots = Slots(self.table)
-        self.history = History(self.table)
+        self.leases = LeaseRepository(self.table)
+        self.history = HistoryRepository(self.table)
         self.add_queue = Queue(aws, settings.add_queue)
         self.remove_queue = Queue(aws, settings.remove_queue)
-        self.mirrors: Mirrors = {}
+        self.caches: PodCaches = {}
 
 
 class LambdaContext(Protocol):
@@ -60,7 +60,7 @@ class Invocation:
         transport = Transport(
             lambda fresh: cluster.connection(fresh=fresh), lambda: self.seconds_left() - RESERVE_SECONDS
         )
-        return WarmKubernetes(transport, self.stack.mirrors, log.info)
+        return WarmKubernetes(transport, self.stack.caches, log.info)
 
 
 def begin(context: LambdaContext) -> Invocation:

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.snapshot import Paged, Snapshot
 from podsteward.rules.reaper.conditions.value_types import PHASE_NAMES
@@ -27,9 +27,9 @@ class PodQuery:
 
 def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_phases: bool = False) -> PodQuery:
     """The narrowest one list that shows every policy all the pods that it must see."""
-    searches = [(search.scope, policy.needs(search)) for policy in policies for search in policy.searches]
-    reach = max((needs.reach for _, needs in searches), default=Reach.POD)
-    named = [scope.namespaces.literal for scope, _ in searches]
+    profiles = [(search.scope, policy.needs(search)) for policy in policies for search in policy.profiles]
+    reach = max((needs.reach for _, needs in profiles), default=Reach.POD)
+    named = [scope.namespaces.literal for scope, _ in profiles]
     wanted = sorted({name for names in named for name in names or ()})
     if reach is Reach.CLUSTER or None in named:
         namespaces = granted or EVERYWHERE
@@ -37,9 +37,9 @@ def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_
         namespaces = tuple(name for name in wanted if name in granted)
     else:
         namespaces = tuple(wanted) if len(wanted) <= MAX_NAMESPACE_LISTS else EVERYWHERE
-    selectors = {str(scope.labels or "") for scope, _ in searches}
+    selectors = {str(scope.labels or "") for scope, _ in profiles}
     labels = selectors.pop() if len(selectors) == 1 and reach <= Reach.SCOPE else ""
-    phases = {phase for _, needs in searches for phase in needs.phases or PHASE_NAMES}
+    phases = {phase for _, needs in profiles for phase in needs.phases or PHASE_NAMES}
     unwanted = [] if all_phases or reach > Reach.POD else [phase for phase in PHASE_NAMES if phase not in phases]
     return PodQuery(namespaces, labels, ",".join(f"status.phase!={phase}" for phase in unwanted))
 
@@ -47,7 +47,7 @@ def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_
 @dataclass
 class View:
     snapshot: Snapshot
-    blind: dict[str, str] = field(default_factory=dict)  # the policies that lack something they need, and what
+    unreadable: dict[str, str] = field(default_factory=dict)  # the policies that lack something they need, and what
 
 
 def read_view(
@@ -58,21 +58,21 @@ def read_view(
     all_phases: bool = False,
 ) -> View:
     """Pods arrive while the snapshot is walked, and a fault in their list is raised there."""
-    blind = {
+    unreadable = {
         policy.name: f"{why}; clear that parameter, or change the policy"
         for policy in policies
         if (why := policy.why_out_of_sight(granted))
     }
-    seeing = [policy for policy in policies if policy.name not in blind]
+    seeing = [policy for policy in policies if policy.name not in unreadable]
     query = pod_query(seeing, granted, all_phases=all_phases)
     objects: dict[Kind[Any], Iterable[Any]] = {}
     for kind in sorted({kind for policy in seeing for kind in policy.kinds}, key=lambda kind: kind.name):
         try:
             objects[kind] = list_in(kubernetes, kind, query.namespaces)
-        except Fault as fault:  # only the policies that need this kind sit the cycle out
-            blind |= {policy.name: str(fault) for policy in seeing if kind in policy.kinds}
+        except ExternalError as fault:  # only the policies that need this kind sit the cycle out
+            unreadable |= {policy.name: str(fault) for policy in seeing if kind in policy.kinds}
     objects[PODS] = Paged(kubernetes.pod_pages(query.namespaces, query.labels, query.fields))
-    return View(with_controllers(kubernetes, objects), blind)
+    return View(with_controllers(kubernetes, objects), unreadable)
 
 
 def list_in(kubernetes: Kubernetes, kind: Kind[R], namespaces: Iterable[str]) -> list[R]:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from podsteward.model.errors import BadInput, Fault
+from podsteward.model.errors import BadInput, ExternalError
 
 BINARIES_SETTING = "PODSTEWARD_SANDBOX_BINARIES"
 CACHE_SETTING = "PODSTEWARD_CACHE"
@@ -26,9 +26,9 @@ def control_plane_binaries(programs: Sequence[str] = PROGRAMS) -> Path:
         return folder
     try:
         return fetch(_PACKAGES) / "bin"
-    except Fault as error:
+    except ExternalError as error:
         advice = f"Put {', '.join(PROGRAMS)} in one folder, and set {BINARIES_SETTING} to it."
-        raise Fault(f"{error}\n{advice}") from error
+        raise ExternalError(f"{error}\n{advice}") from error
 
 
 def fetch(packages: Sequence[str]) -> Path:
@@ -45,7 +45,9 @@ def fetch(packages: Sequence[str]) -> Path:
                 asyncio.run(_install(packages, prefix))
                 complete.touch()
     except Exception as error:  # rattler's errors have no common base
-        raise Fault(f"could not fetch {' and '.join(packages)} from conda-forge into {prefix}: {error}") from error
+        raise ExternalError(
+            f"could not fetch {' and '.join(packages)} from conda-forge into {prefix}: {error}"
+        ) from error
     return prefix
 
 

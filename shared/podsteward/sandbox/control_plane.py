@@ -8,7 +8,7 @@ from typing import Any
 
 import urllib3
 
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.sandbox.binaries import PROGRAMS, control_plane_binaries
 from podsteward.sandbox.certificates import write_certificates
 from podsteward.sandbox.kube import Kube, KubeError, wait_until
@@ -49,7 +49,7 @@ class ControlPlane:
         for program, child in self._running.items():
             if child.poll() is not None:
                 last_words = self._processes.log(program).read_text(errors="replace")[-1500:]
-                raise Fault(f"{program} stopped with status {child.returncode}:\n{last_words}")
+                raise ExternalError(f"{program} stopped with status {child.returncode}:\n{last_words}")
 
     def _start_api_server(self, webhook_url: str) -> None:
         # Someone else may take a port between our finding it free and the program binding it.
@@ -63,7 +63,7 @@ class ControlPlane:
             try:
                 wait_until(self._is_ready, "the API server to start", timeout=120)
                 return
-            except Fault:
+            except ExternalError:
                 for child in self._running.values():
                     end(child)
                 if attempt == _START_ATTEMPTS:

@@ -14,7 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.sandbox import runtime
 from podsteward.sandbox.processes import Processes, end
 from podsteward.stack.template import Function
@@ -25,7 +25,7 @@ _ONE_AT_A_TIME = threading.RLock()  # a process has one environment
 _container_numbers = itertools.count(1)
 
 
-class FunctionError(Fault):
+class FunctionError(ExternalError):
     """An invocation failed. `payload` is what Lambda would answer."""
 
     def __init__(self, payload: dict[str, Any]) -> None:
@@ -44,7 +44,7 @@ def invoke_here(
         )
 
 
-class Container:
+class ExecutionEnvironment:
     """A function's warm execution environment, which takes one invocation at a time."""
 
     def __init__(

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 
 Object = dict[str, Any]
 T = TypeVar("T")
@@ -32,7 +32,7 @@ _KINDS_BY_API = {
 API_VERSIONS = {kind: api for api, kinds in _KINDS_BY_API.items() for kind in kinds.split()}
 
 
-class KubeError(Fault):
+class KubeError(ExternalError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"{status}: {message}")
         self.status = status

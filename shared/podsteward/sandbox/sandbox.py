@@ -14,14 +14,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.sandbox import builders, cluster
 from podsteward.sandbox.authenticator import Authenticator
 from podsteward.sandbox.aws_resources import create_resources, delete_resources
 from podsteward.sandbox.aws_server import AwsServer
 from podsteward.sandbox.control_plane import ControlPlane
 from podsteward.sandbox.environments import function_environment, operator_environment, own_client
-from podsteward.sandbox.functions import Container, invoke_here, parse_logs
+from podsteward.sandbox.functions import ExecutionEnvironment, invoke_here, parse_logs
 from podsteward.sandbox.gateway import Gateway
 from podsteward.sandbox.kube import Object, wait_until
 from podsteward.sandbox.kubelet import Kubelet
@@ -58,9 +58,9 @@ class Sandbox:
         self._output = io.StringIO()
         self._clients: dict[str, Any] = {}
         self._client_lock = threading.Lock()
-        self._idle: defaultdict[str, list[Container]] = defaultdict(list)
-        self._busy: set[Container] = set()
-        self._handed_out: list[Container] = []
+        self._idle: defaultdict[str, list[ExecutionEnvironment]] = defaultdict(list)
+        self._busy: set[ExecutionEnvironment] = set()
+        self._handed_out: list[ExecutionEnvironment] = []
         self._node_versions: set[str] = set()
         self._namespace_numbers = itertools.count(1)
 
@@ -145,7 +145,7 @@ class Sandbox:
     def audit_events(self) -> list[Object]:
         """The functions' requests to the API server since the start. A user's name is its function's key."""
         if not self.control_plane.audit_log:
-            raise Fault("the audit log is off: use Sandbox(audit=True)")
+            raise ExternalError("the audit log is off: use Sandbox(audit=True)")
         events = map(json.loads, self.control_plane.audit_log.read_text().split("\n")[:-1])
         return [event for event in events if event["user"].get("username") in self.stack.functions]
 
@@ -188,10 +188,12 @@ class Sandbox:
         python: Path | None = None,
         code: Path | None = None,
         path: Sequence[Path] | None = None,
-    ) -> Container:
+    ) -> ExecutionEnvironment:
         """A new warm handler in a child process, which lasts until it is closed or the sandbox is reset."""
         definition, environment = self.stack.functions[function], self.environment(function, env)
-        self._handed_out.append(Container(self.processes, definition, environment, python=python, code=code, path=path))
+        self._handed_out.append(
+            ExecutionEnvironment(self.processes, definition, environment, python=python, code=code, path=path)
+        )
         return self._handed_out[-1]
 
     def invoke_warm(self, function: str, event: object) -> Any:
@@ -204,7 +206,7 @@ class Sandbox:
                 container.close()
                 return self.invoke_warm(function, event)
         except IndexError:
-            container = Container(self.processes, self.stack.functions[function], environment)
+            container = ExecutionEnvironment(self.processes, self.stack.functions[function], environment)
         self._busy.add(container)
         try:
             return container.invoke(event)
@@ -252,7 +254,7 @@ class Sandbox:
                 deliveries.append(self.deliver(source.function, records, env=env))
                 for record in deliveries[-1].failed if retry else ():
                     source.release(record)
-        raise Fault(f"the queues are not empty after {_MAX_DRAIN_ROUNDS} rounds")
+        raise ExternalError(f"the queues are not empty after {_MAX_DRAIN_ROUNDS} rounds")
 
     def _event_sources(self) -> dict[str, EventSource]:
         return {

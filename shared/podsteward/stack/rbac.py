@@ -43,15 +43,15 @@ def manifests(
     ]
 
 
-class _Dumper(yaml.SafeDumper):
+class _ManifestDumper(yaml.SafeDumper):
     """Also quotes the names that kubectl, unlike PyYAML, would read as a number or a boolean."""
 
 
-_Dumper.add_implicit_resolver("!not-text", re.compile(r"[0-9].*|[ynYN]$"), None)
+_ManifestDumper.add_implicit_resolver("!not-text", re.compile(r"[0-9].*|[ynYN]$"), None)
 
 
 def as_yaml(documents: Iterable[Manifest]) -> str:
-    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=120)
+    return yaml.dump_all(documents, Dumper=_ManifestDumper, sort_keys=False, default_flow_style=None, width=120)
 
 
 def _check(stack: str, namespaces: Sequence[str], rooms: Sequence[str], cluster_reads: bool) -> None:

@@ -27,11 +27,11 @@ _NAMING = {
 }
 
 
-class _Loader(yaml.SafeLoader):
+class _TemplateLoader(yaml.SafeLoader):
     """Turns short forms such as `!Ref X` into the long ones."""
 
 
-def _long_form(loader: _Loader, tag: str, node: yaml.Node) -> dict[str, Any]:
+def _long_form(loader: _TemplateLoader, tag: str, node: yaml.Node) -> dict[str, Any]:
     value: Any = node.value
     if isinstance(node, yaml.SequenceNode):
         value = loader.construct_sequence(node, deep=True)
@@ -40,12 +40,12 @@ def _long_form(loader: _Loader, tag: str, node: yaml.Node) -> dict[str, Any]:
     return {tag if tag in ("Ref", "Condition") else f"Fn::{tag}": value}
 
 
-_Loader.add_multi_constructor("!", _long_form)
+_TemplateLoader.add_multi_constructor("!", _long_form)
 
 
 @cache
 def load_template() -> dict[str, Any]:
-    template: dict[str, Any] = yaml.load(files.TEMPLATE.read_text(encoding="utf-8"), _Loader)
+    template: dict[str, Any] = yaml.load(files.TEMPLATE.read_text(encoding="utf-8"), _TemplateLoader)
     return template
 
 

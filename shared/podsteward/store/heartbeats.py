@@ -15,7 +15,7 @@ FORMAT = 1
 KEPT_FOR = timedelta(hours=6)  # after the last ping; a room without a heartbeat is timed from its creation
 
 
-class Heartbeats:
+class HeartbeatRepository:
     def __init__(self, table: Table) -> None:
         self._table = table
 

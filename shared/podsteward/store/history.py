@@ -15,7 +15,7 @@ KEPT_FOR = timedelta(days=30)
 _LAST = "\x7f"  # sorts after every character of a key
 
 
-class History:
+class HistoryRepository:
     def __init__(self, table: Table) -> None:
         self._table = table
 
@@ -28,7 +28,7 @@ class History:
         return [_outcome(item) for item in self._table.query(PARTITION, (prefix, prefix + _LAST))]
 
     def search(self, since: datetime, where: Mapping[str, str]) -> Iterator[Outcome]:
-        """Newest first. `where` may name `namespace`, `pod` and `slot`."""
+        """Newest first. `where` may name `namespace`, `pod` and `lease`."""
         return map(_outcome, self._table.query(PARTITION, (show_time(since), _LAST), where, newest_first=True))
 
 
@@ -43,7 +43,7 @@ def _item(operation: Operation, outcome: Outcome) -> Item:
         "formatVersion": FORMAT,
         "namespace": outcome.namespace,
         "pod": outcome.name,
-        "slot": outcome.slot,
+        "slot": outcome.lease,
         "body": msgspec.json.encode(outcome).decode(),
         "expiresAt": epoch(outcome.time + KEPT_FOR),
     }

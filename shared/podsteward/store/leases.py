@@ -12,7 +12,7 @@ QUEUED_HOLD = timedelta(minutes=3)  # how long a lost message blocks its slot
 
 
 @dataclass(frozen=True)
-class Slot:
+class Lease:
     name: str
     generation: int = 0  # counts claims and starts
     operation: str = ""
@@ -22,15 +22,15 @@ class Slot:
         return self.held_until is not None and epoch(self.held_until) >= epoch(now)
 
 
-class Slots:
+class LeaseRepository:
     def __init__(self, table: Table) -> None:
         self._table = table
 
-    def all(self) -> dict[str, Slot]:
+    def all(self) -> dict[str, Lease]:
         """Read these before the cluster: a claim then fails if anything was enqueued or begun in between."""
-        return {item["sk"]: _slot(item) for item in self._table.query(PARTITION)}
+        return {item["sk"]: _lease(item) for item in self._table.query(PARTITION)}
 
-    def claim(self, seen: Slot, operation: Operation, now: datetime) -> bool:
+    def acquire(self, seen: Lease, operation: Operation, now: datetime) -> bool:
         item = {
             "pk": PARTITION,
             "sk": seen.name,
@@ -44,28 +44,28 @@ class Slots:
         condition = f"attribute_not_exists(pk) OR ({unchanged}) OR operationId = :own"
         return self._table.put(item, condition, {":seen": seen.generation, ":now": epoch(now), ":own": operation.id})
 
-    def extend(self, operation: Operation, now: datetime, until: datetime, runner: str = "") -> bool:
+    def renew(self, operation: Operation, now: datetime, until: datetime, runner: str = "") -> bool:
         """False if the operation has lost its slot, or another delivery of it is at work. Then it must do nothing."""
         values = {":own": operation.id, ":runner": runner, ":now": epoch(now), ":until": epoch(until), ":one": 1}
         alone = "attribute_not_exists(runner) OR runner = :runner OR runsUntil <= :now"
         condition = f"operationId = :own AND heldUntil >= :now AND ({alone})"
         # This write can land after a cycle saw the slot run out. The new generation makes that cycle's claim fail.
         change = "SET heldUntil = :until, startedAt = :now, runner = :runner, runsUntil = :until ADD generation :one"
-        return self._table.update(PARTITION, operation.slot, change, condition, values)
+        return self._table.update(PARTITION, operation.lease, change, condition, values)
 
-    def hand_on(self, operation: Operation, runner: str, start: datetime) -> None:
+    def hand_over(self, operation: Operation, runner: str, start: datetime) -> None:
         """This delivery has failed. The next one may take up the work from `start`."""
         values = {":own": operation.id, ":runner": runner, ":start": epoch(start)}
         condition = "operationId = :own AND runner = :runner"
-        self._table.update(PARTITION, operation.slot, "SET runsUntil = :start", condition, values)
+        self._table.update(PARTITION, operation.lease, "SET runsUntil = :start", condition, values)
 
     def release(self, operation: Operation, *, only_unstarted: bool = False) -> None:
         condition = "operationId = :own" + (" AND attribute_not_exists(startedAt)" if only_unstarted else "")
         change = "REMOVE operationId, heldUntil, startedAt, runner, runsUntil"
-        self._table.update(PARTITION, operation.slot, change, condition, {":own": operation.id})
+        self._table.update(PARTITION, operation.lease, change, condition, {":own": operation.id})
 
 
-def _slot(item: Item) -> Slot:
+def _lease(item: Item) -> Lease:
     check_format(item, FORMAT)
     held_until = datetime.fromtimestamp(item["heldUntil"], UTC) if "heldUntil" in item else None
-    return Slot(item["sk"], item["generation"], item.get("operationId", ""), held_until)
+    return Lease(item["sk"], item["generation"], item.get("operationId", ""), held_until)

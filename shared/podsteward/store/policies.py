@@ -43,7 +43,7 @@ class StoredPolicy:
             return False
 
 
-class PolicyStore:
+class PolicyRepository:
     def __init__(self, table: Table) -> None:
         self._table = table
 

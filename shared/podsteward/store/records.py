@@ -9,7 +9,7 @@ from uuid import uuid4
 import msgspec
 
 from podsteward.clients.aws.dynamodb import Item, Table, UnknownFormat, check_format, epoch
-from podsteward.model.errors import PassingFault
+from podsteward.model.errors import TransientError
 
 FORMAT = 1
 CHANGE_ATTEMPTS = 5
@@ -55,7 +55,7 @@ class Records(Generic[T]):
             value = edit(seen.value if seen else None)
             if (seen and seen.value == value) or self.swap(name, seen, value, expires):
                 return value
-        raise PassingFault(f"the record {self._partition} {name} keeps changing; try again")
+        raise TransientError(f"the record {self._partition} {name} keeps changing; try again")
 
     def delete(self, name: str) -> None:
         self._table.delete(self._partition, name)

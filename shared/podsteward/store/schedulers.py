@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from podsteward.clients.aws.dynamodb import Table, UnknownFormat, epoch
 from podsteward.rules.rooms.state import FleetState, Refusals
-from podsteward.rules.rooms.versions import Document, Ledger, OperationRecord, Version
+from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, SchedulerVersion, StoredDocument
 from podsteward.store.records import Records, Stored
 
 KEPT_FOR = timedelta(days=1)  # operations, and what a deleted scheduler leaves
@@ -26,10 +26,10 @@ class SeparateRecords(Records[T]):
         return found
 
 
-class SchedulerStore:
+class SchedulerRepository:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self.ledgers = SeparateRecords(table, "scheduler", Ledger)
+        self.records = SeparateRecords(table, "scheduler", SchedulerRecord)
         self.states = SeparateRecords(table, "fleet", FleetState)
         self.refusals = SeparateRecords(table, "refusals", Refusals)  # by slot
 
@@ -37,29 +37,33 @@ class SchedulerStore:
         """Its adds and removes. Changes to the scheduler itself are in its ledger."""
         return Records(self._table, f"operation/{scheduler}", OperationRecord)
 
-    def document(self, scheduler: str, version: Version) -> Document:
+    def document(self, scheduler: str, version: SchedulerVersion) -> StoredDocument:
         if not (stored := self._documents(scheduler).get(version.key)):
             raise UnknownFormat(f"the document of {scheduler} {version.version} is missing; apply it again")
         return stored.value
 
     def save(
-        self, seen: Stored[Ledger] | None, ledger: Ledger, now: datetime, new: tuple[Version, Document] | None = None
-    ) -> Stored[Ledger] | None:
+        self,
+        seen: Stored[SchedulerRecord] | None,
+        record: SchedulerRecord,
+        now: datetime,
+        new: tuple[SchedulerVersion, StoredDocument] | None = None,
+    ) -> Stored[SchedulerRecord] | None:
         """None if another change was first. A new document is written before the ledger that points to it."""
         added = [new[0]] if new else []
         if new:
-            self._documents(ledger.name).put(new[0].key, new[1])
-        saved = self.ledgers.swap(ledger.name, seen, ledger, now + KEPT_FOR if ledger.deleted else None)
+            self._documents(record.name).put(new[0].key, new[1])
+        saved = self.records.swap(record.name, seen, record, now + KEPT_FOR if record.deleted else None)
         # A write that seems lost may have landed before a retry failed, so ask the table what is in use.
-        current = saved or self.ledgers.get(ledger.name)
+        current = saved or self.records.get(record.name)
         known = _versions(seen) | set(added)
-        self._let_expire(ledger.name, known - _versions(current), now)
+        self._let_expire(record.name, known - _versions(current), now)
         return saved
 
-    def _documents(self, scheduler: str) -> Records[Document]:
-        return Records(self._table, f"version/{scheduler}", Document)
+    def _documents(self, scheduler: str) -> Records[StoredDocument]:
+        return Records(self._table, f"version/{scheduler}", StoredDocument)
 
-    def _let_expire(self, scheduler: str, versions: Iterable[Version], now: datetime) -> None:
+    def _let_expire(self, scheduler: str, versions: Iterable[SchedulerVersion], now: datetime) -> None:
         for version in versions:
             expiry = {":at": epoch(now + KEPT_FOR)}
             self._table.update(
@@ -67,7 +71,7 @@ class SchedulerStore:
             )
 
 
-def _versions(stored: Stored[Ledger] | None) -> set[Version]:
-    if not stored or (ledger := stored.value).deleted:
+def _versions(stored: Stored[SchedulerRecord] | None) -> set[SchedulerVersion]:
+    if not stored or (record := stored.value).deleted:
         return set()
-    return {*ledger.versions, *([ledger.candidate] if ledger.candidate else [])}
+    return {*record.versions, *([record.candidate] if record.candidate else [])}

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from podsteward.admin import settings_check
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.sandbox.functions import invoke_here
 from podsteward.stack import files
 from podsteward.stack.template import Stack, load_template
@@ -111,7 +111,7 @@ def test_the_answer_is_sent_again_after_a_server_error_and_a_refusal_is_a_fault(
     assert (deploy(listener)["Status"], len(listener.heard)) == ("SUCCESS", 2)
 
     listener.statuses = [403]
-    with pytest.raises(Fault, match="403"):
+    with pytest.raises(ExternalError, match="403"):
         deploy(listener)
 
 

@@ -9,7 +9,7 @@ from podsteward.api import management_routes
 from podsteward.api.http import Api
 from podsteward.api.inputs import Ping
 from podsteward.api.replies import Acknowledgement
-from podsteward.model.errors import BadInput, Fault, PassingFault
+from podsteward.model.errors import BadInput, ExternalError, TransientError
 from tests.support.api import http_event, reply_of
 
 INVOCATION = SimpleNamespace(id="request-1")
@@ -62,9 +62,9 @@ def test_a_bad_body_is_a_400_that_says_why(body, complaint):
 @pytest.mark.parametrize(
     ("error", "signed", "status", "shown"),
     [
-        (PassingFault, True, 503, True),
-        (PassingFault, False, 503, False),
-        (Fault, True, 500, True),
+        (TransientError, True, 503, True),
+        (TransientError, False, 503, False),
+        (ExternalError, True, 500, True),
         (KeyError, True, 500, False),
     ],
 )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from podsteward.model.errors import BadInput, Fault
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.sandbox import Sandbox, binaries
 from podsteward.sandbox.kube import wait_until
 
@@ -59,7 +59,7 @@ def test_a_failed_download_says_what_to_do(tmp_path, monkeypatch):
     monkeypatch.setenv(binaries.CACHE_SETTING, str(tmp_path))
     monkeypatch.setattr(binaries, "_install", offline)
 
-    with pytest.raises(Fault, match=r"(?s)no network.*set PODSTEWARD_SANDBOX_BINARIES"):
+    with pytest.raises(ExternalError, match=r"(?s)no network.*set PODSTEWARD_SANDBOX_BINARIES"):
         binaries.control_plane_binaries()
 
 
@@ -70,7 +70,7 @@ def test_a_program_that_cannot_start_is_quoted_and_cleaned_up_after(tmp_path, mo
         (tmp_path / program).chmod(0o755)
     sandbox = Sandbox()
 
-    with pytest.raises(Fault, match="stopped with status 2:\nunknown flag"), sandbox:
+    with pytest.raises(ExternalError, match="stopped with status 2:\nunknown flag"), sandbox:
         pass
 
     assert sandbox.processes.pids == []

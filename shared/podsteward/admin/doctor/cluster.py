@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from podsteward.admin.doctor import findings
-from podsteward.admin.doctor.findings import TRY_AGAIN, Examination, Finding, Hop, Status, aws_fix
+from podsteward.admin.doctor.findings import TRY_AGAIN, CheckRunner, Finding, Hop, Severity, aws_fix
 from podsteward.clients.kube import probes
 from podsteward.clients.kube.probes import ApiServer, Unauthorized, Untrusted
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.runtime.bootstrap import Stack
 
 _MODES_WITH_ENTRIES = ("API", "API_AND_CONFIG_MAP")
 _ANYWHERE = "0.0.0.0/0"
 
 
-class _NotReady(Fault):
+class _NotReady(ExternalError):
     pass
 
 
-class Route:
+class ClusterChecks:
     """Each hop leaves what the next one starts from."""
 
     server: ApiServer  # once TLS has passed
@@ -30,8 +30,8 @@ class Route:
         self._cluster: dict[str, Any] = {}
         self._addresses: list[tuple[str, int]] = []
 
-    def examine(self, examination: Examination) -> None:
-        check = examination.check
+    def examine(self, runner: CheckRunner) -> None:
+        check = runner.check
         check(Hop.DESCRIBE_CLUSTER, self._describe, self._describe_fix)
         network = self._cluster.get("resourcesVpcConfig", {})
         turn_on = (
@@ -59,7 +59,7 @@ class Route:
     def _mode(self) -> str:
         mode = self._cluster.get("accessConfig", {}).get("authenticationMode", "CONFIG_MAP")
         if mode not in _MODES_WITH_ENTRIES:
-            raise Fault(f"the mode is {mode}, which ignores access entries")
+            raise ExternalError(f"the mode is {mode}, which ignores access entries")
         return f"the mode is {mode}"
 
     def _resolve(self) -> str:
@@ -91,7 +91,7 @@ class Route:
             f"run `aws eks update-access-entry --cluster-name {self._name} "
             f"--principal-arn ROLE --kubernetes-groups {self._group}` for the function's role"
         )
-        return [Finding(Hop.TOKEN, Status.WARNING, detail, fix)]
+        return [Finding(Hop.TOKEN, Severity.WARNING, detail, fix)]
 
     def _token_fix(self, error: Exception) -> str:
         if not isinstance(error, Unauthorized):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from podsteward.admin.doctor.findings import Finding, Hop, Status
+from podsteward.admin.doctor.findings import Finding, Hop, Severity
 from podsteward.admin.doctor.needs import FunctionNeeds
 from podsteward.clients.aws.dynamodb import UnknownFormat
 from podsteward.controllers.reaper.policies import load_stored as load_policies
@@ -11,13 +11,13 @@ from podsteward.fleet.schedulers import load_stored as load_scheduler
 from podsteward.model.errors import BadInput
 from podsteward.model.text import clip, count
 from podsteward.rules.reaper.policy import Policy
-from podsteward.rules.rooms.versions import Ledger
+from podsteward.rules.rooms.versions import SchedulerRecord
 from podsteward.runtime.bootstrap import Stack
 from podsteward.store.records import Stored
-from podsteward.store.schedulers import SchedulerStore
+from podsteward.store.schedulers import SchedulerRepository
 
 
-class Documents:
+class DocumentChecks:
     def __init__(self, stack: Stack, needs: FunctionNeeds) -> None:
         self._stack = stack
         self._needs = needs
@@ -37,7 +37,7 @@ class Documents:
     def load_stored(self, scheduler_names: Sequence[str] | None) -> list[Finding]:
         if not self._needs.lists_schedulers and scheduler_names is None:
             why = 'this function may not list schedulers: use `podsteward doctor`, or add "schedulers": ["NAME"]'
-            return [Finding(Hop.DOCUMENTS, Status.SKIPPED, why)]
+            return [Finding(Hop.DOCUMENTS, Severity.SKIPPED, why)]
         found = [*self._load_schedulers(scheduler_names or ())] if self._needs.for_rooms else []
         self.has_schedulers = bool(self.room_namespaces or scheduler_names)  # the reaper may not read them
         found += self._load_policies() if self._needs.for_every_policy else ()
@@ -48,21 +48,21 @@ class Documents:
         loaded = load_policies(self._stack)
         for name, problem in loaded.broken.items():
             fix = f"apply the policy again with `podsteward apply -f FILE`, or run `podsteward delete policy/{name}`"
-            yield Finding(Hop.DOCUMENTS, Status.FAILED, clip(f"policy/{name} does not load: {problem}", 1000), fix)
+            yield Finding(Hop.DOCUMENTS, Severity.FAILED, clip(f"policy/{name} does not load: {problem}", 1000), fix)
         for policy in loaded.policies:
             yield from self._admit(policy, Hop.DOCUMENTS)
-        yield Finding(Hop.DOCUMENTS, Status.OK, f"{count(len(loaded.policies), 'policy document')} loaded")
+        yield Finding(Hop.DOCUMENTS, Severity.OK, f"{count(len(loaded.policies), 'policy document')} loaded")
 
     def _admit(self, policy: Policy, hop: Hop) -> Iterator[Finding]:
         if why := policy.why_out_of_sight(self._stack.settings.namespaces):
             detail = f"policy/{policy.name} never runs: {why}"
-            yield Finding(hop, Status.FAILED, detail, "clear WatchNamespaces, or change or delete the policy")
+            yield Finding(hop, Severity.FAILED, detail, "clear WatchNamespaces, or change or delete the policy")
         else:
             self.policies.append(policy)
 
     def _load_schedulers(self, names: Sequence[str]) -> Iterator[Finding]:
         loaded = 0
-        for name, record in self._ledgers(names).items():
+        for name, record in self._records(names).items():
             if isinstance(record, UnknownFormat):
                 yield _broken(name, record, f"upgrade podsteward, or delete the table's item scheduler/{name}")
             elif record and not record.value.deleted:
@@ -71,19 +71,19 @@ class Documents:
                     loaded += 1
                 except BadInput as error:
                     yield _broken(name, error, "apply the scheduler again with `podsteward apply -f FILE`")
-        yield Finding(Hop.DOCUMENTS, Status.OK, f"{count(loaded, 'scheduler')} loaded")
+        yield Finding(Hop.DOCUMENTS, Severity.OK, f"{count(loaded, 'scheduler')} loaded")
 
-    def _ledgers(self, names: Sequence[str]) -> Mapping[str, Stored[Ledger] | UnknownFormat | None]:
-        ledgers = SchedulerStore(self._stack.table).ledgers
+    def _records(self, names: Sequence[str]) -> Mapping[str, Stored[SchedulerRecord] | UnknownFormat | None]:
+        records = SchedulerRepository(self._stack.table).records
 
-        def by_name(name: str) -> Stored[Ledger] | UnknownFormat | None:
+        def by_name(name: str) -> Stored[SchedulerRecord] | UnknownFormat | None:
             try:
-                return ledgers.get(name)
+                return records.get(name)
             except UnknownFormat as error:
                 return error
 
-        return ledgers.each() if self._needs.lists_schedulers else {name: by_name(name) for name in names}
+        return records.each() if self._needs.lists_schedulers else {name: by_name(name) for name in names}
 
 
 def _broken(name: str, error: Exception, fix: str) -> Finding:
-    return Finding(Hop.DOCUMENTS, Status.FAILED, clip(f"scheduler/{name} does not load: {error}", 1000), fix)
+    return Finding(Hop.DOCUMENTS, Severity.FAILED, clip(f"scheduler/{name} does not load: {error}", 1000), fix)

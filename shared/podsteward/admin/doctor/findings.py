@@ -8,8 +8,8 @@ from enum import StrEnum
 from threading import Thread
 from typing import TypeVar
 
-from podsteward.clients.aws.probes import Trouble, trouble_behind
-from podsteward.model.errors import BadInput, Fault
+from podsteward.clients.aws.probes import FailureKind, failure_kind
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import clip, count
 
 CALL_SECONDS = 4.0  # for one connection or reply
@@ -44,7 +44,7 @@ class Hop(StrEnum):
     PAUSE = "pause"
 
 
-class Status(StrEnum):
+class Severity(StrEnum):
     FAILED = "failed"
     WARNING = "warning"
     SKIPPED = "skipped"
@@ -54,7 +54,7 @@ class Status(StrEnum):
 @dataclass(frozen=True)
 class Finding:
     hop: Hop
-    status: Status
+    status: Severity
     detail: str
     fix: str = ""
 
@@ -63,7 +63,7 @@ Probe = Callable[[], str | Sequence[Finding]]  # text says what is well
 Fix = str | Callable[[Exception], str]
 
 
-class Examination:
+class CheckRunner:
     """Threads may share one, as long as each keeps to its own hops."""
 
     def __init__(self, seconds_left: Callable[[], float]) -> None:
@@ -75,15 +75,15 @@ class Examination:
         """A probe that raises has failed, and the hops that come `after` it are skipped."""
         if cause := next((self._blocked_by[earlier] for earlier in after if earlier in self._blocked_by), None):
             self._blocked_by[hop] = cause
-            self.findings.append(Finding(hop, Status.SKIPPED, f"waits for {cause}"))
+            self.findings.append(Finding(hop, Severity.SKIPPED, f"waits for {cause}"))
             return
         try:
             found = _within(max(0, min(CHECK_SECONDS, self._seconds_left() - REPLY_SECONDS)), probe)
         except Exception as error:  # whatever one hop meets, the others are still reported
             self._blocked_by[hop] = hop
-            detail = str(error) if isinstance(error, Fault | BadInput | TimeoutError) else repr(error)
-            found = [Finding(hop, Status.FAILED, clip(detail, 2000), fix if isinstance(fix, str) else fix(error))]
-        self.findings += [Finding(hop, Status.OK, found)] if isinstance(found, str) else found
+            detail = str(error) if isinstance(error, ExternalError | BadInput | TimeoutError) else repr(error)
+            found = [Finding(hop, Severity.FAILED, clip(detail, 2000), fix if isinstance(fix, str) else fix(error))]
+        self.findings += [Finding(hop, Severity.OK, found)] if isinstance(found, str) else found
 
 
 def _within(seconds: float, work: Callable[[], T]) -> T:
@@ -103,20 +103,20 @@ def _within(seconds: float, work: Callable[[], T]) -> T:
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: (list(Hop).index(finding.hop), list(Status).index(finding.status)))
+    return sorted(findings, key=lambda finding: (list(Hop).index(finding.hop), list(Severity).index(finding.status)))
 
 
 def is_healthy(findings: Iterable[Finding]) -> bool:
-    return all(finding.status is not Status.FAILED for finding in findings)
+    return all(finding.status is not Severity.FAILED for finding in findings)
 
 
 def summary_of(findings: Sequence[Finding]) -> str:
-    failed = dict.fromkeys(finding.hop for finding in findings if finding.status is Status.FAILED)
+    failed = dict.fromkeys(finding.hop for finding in findings if finding.status is Severity.FAILED)
     tally = Counter(finding.status for finding in findings)
     parts = [
         f"Failed: {', '.join(failed)}." if failed else "Nothing failed.",
-        f"{count(tally[Status.WARNING], 'warning')}." if tally[Status.WARNING] else "",
-        f"{count(tally[Status.SKIPPED], 'check')} skipped." if tally[Status.SKIPPED] else "",
+        f"{count(tally[Severity.WARNING], 'warning')}." if tally[Severity.WARNING] else "",
+        f"{count(tally[Severity.SKIPPED], 'check')} skipped." if tally[Severity.SKIPPED] else "",
     ]
     return " ".join(filter(None, parts))
 
@@ -126,11 +126,12 @@ def aws_fix(action: str, if_missing: str = "") -> Callable[[Exception], str]:
     service = action.partition(":")[0]
     endpoint = f"a VPC endpoint for {service} ({'gateway' if service == 'dynamodb' else 'interface'})"
     fixes = {
-        Trouble.UNREACHABLE: f"give the subnets in SubnetIds a NAT gateway or {endpoint}, "
+        FailureKind.UNREACHABLE: f"give the subnets in SubnetIds a NAT gateway or {endpoint}, "
         "and let SecurityGroupIds out on port 443",
-        Trouble.DENIED: f"allow {action} to the function's role, as template.yaml does; if it is allowed there, "
+        FailureKind.DENIED: f"allow {action} to the function's role, as template.yaml does; if it is allowed there, "
         "look for a service control policy, permissions boundary or VPC endpoint policy that denies it",
-        Trouble.MISSING: if_missing or "it was deleted outside CloudFormation: make it again, or deploy a new stack",
-        Trouble.OTHER: TRY_AGAIN,
+        FailureKind.MISSING: if_missing
+        or "it was deleted outside CloudFormation: make it again, or deploy a new stack",
+        FailureKind.OTHER: TRY_AGAIN,
     }
-    return lambda error: fixes[trouble_behind(error)]
+    return lambda error: fixes[failure_kind(error)]

@@ -8,12 +8,12 @@ from functools import partial
 from typing import Literal
 
 from podsteward.admin.doctor import findings
-from podsteward.admin.doctor.cluster import Route
-from podsteward.admin.doctor.documents import Documents
-from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, Examination, Finding, Hop, Status, aws_fix
+from podsteward.admin.doctor.cluster import ClusterChecks
+from podsteward.admin.doctor.documents import DocumentChecks
+from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, CheckRunner, Finding, Hop, Severity, aws_fix
 from podsteward.admin.doctor.needs import NEEDS, REAPER, FunctionNeeds
-from podsteward.admin.doctor.permissions import Permissions
-from podsteward.clients.aws.probes import PROBE_KEY, HastyAws, try_invoking, try_writing, waiting_messages
+from podsteward.admin.doctor.permissions import PermissionChecks
+from podsteward.clients.aws.probes import PROBE_KEY, SingleAttemptAws, try_invoking, try_writing, waiting_messages
 from podsteward.controllers.dispatch import header
 from podsteward.documents.pod_reaper.policy import policy_variables
 from podsteward.documents.schema import Schema
@@ -22,7 +22,7 @@ from podsteward.model.operation import AddRooms, RemovePods
 from podsteward.runtime.bootstrap import LambdaContext, Stack
 from podsteward.runtime.replies import Reply, answer
 from podsteward.runtime.settings import load_stack_settings
-from podsteward.store.leases import Slot
+from podsteward.store.leases import Lease
 
 _CORRECT_SETTINGS = f"correct the stack's parameter of that name (MaxPods for MAX_PODS), and {REDEPLOY}"
 DOCTOR = "doctor"  # as a slot it is never claimed, so executors drop its operations
@@ -35,30 +35,28 @@ class DoctorEvent(Schema):
 
 
 def answer_doctor(function: str, event: object, context: LambdaContext) -> Reply:
-    examination = Examination(lambda: context.get_remaining_time_in_millis() / 1000)
-    return answer(event, DoctorEvent, lambda asked: _Checkup(function, asked, dict(os.environ), examination).reply())
+    runner = CheckRunner(lambda: context.get_remaining_time_in_millis() / 1000)
+    return answer(event, DoctorEvent, lambda asked: _FunctionChecks(function, asked, dict(os.environ), runner).reply())
 
 
-class _Checkup:
+class _FunctionChecks:
     _stack: Stack  # once the settings have passed
 
-    def __init__(
-        self, function: str, event: DoctorEvent, environment: Mapping[str, str], examination: Examination
-    ) -> None:
+    def __init__(self, function: str, event: DoctorEvent, environment: Mapping[str, str], runner: CheckRunner) -> None:
         self._function = function
         self._needs = NEEDS[function]
         self._event = event
         self._environment = environment
-        self._examination = examination
+        self._runner = runner
 
     def reply(self) -> Reply:
-        examination = self._examination
-        examination.check(Hop.SETTINGS, self._load_settings, _CORRECT_SETTINGS)
-        if findings.is_healthy(examination.findings):
+        runner = self._runner
+        runner.check(Hop.SETTINGS, self._load_settings, _CORRECT_SETTINGS)
+        if findings.is_healthy(runner.findings):
             self._examine()
         else:
-            examination.findings.append(Finding(Hop.SETTINGS, Status.SKIPPED, "every other hop waits for settings"))
-        found = findings.in_order(examination.findings)
+            runner.findings.append(Finding(Hop.SETTINGS, Severity.SKIPPED, "every other hop waits for settings"))
+        found = findings.in_order(runner.findings)
         return {
             "summary": findings.summary_of(found),
             "function": self._function,
@@ -72,35 +70,35 @@ class _Checkup:
         for name in filter(None, [needs.invokes, *(f"{q.upper()}_QUEUE_URL" for q in needs.sends_to + needs.fed_by)]):
             variables.require(name)
         variables.finish()
-        self._stack = Stack(settings, HastyAws(findings.CALL_SECONDS))
+        self._stack = Stack(settings, SingleAttemptAws(findings.CALL_SECONDS))
         return "the stack's settings are valid"
 
     def _examine(self) -> None:
-        examination, stack, needs = self._examination, self._stack, self._needs
-        route, documents = Route(stack, self._function), Documents(stack, needs)
+        runner, stack, needs = self._runner, self._stack, self._needs
+        route, documents = ClusterChecks(stack, self._function), DocumentChecks(stack, needs)
         # Side by side, so that several black holes cost the time of one.
         branches: list[Callable[[], None]] = [
-            lambda: route.examine(examination),
-            lambda: examine_queues(examination, stack, needs),
+            lambda: route.examine(runner),
+            lambda: examine_queues(runner, stack, needs),
             lambda: self._examine_documents(documents),
         ]
         if needs.invokes:
             name = self._environment[needs.invokes]
-            branches.append(lambda: examine_next_function(examination, stack, name))
+            branches.append(lambda: examine_next_function(runner, stack, name))
         with ThreadPoolExecutor(len(branches)) as pool:
             list(pool.map(lambda branch: branch(), branches))
 
         def permissions() -> list[Finding]:
-            return Permissions(route.server, stack.settings, self._function, documents).findings()
+            return PermissionChecks(route.server, stack.settings, self._function, documents).findings()
 
-        examination.check(Hop.PERMISSIONS, permissions, TRY_AGAIN, after=[Hop.TOKEN])
+        runner.check(Hop.PERMISSIONS, permissions, TRY_AGAIN, after=[Hop.TOKEN])
 
-    def _examine_documents(self, documents: Documents) -> None:
-        check = self._examination.check
+    def _examine_documents(self, documents: DocumentChecks) -> None:
+        check = self._runner.check
         variables = self._environment if self._function == REAPER else self._event.environment
         if variables is not None and self._needs.for_every_policy:
             check(Hop.ENVIRONMENT_POLICY, lambda: documents.load_environment(variables), _CORRECT_SETTINGS)
-        examine_table(self._examination, self._stack, self._needs)
+        examine_table(self._runner, self._stack, self._needs)
         fix = aws_fix("dynamodb:Query" if self._needs.lists_schedulers else "dynamodb:GetItem")
         check(Hop.DOCUMENTS, lambda: documents.load_stored(self._event.schedulers), fix, after=[Hop.TABLE_READ])
 
@@ -109,15 +107,15 @@ def queue_hop(queue: str) -> Hop:
     return Hop(f"{queue}-queue")
 
 
-def examine_queues(examination: Examination, stack: Stack, needs: FunctionNeeds) -> None:
+def examine_queues(runner: CheckRunner, stack: Stack, needs: FunctionNeeds) -> None:
     for queue in needs.sends_to:
-        examination.check(queue_hop(queue), partial(_send_nothing, stack, queue), aws_fix("sqs:SendMessage"))
+        runner.check(queue_hop(queue), partial(_send_nothing, stack, queue), aws_fix("sqs:SendMessage"))
     for queue in needs.fed_by:
-        examination.check(queue_hop(queue), partial(_look_at, stack, queue), aws_fix("sqs:GetQueueAttributes"))
+        runner.check(queue_hop(queue), partial(_look_at, stack, queue), aws_fix("sqs:GetQueueAttributes"))
 
 
 def _send_nothing(stack: Stack, queue: str) -> str:
-    fields = header(DOCTOR, Slot(DOCTOR), DOCTOR)
+    fields = header(DOCTOR, Lease(DOCTOR), DOCTOR)
     if queue == "add":
         stack.add_queue.send(AddRooms(**fields, version="", amount=0))
     else:
@@ -130,15 +128,15 @@ def _look_at(stack: Stack, queue: str) -> str:
     return "can be read"
 
 
-def examine_next_function(examination: Examination, stack: Stack, name: str) -> None:
+def examine_next_function(runner: CheckRunner, stack: Stack, name: str) -> None:
     def probe() -> str:
         try_invoking(stack.aws, name)
         return f"may invoke {name}"
 
-    examination.check(Hop.NEXT_FUNCTION, probe, aws_fix("lambda:InvokeFunction"))
+    runner.check(Hop.NEXT_FUNCTION, probe, aws_fix("lambda:InvokeFunction"))
 
 
-def examine_table(examination: Examination, stack: Stack, needs: FunctionNeeds) -> None:
+def examine_table(runner: CheckRunner, stack: Stack, needs: FunctionNeeds) -> None:
     def read() -> str:
         stack.table.get(needs.partition, PROBE_KEY)
         return "the table can be read"
@@ -147,5 +145,5 @@ def examine_table(examination: Examination, stack: Stack, needs: FunctionNeeds) 
         try_writing(stack.table, needs.partition)
         return "the table can be written"
 
-    examination.check(Hop.TABLE_READ, read, aws_fix("dynamodb:GetItem"))
-    examination.check(Hop.TABLE_WRITE, write, aws_fix("dynamodb:UpdateItem"), after=[Hop.TABLE_READ])
+    runner.check(Hop.TABLE_READ, read, aws_fix("dynamodb:GetItem"))
+    runner.check(Hop.TABLE_WRITE, write, aws_fix("dynamodb:UpdateItem"), after=[Hop.TABLE_READ])

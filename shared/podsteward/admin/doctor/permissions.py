@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from podsteward.admin.doctor.documents import Documents
-from podsteward.admin.doctor.findings import Finding, Hop, Status
+from podsteward.admin.doctor.documents import DocumentChecks
+from podsteward.admin.doctor.findings import Finding, Hop, Severity
 from podsteward.admin.doctor.needs import CLUSTER_SCOPED, NEEDS, Rights, rights_for
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.clients.kube.probes import ApiServer, Right
@@ -14,8 +14,8 @@ WHOLE_CLUSTER = ""
 Denied = dict[Right, list[str]]  # and in which namespaces
 
 
-class Permissions:
-    def __init__(self, server: ApiServer, settings: StackSettings, function: str, documents: Documents) -> None:
+class PermissionChecks:
+    def __init__(self, server: ApiServer, settings: StackSettings, function: str, documents: DocumentChecks) -> None:
         self._server = server
         self._settings = settings
         self._function = function
@@ -26,7 +26,9 @@ class Permissions:
         found = [*self._for_reaping()] if self._needs.for_every_policy else []
         found += self._for_rooms() if self._needs.for_rooms else ()
         if not self._documents.knows_stored:
-            found.append(Finding(Hop.PERMISSIONS, Status.SKIPPED, "the rights that stored documents need are unknown"))
+            found.append(
+                Finding(Hop.PERMISSIONS, Severity.SKIPPED, "the rights that stored documents need are unknown")
+            )
         return found
 
     def _for_reaping(self) -> Iterator[Finding]:
@@ -36,15 +38,15 @@ class Permissions:
         needed = needs.for_every_policy.union(*asked.values())
         missing = {right: places for right, places in denied.items() if right in needed}
         if not missing:
-            yield Finding(Hop.PERMISSIONS, Status.OK, f"may reap {_where(watched or [WHOLE_CLUSTER])}")
+            yield Finding(Hop.PERMISSIONS, Severity.OK, f"may reap {_where(watched or [WHOLE_CLUSTER])}")
             if denied and not documents.knows_environment:
                 doubt = f"may not {_spelled(denied)}; whether the reaper's variables need that is unknown"
-                yield Finding(Hop.PERMISSIONS, Status.SKIPPED, doubt)
+                yield Finding(Hop.PERMISSIONS, Severity.SKIPPED, doubt)
             return
         only_rooms = documents.has_schedulers and documents.knows_environment and not documents.policies
         askers = [f"policy/{name}" for name, rights in sorted(asked.items()) if rights & missing.keys()]
         why = "; no policy needs that yet" if only_rooms else f"; needed by {', '.join(askers)}" if askers else ""
-        status = Status.WARNING if only_rooms else Status.FAILED
+        status = Severity.WARNING if only_rooms else Severity.FAILED
         yield Finding(Hop.PERMISSIONS, status, f"may not {_spelled(missing)}{why}", self._reaping_fix(missing))
 
     def _reaping_fix(self, missing: Iterable[Right]) -> str:
@@ -61,11 +63,11 @@ class Permissions:
             missing = {right: shared for right, places in denied.items() if (shared := [*here & set(places)])}
             if missing:
                 fix = f"{self._command(f'--rooms {namespace}')}; the namespace must exist"
-                yield Finding(Hop.PERMISSIONS, Status.FAILED, f"may not {_spelled(missing)}", fix)
+                yield Finding(Hop.PERMISSIONS, Severity.FAILED, f"may not {_spelled(missing)}", fix)
             else:
-                yield Finding(Hop.PERMISSIONS, Status.OK, f"may run rooms in {namespace}")
+                yield Finding(Hop.PERMISSIONS, Severity.OK, f"may run rooms in {namespace}")
         if not namespaces and self._documents.knows_stored:
-            yield Finding(Hop.PERMISSIONS, Status.OK, "no scheduler is stored, so rooms need no rights yet")
+            yield Finding(Hop.PERMISSIONS, Severity.OK, "no scheduler is stored, so rooms need no rights yet")
 
     def _denied(self, rights: Rights, namespaces: Sequence[str]) -> Denied:
         questions = [

@@ -5,24 +5,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from podsteward.admin.deployment import Remote
-from podsteward.admin.doctor.findings import REDEPLOY, Examination, Finding, Hop, Status, in_order
+from podsteward.admin.deployment import Deployment
+from podsteward.admin.doctor.findings import REDEPLOY, CheckRunner, Finding, Hop, Severity, in_order
 from podsteward.clients.aws.probes import waiting_messages
-from podsteward.model.errors import BadInput, Fault
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import count
 from podsteward.runtime.pause import why_paused
-from podsteward.store.schedulers import SchedulerStore
+from podsteward.store.schedulers import SchedulerRepository
 
 _REAPER, _REMOVE_EXECUTOR = "ReaperFunction", "RemoveExecutorFunction"
 
 
-def function_names(remote: Remote) -> dict[str, str]:
+def function_names(remote: Deployment) -> dict[str, str]:
     """By output, and without the stack's name."""
     prefix = f"{remote.stack.settings.name}-"
     return {key: name.removeprefix(prefix) for key, name in remote.outputs.items() if key.endswith("Function")}
 
 
-def examine_stack(remote: Remote) -> dict[Finding, list[str]]:
+def examine_stack(remote: Deployment) -> dict[Finding, list[str]]:
     """Each finding, with the functions that made it; with none, if it is about the stack."""
     names = function_names(remote)
     replies = _ask_functions(remote, list(names))
@@ -33,15 +33,15 @@ def examine_stack(remote: Remote) -> dict[Finding, list[str]]:
     return {finding: folded[finding] for finding in in_order(folded)}
 
 
-def _ask_functions(remote: Remote, outputs: list[str]) -> dict[str, dict[str, Any] | Exception]:
+def _ask_functions(remote: Deployment, outputs: list[str]) -> dict[str, dict[str, Any] | Exception]:
     event: dict[str, Any] = {"doctor": True}
-    with suppress(Fault):  # the functions say what is wrong with the table, or that they lack the names
-        event["schedulers"] = list(SchedulerStore(remote.stack.table).ledgers.each())
+    with suppress(ExternalError):  # the functions say what is wrong with the table, or that they lack the names
+        event["schedulers"] = list(SchedulerRepository(remote.stack.table).records.each())
 
     def ask(output: str, **more: Any) -> dict[str, Any] | Exception:
         try:
             return remote.invoke(output, event | more)
-        except (Fault, BadInput) as error:
+        except (ExternalError, BadInput) as error:
             return error
 
     with ThreadPoolExecutor(max(1, len(outputs))) as pool:
@@ -55,17 +55,17 @@ def _ask_functions(remote: Remote, outputs: list[str]) -> dict[str, dict[str, An
 
 
 def _findings_in(reply: dict[str, Any] | Exception, function: str) -> list[Finding]:
-    if isinstance(reply, Fault):
+    if isinstance(reply, ExternalError):
         fix = f"you need lambda:InvokeFunction on it; if it ran and failed, read the log group /aws/lambda/{function}"
-        return [Finding(Hop.INVOKE, Status.FAILED, str(reply), fix)]
+        return [Finding(Hop.INVOKE, Severity.FAILED, str(reply), fix)]
     if isinstance(reply, dict):
         with suppress(KeyError, TypeError, ValueError):
-            return [Finding(Hop(f["hop"]), Status(f["status"]), f["detail"], f["fix"]) for f in reply["findings"]]
+            return [Finding(Hop(f["hop"]), Severity(f["status"]), f["detail"], f["fix"]) for f in reply["findings"]]
     fix = f"the stack and this command are of different releases: from this one, {REDEPLOY}"
-    return [Finding(Hop.INVOKE, Status.FAILED, "the reply is not one that this doctor knows", fix)]
+    return [Finding(Hop.INVOKE, Severity.FAILED, "the reply is not one that this doctor knows", fix)]
 
 
-def _stack_findings(remote: Remote) -> list[Finding]:
+def _stack_findings(remote: Deployment) -> list[Finding]:
     def dead_letters() -> str | list[Finding]:
         urls = (url for key, url in remote.outputs.items() if key.endswith("DeadLetterQueueUrl"))
         found = [_dead_letters(url, depth) for url in urls if (depth := waiting_messages(remote.stack.aws, url))]
@@ -75,18 +75,20 @@ def _stack_findings(remote: Remote) -> list[Finding]:
         if not remote.stack.settings.dry_run:
             return "the stack is live"
         detail = "the stack is in a dry run: no pod is made or removed"
-        return [Finding(Hop.DRY_RUN, Status.WARNING, detail, "to go live, deploy with DryRun=false")]
+        return [Finding(Hop.DRY_RUN, Severity.WARNING, detail, "to go live, deploy with DryRun=false")]
 
     def pause() -> str | list[Finding]:
         why = why_paused(remote.stack)
-        return [Finding(Hop.PAUSE, Status.WARNING, why, "run `podsteward resume`")] if why else "removal is not paused"
+        return (
+            [Finding(Hop.PAUSE, Severity.WARNING, why, "run `podsteward resume`")] if why else "removal is not paused"
+        )
 
-    examination = Examination(lambda: math.inf)
+    runner = CheckRunner(lambda: math.inf)
     own = "this check uses your own credentials, which need {} on it"
-    examination.check(Hop.DEAD_LETTERS, dead_letters, own.format("sqs:GetQueueAttributes"))
-    examination.check(Hop.DRY_RUN, dry_run, "")
-    examination.check(Hop.PAUSE, pause, own.format("dynamodb:GetItem"))
-    return examination.findings
+    runner.check(Hop.DEAD_LETTERS, dead_letters, own.format("sqs:GetQueueAttributes"))
+    runner.check(Hop.DRY_RUN, dry_run, "")
+    runner.check(Hop.PAUSE, pause, own.format("dynamodb:GetItem"))
+    return runner.findings
 
 
 def _dead_letters(url: str, depth: int) -> Finding:
@@ -95,4 +97,4 @@ def _dead_letters(url: str, depth: int) -> Finding:
         'look for "message failed" in the executor\'s log; cycles plan the work anew, '
         f"so then run `aws sqs purge-queue --queue-url {url}`"
     )
-    return Finding(Hop.DEAD_LETTERS, Status.WARNING, detail, fix)
+    return Finding(Hop.DEAD_LETTERS, Severity.WARNING, detail, fix)

@@ -6,11 +6,11 @@ import typer
 
 from podsteward.cli import options
 from podsteward.cli.output import as_yaml, say, warn, working
-from podsteward.model.errors import BadInput, Fault
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.stack.files import DEFAULT_STACK
 
 if TYPE_CHECKING:
-    from podsteward.admin.deployment import Remote
+    from podsteward.admin.deployment import Deployment
     from podsteward.documents.kinds import Document
 
 EXIT_DIFFERENT = 1  # as `diff` and `kubectl diff` have it
@@ -48,7 +48,7 @@ def apply(
         warn(f"the stack {stack} is in a dry run, and changes no pod until it is deployed with DryRun=false")
 
 
-def _preview(remote: "Remote", documents: list["Document"]) -> None:
+def _preview(remote: "Deployment", documents: list["Document"]) -> None:
     from podsteward.cli.plan_view import print_plan
     from podsteward.documents.kinds import SCHEDULER
 
@@ -59,8 +59,10 @@ def _preview(remote: "Remote", documents: list["Document"]) -> None:
                 if document.kind == SCHEDULER:  # refused if its namespace is not granted
                     remote.invoke("HealthControllerFunction", {"apply": document.raw.data, "dryRun": True})
             reply = remote.invoke("ReaperFunction", {"preview": policies}) if policies else None
-    except Fault as fault:
-        raise Fault(f"{fault}\nNothing was stored. Run `podsteward doctor`, or apply with --no-preview.") from fault
+    except ExternalError as fault:
+        raise ExternalError(
+            f"{fault}\nNothing was stored. Run `podsteward doctor`, or apply with --no-preview."
+        ) from fault
     if reply:
         print_plan(reply)
 

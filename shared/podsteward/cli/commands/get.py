@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Names = Annotated[list[str] | None, typer.Argument(metavar="[policy/NAME | scheduler/NAME]", show_default=False)]
 
 
-class Format(StrEnum):
+class DocumentFormat(StrEnum):
     TABLE = "table"
     YAML = "yaml"
     JSON = "json"
@@ -34,7 +34,9 @@ def get(
     names: Names = None,
     version: Annotated[str | None, typer.Option(help="Print this version, not the active one.")] = None,
     versions: Annotated[bool, typer.Option("--versions", help="List the document's versions.")] = False,
-    output: Annotated[Format | None, typer.Option("-o", "--output", help="A table for lists, else YAML.")] = None,
+    output: Annotated[
+        DocumentFormat | None, typer.Option("-o", "--output", help="A table for lists, else YAML.")
+    ] = None,
     stack: options.StackOption = DEFAULT_STACK,
     profile: options.ProfileOption = None,
     region: options.RegionOption = None,
@@ -52,7 +54,7 @@ def get(
         _print_entries([entry for entry in apply.entries(deployed) if entry.title.startswith(family)], output)
     elif versions:
         _print_entries(apply.versions(deployed, title), output)
-    elif output is Format.JSON:
+    elif output is DocumentFormat.JSON:
         print_json(apply.fetch(deployed, title, version))
     else:
         print(as_yaml(apply.fetch(deployed, title, version)), end="")
@@ -87,11 +89,11 @@ def _split(words: list[str] | None) -> tuple[str, list[str]]:
     return "", words or []
 
 
-def _print_entries(entries: list["Entry"], output: Format | None) -> None:
+def _print_entries(entries: list["Entry"], output: DocumentFormat | None) -> None:
     listing = {"documents": [asdict(entry) for entry in entries]}
-    if output is Format.JSON:
+    if output is DocumentFormat.JSON:
         print_json(listing)
-    elif output is Format.YAML:
+    elif output is DocumentFormat.YAML:
         print(as_yaml(listing), end="")
     elif entries:
         print_table(["NAME", "KIND", "VERSION", "STATE"], map(astuple, entries))

@@ -39,7 +39,7 @@ def history(
     from podsteward.cli.pod_names import pod_named
     from podsteward.controllers.history import find_outcomes
     from podsteward.model.durations import parse_duration, show_time
-    from podsteward.rules.reaper.policy import policy_slot
+    from podsteward.rules.reaper.policy import policy_lease
 
     if policy and scheduler:
         raise BadInput("--policy does not go with --scheduler; give one")
@@ -49,11 +49,11 @@ def history(
         raise BadInput(f"--since: {error}") from None
     if pod and "/" in pod:
         namespace, pod = pod_named(pod, namespace)
-    slot = policy_slot(policy) if policy else scheduler and f"scheduler/{scheduler}"
+    lease = policy_lease(policy) if policy else scheduler and f"scheduler/{scheduler}"
     with working("Reading the history"):
         deployed = open_stack(stack, profile, region).stack
         found = list(
-            islice(find_outcomes(deployed, span, namespace, pod, slot, removals_only=not everything), limit + 1)
+            islice(find_outcomes(deployed, span, namespace, pod, lease, removals_only=not everything), limit + 1)
         )
     if len(found) > limit:
         warn(f"only the newest {limit} are shown; raise --limit for more")
@@ -65,7 +65,7 @@ def history(
                 show_time(o.time),
                 o.result,
                 f"{o.namespace}/{o.name}",
-                o.slot,
+                o.lease,
                 [*(r.message for r in o.reasons), o.detail],
             )
             for o in found[:limit]

@@ -42,6 +42,6 @@ def resume(
 ) -> None:
     """End a pause; or, with an option, overrule one guard and leave a pause as it is."""
     from podsteward.admin.deployment import open_stack
-    from podsteward.controllers.reaper.state import go_on
+    from podsteward.controllers.reaper.state import resume_removal
 
-    say(go_on(open_stack(stack, profile, region).stack, policy, owner))
+    say(resume_removal(open_stack(stack, profile, region).stack, policy, owner))

@@ -9,7 +9,7 @@ from podsteward.cli import options
 from podsteward.cli.output import print_json, warn, working
 
 
-class Format(StrEnum):
+class PlanFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     HTML = "html"
@@ -33,14 +33,16 @@ def plan(
     now: options.NowOption = None,
     namespace: options.NamespaceOption = None,
     spared: Annotated[bool, typer.Option("--all", help="List spared pods too.")] = False,
-    output: Annotated[Format, typer.Option("-o", "--output", help="html is one page, for a review.")] = Format.TABLE,
+    output: Annotated[
+        PlanFormat, typer.Option("-o", "--output", help="html is one page, for a review.")
+    ] = PlanFormat.TABLE,
 ) -> None:
     """Show what one cycle would do, and why. Changes nothing, and needs no AWS."""
     from podsteward.cli.inputs import check_stdin_once, open_cluster, read_inputs, read_now
     from podsteward.cli.plan_page import render_page
     from podsteward.cli.plan_view import print_plan, print_warnings
     from podsteward.model.durations import show_time
-    from podsteward.rules.reaper.decisions import ordered_rulings, pod_report, policy_report
+    from podsteward.rules.reaper.decisions import ordered_decisions, pod_report, policy_report
     from podsteward.rules.rooms.scaling import plan_offline
 
     check_stdin_once(*files or (), env_file, snapshot)
@@ -49,10 +51,14 @@ def plan(
         cluster = open_cluster(snapshot, kubeconfig, context, moment)
         plans = cluster.plan(inputs.policies, spared=spared)
         fleets = [plan_offline(scheduler, cluster.rooms(scheduler), moment) for scheduler in inputs.schedulers]
-    rulings = ordered_rulings(plans, spared=spared)
+    decisions = ordered_decisions(plans, spared=spared)
     report: dict[str, Any] = {
         "now": show_time(moment),
-        "pods": [pod_report(policy, ruling) for policy, ruling in rulings if namespace in (None, ruling.pod.namespace)],
+        "pods": [
+            pod_report(policy, decision)
+            for policy, decision in decisions
+            if namespace in (None, decision.pod.namespace)
+        ],
         "policies": [policy_report(plan) for plan in plans],
         "schedulers": [fleet.report() for fleet in fleets],
     }
@@ -61,7 +67,7 @@ def plan(
     print_warnings(report)
     if namespace:
         warn(f"only pods in {namespace} are listed; the totals are for the whole cluster")
-    if output is Format.HTML:
+    if output is PlanFormat.HTML:
         print(render_page(report), end="")
     else:
-        (print_json if output is Format.JSON else print_plan)(report)
+        (print_json if output is PlanFormat.JSON else print_plan)(report)

@@ -10,7 +10,7 @@ from podsteward.cli.options import StackOption, examples
 from podsteward.stack.files import DEFAULT_STACK
 
 
-class Format(StrEnum):
+class ManifestFormat(StrEnum):
     YAML = "yaml"
     JSON = "json"
 
@@ -36,7 +36,9 @@ def rbac(
     cluster_reads: Annotated[
         bool, typer.Option("--cluster-reads", help="With -n: also let it list nodes, namespaces and priority classes.")
     ] = False,
-    output: Annotated[Format, typer.Option("--output", "-o", help="The format to print.")] = Format.YAML,
+    output: Annotated[
+        ManifestFormat, typer.Option("--output", "-o", help="The format to print.")
+    ] = ManifestFormat.YAML,
 ) -> None:
     """Print the roles and bindings that a stack needs, for kubectl apply.
 
@@ -46,7 +48,7 @@ def rbac(
     from podsteward.stack.rbac import as_yaml, manifests
 
     items = manifests(stack, namespaces=namespaces or (), rooms=rooms or (), cluster_reads=cluster_reads)
-    if output is Format.JSON:
+    if output is ManifestFormat.JSON:
         print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
     else:
         print(as_yaml(items), end="")

@@ -42,7 +42,7 @@ def status(
     from podsteward.cli.rooms_view import progress_line
     from podsteward.documents.variables import Variables
     from podsteward.model.durations import parse_duration
-    from podsteward.model.errors import Fault
+    from podsteward.model.errors import ExternalError
 
     given = Variables({"--timeout": timeout or ""})
     deadline = time.monotonic() + given.read("--timeout", lambda text: parse_duration(text).total_seconds(), math.inf)
@@ -64,11 +64,11 @@ def status(
         if progress.outcome == "failed":
             raise typer.Exit(1)
         if progress.outcome == "under-way" and deployed.settings.dry_run:
-            raise Fault(f"the stack {stack} is in a dry run, so nothing rolls out; deploy it with DryRun=false")
+            raise ExternalError(f"the stack {stack} is in a dry run, so nothing rolls out; deploy it with DryRun=false")
         if progress.outcome == "complete" or not watch:
             return
         if time.monotonic() >= deadline:
-            raise Fault(f"the rollout of {scheduler} is still under way after {timeout}")
+            raise ExternalError(f"the rollout of {scheduler} is still under way after {timeout}")
         _wait()
 
 

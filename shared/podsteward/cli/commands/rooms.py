@@ -28,14 +28,14 @@ def rooms(
     from podsteward.cli.output import print_json, warn
     from podsteward.cli.rooms_view import show_rooms
     from podsteward.fleet import schedulers
-    from podsteward.model.errors import BadInput, Fault
+    from podsteward.model.errors import BadInput, ExternalError
     from podsteward.model.text import count, quote, suggest
     from podsteward.rules.rooms.observe import SHOWN_STATUSES
 
     if status and status not in SHOWN_STATUSES:
         raise BadInput(f"--status: {quote(status)} is not a status; {suggest(status, SHOWN_STATUSES)}")
     remote = open_stack(stack, profile, region)
-    only = {"scheduler": schedulers.get(remote.stack, scheduler).ledger.name} if scheduler else {}
+    only = {"scheduler": schedulers.get(remote.stack, scheduler).record.name} if scheduler else {}
     reply = remote.invoke("HealthControllerFunction", {"dryRun": True, "listRooms": True, **only})
     reports = [
         report for report in reply["schedulers"] if not namespace or report.get("namespace", namespace) == namespace
@@ -52,4 +52,4 @@ def rooms(
     if omitted := reply.get("roomsOmitted"):
         warn(f"{count(omitted, 'room')} did not fit into the reply; name one scheduler, or use kubectl")
     if failed := [f"{report['name']}: {report['error']}" for report in reports if "error" in report]:
-        raise Fault("\n".join(failed))
+        raise ExternalError("\n".join(failed))

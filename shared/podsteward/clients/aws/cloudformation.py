@@ -8,7 +8,7 @@ import urllib3
 from botocore.exceptions import ClientError
 
 from podsteward.clients.aws.session import Aws, aws_errors, error_code
-from podsteward.model.errors import BadInput, Fault
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import clip
 
 ANSWER_BYTES = 4096  # CloudFormation refuses more
@@ -30,9 +30,9 @@ def answer_request(request: Mapping[str, Any], failure: str | None) -> None:
         status = urllib3.request("PUT", request["ResponseURL"], body=body, retries=_RETRIES, timeout=5).status
     except urllib3.exceptions.HTTPError as error:
         # Its own text holds the signed URL, which must stay out of the log.
-        raise Fault(f"could not answer CloudFormation: {type(error).__name__}") from None
+        raise ExternalError(f"could not answer CloudFormation: {type(error).__name__}") from None
     if status >= 300:
-        raise Fault(f"CloudFormation refused the answer with {status}")
+        raise ExternalError(f"CloudFormation refused the answer with {status}")
 
 
 def stack_outputs(aws: Aws, name: str) -> dict[str, str]:

@@ -8,14 +8,14 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from podsteward.clients.aws.session import Aws, aws_errors, error_code
-from podsteward.model.errors import Fault, PassingFault
+from podsteward.model.errors import ExternalError, TransientError
 
 Item = dict[str, Any]  # values are text or whole numbers
 BATCH_SIZE = 25
 BATCH_ATTEMPTS = 6
 
 
-class UnknownFormat(Fault):
+class UnknownFormat(ExternalError):
     """An item was written by a later release, or is damaged."""
 
 
@@ -89,7 +89,7 @@ class Table:
             if not (requests := reply.get("UnprocessedItems", {}).get(self.name, [])):
                 return
             time.sleep(0.02 * 2**attempt)
-        raise PassingFault(f"the table {self.name} is throttled, and left {len(requests)} items unwritten")
+        raise TransientError(f"the table {self.name} is throttled, and left {len(requests)} items unwritten")
 
     def _call(self, operation: str, **request: Any) -> Any:
         with aws_errors(f"read the table {self.name}"):

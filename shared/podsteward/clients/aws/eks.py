@@ -7,7 +7,7 @@ from typing import Any
 
 from podsteward.clients.aws.session import Aws, aws_errors
 from podsteward.clients.kube.connection import Connection, trusting
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 
 CLUSTER_HEADER = "x-k8s-aws-id"
 LOOK_UP_EVERY = 600  # seconds; EKS rotates a cluster's CA unprompted
@@ -33,11 +33,13 @@ class EksCluster:
         cluster = self.describe()
         endpoint, authority = cluster.get("endpoint"), cluster.get("certificateAuthority", {}).get("data")
         if not endpoint or not authority:
-            raise Fault(f"the EKS cluster {self._name} is {cluster.get('status')} and has no endpoint; wait for ACTIVE")
+            raise ExternalError(
+                f"the EKS cluster {self._name} is {cluster.get('status')} and has no endpoint; wait for ACTIVE"
+            )
         try:
             pool = trusting(base64.b64decode(authority).decode())
         except (ValueError, ssl.SSLError) as error:
-            raise Fault(f"the CA of the EKS cluster {self._name} cannot be read: {error}") from error
+            raise ExternalError(f"the CA of the EKS cluster {self._name} cannot be read: {error}") from error
         return Connection(endpoint.rstrip("/"), pool, lambda: f"Bearer {self.token()}")
 
     def token(self) -> str:

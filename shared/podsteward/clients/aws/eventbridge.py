@@ -8,7 +8,7 @@ import msgspec
 from botocore.config import Config
 
 from podsteward.clients.aws.session import Aws, aws_errors
-from podsteward.model.errors import PassingFault
+from podsteward.model.errors import TransientError
 
 SOURCE = "podsteward"
 _HASTY = Config(connect_timeout=1, read_timeout=2, retries={"total_max_attempts": 1})
@@ -19,7 +19,7 @@ def put_event(aws: Aws, bus: str, kind: str, detail: Mapping[str, Any]) -> None:
     with aws_errors(f"put an event on the bus {bus}"):
         reply = _client(aws, "events").put_events(Entries=[entry])
     if reply.get("FailedEntryCount"):
-        raise PassingFault(f"the bus {bus} did not take an event: {reply['Entries'][0].get('ErrorCode')}")
+        raise TransientError(f"the bus {bus} did not take an event: {reply['Entries'][0].get('ErrorCode')}")
 
 
 def invoke_later(aws: Aws, function: str, event: Mapping[str, Any]) -> None:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from podsteward.clients.aws.session import Aws, aws_errors
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 
 
 def invoke(aws: Aws, function: str, event: dict[str, Any]) -> dict[str, Any]:
@@ -12,5 +12,5 @@ def invoke(aws: Aws, function: str, event: dict[str, Any]) -> dict[str, Any]:
         reply = aws.client("lambda").invoke(FunctionName=function, Payload=json.dumps(event))
         payload: dict[str, Any] = json.load(reply["Payload"])
     if reply.get("FunctionError"):
-        raise Fault(f"{function} failed: {payload.get('errorMessage', payload)}")
+        raise ExternalError(f"{function} failed: {payload.get('errorMessage', payload)}")
     return payload

@@ -13,7 +13,7 @@ PROBE_KEY = "_doctor"
 _NEVER = "attribute_exists(pk) AND attribute_not_exists(pk)"
 
 
-class HastyAws(Aws):
+class SingleAttemptAws(Aws):
     """Its clients try once, and wait only so long."""
 
     def __init__(self, seconds: float) -> None:
@@ -27,22 +27,26 @@ class HastyAws(Aws):
         return super().client(service)
 
 
-class Trouble(Enum):
+class FailureKind(Enum):
     UNREACHABLE = auto()
     DENIED = auto()
     MISSING = auto()
     OTHER = auto()
 
 
-def trouble_behind(error: Exception) -> Trouble:
+def failure_kind(error: Exception) -> FailureKind:
     """What went wrong in a call that `aws_errors` watched."""
     cause = error.__cause__ or error
     if isinstance(cause, ConnectionError | HTTPClientError | TimeoutError):
-        return Trouble.UNREACHABLE
+        return FailureKind.UNREACHABLE
     code = error_code(cause) if isinstance(cause, ClientError) else ""
     if "AccessDenied" in code:
-        return Trouble.DENIED
-    return Trouble.MISSING if any(word in code for word in ("NotFound", "NonExistent", "NotExist")) else Trouble.OTHER
+        return FailureKind.DENIED
+    return (
+        FailureKind.MISSING
+        if any(word in code for word in ("NotFound", "NonExistent", "NotExist"))
+        else FailureKind.OTHER
+    )
 
 
 def try_writing(table: Table, partition: str) -> None:

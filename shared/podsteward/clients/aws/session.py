@@ -11,7 +11,7 @@ import msgspec
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
 
-from podsteward.model.errors import Fault, PassingFault
+from podsteward.model.errors import ExternalError, TransientError
 
 # botocore waits 60 s by default, which would spend a function's whole time on one unreachable endpoint.
 _QUICK = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 3})
@@ -51,11 +51,11 @@ def aws_errors(action: str) -> Iterator[None]:
     except ClientError as error:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         passing = status >= 500 or any(word in error_code(error) for word in _PASSING_WORDS)
-        raise (PassingFault if passing else Fault)(f"could not {action}: {error}") from error
+        raise (TransientError if passing else ExternalError)(f"could not {action}: {error}") from error
     except (ConnectionError, HTTPClientError) as error:
-        raise PassingFault(f"could not {action}: {error}") from error
+        raise TransientError(f"could not {action}: {error}") from error
     except BotoCoreError as error:
-        raise Fault(f"could not {action}: {error}") from error
+        raise ExternalError(f"could not {action}: {error}") from error
 
 
 def with_quick_queries(aws: Aws) -> Aws:

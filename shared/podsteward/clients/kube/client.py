@@ -8,8 +8,8 @@ from urllib.parse import quote
 import msgspec
 
 from podsteward.clients.kube.replies import ListHead, accepted_for, decode, decode_items
-from podsteward.clients.kube.transport import Refusal, Transport
-from podsteward.model.errors import PassingFault
+from podsteward.clients.kube.transport import ApiStatusError, Transport
+from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.meta import Resource
 from podsteward.model.pod import Pod
@@ -37,7 +37,7 @@ class Kubernetes:
     def get(self, kind: Kind[R], name: str, namespace: str = "") -> R | None:
         try:
             return decode(self.transport.call("GET", path_of(kind, namespace, name)), kind.model)
-        except Refusal as refusal:
+        except ApiStatusError as refusal:
             if refusal.status == 404:
                 return None
             raise
@@ -95,7 +95,7 @@ def path_of(kind: Kind[Any], namespace: str = "", name: str = "") -> str:
     root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
     parts = [*(["namespaces", namespace] if namespace and kind.namespaced else []), kind.plural, name]
     if {".", ".."} & set(parts):
-        raise Refusal(404, f"a request for {kind.plural}", "no object can have that name")
+        raise ApiStatusError(404, f"a request for {kind.plural}", "no object can have that name")
     return root + "".join(f"/{quote(part, safe='')}" for part in parts if part)
 
 
@@ -113,4 +113,4 @@ def create_strictly(kubernetes: Kubernetes, namespace: str, manifest: Mapping[st
     try:
         return msgspec.json.decode(reply, type=Resource)
     except msgspec.DecodeError as error:
-        raise PassingFault(f"the reply to creating a room is cut short or unreadable: {error}") from error
+        raise TransientError(f"the reply to creating a room is cut short or unreadable: {error}") from error

@@ -45,7 +45,7 @@ FIELD_NUMBERS: dict[type, Numbers] = {
     pod.Resources: {"requests": 2},
     pod.ResourceClaim: {"name": 1},
     pod.Volume: {"name": 1, "host_path": (2, 1), "empty_dir": (2, 2), "persistent_volume_claim": (2, 10)},
-    pod.Present: {},
+    pod.VolumeSource: {},
     pod.ClaimSource: {"claim_name": 1},
     pod.PodStatus: {
         "phase": 1,

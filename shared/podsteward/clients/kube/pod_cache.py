@@ -18,7 +18,7 @@ from msgspec.structs import astuple
 from podsteward.clients.kube.client import Kubernetes, path_of
 from podsteward.clients.kube.replies import PROTOBUF, Event, ListHead, decode, decode_all, events_in
 from podsteward.clients.kube.transport import Transport
-from podsteward.model.errors import Fault, PassingFault
+from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
 
@@ -30,23 +30,23 @@ MIN_PODS = 2000  # fewer are listed in less time than a watch may wait for its p
 WATCH_SECONDS = 3  # the server's bookmark is due two seconds before the end, so a shorter watch gets none
 
 
-class Doubt(PassingFault):
+class CacheStale(TransientError):
     """Nothing proves that the mirror is current. List again."""
 
 
-class Present(NamedTuple):
+class ListVersion(NamedTuple):
     version: int
     size: int | None  # the number of pods, if the server tells
 
 
-class Mirror(NamedTuple):
+class PodCache(NamedTuple):
     version: int
     pods: list[Pod]  # by key, as a list has them; never changed, since an earlier snapshot may hold it
 
 
 def version_number(version: str) -> int:
     if not version.isdecimal():
-        raise Doubt(f"the version {version!r} cannot be compared")
+        raise CacheStale(f"the version {version!r} cannot be compared")
     return int(version)
 
 
@@ -54,17 +54,17 @@ def key_of(pod: Pod) -> str:
     return pod.key
 
 
-def caught_up(mirror: Mirror, present: Present, watch: Watch) -> Mirror:
-    if present.version < mirror.version:
-        raise Doubt("the cluster's version has gone back")
-    pods, changes = mirror.pods[:], _changes(mirror.version, present.version, watch)
+def caught_up(cache: PodCache, present: ListVersion, watch: Watch) -> PodCache:
+    if present.version < cache.version:
+        raise CacheStale("the cluster's version has gone back")
+    pods, changes = cache.pods[:], _changes(cache.version, present.version, watch)
     with closing(changes):
         while batch := list(islice(changes, BATCH_SIZE)):
             for event, pod in zip(batch, decode_all((event.encoded for event in batch), Pod), strict=True):
                 _apply(event.type, pod, pods)
     if present.size not in (None, len(pods)):
-        raise Doubt(f"the watch leads to {len(pods)} pods, where the server counts {present.size}")
-    return Mirror(present.version, pods)
+        raise CacheStale(f"the watch leads to {len(pods)} pods, where the server counts {present.size}")
+    return PodCache(present.version, pods)
 
 
 def _changes(reached: int, goal: int, watch: Watch) -> Generator[Event, None, None]:
@@ -77,7 +77,7 @@ def _changes(reached: int, goal: int, watch: Watch) -> Generator[Event, None, No
             for event in events:
                 version, is_change = version_number(event.version), event.type != "BOOKMARK"
                 if version < reached + is_change:
-                    raise Doubt("the watch is out of order")
+                    raise CacheStale("the watch is out of order")
                 if is_change and version <= goal:
                     yield event
                 if version >= goal:
@@ -85,7 +85,7 @@ def _changes(reached: int, goal: int, watch: Watch) -> Generator[Event, None, No
                 reached, seen = version, seen + 1
         if seen < BATCH_SIZE:
             break
-    raise Doubt(f"the watch reached version {reached}, and the cluster is at {goal}")
+    raise CacheStale(f"the watch reached version {reached}, and the cluster is at {goal}")
 
 
 def _apply(change: str, pod: Pod, pods: list[Pod]) -> None:
@@ -98,7 +98,7 @@ def _apply(change: str, pod: Pod, pods: list[Pod]) -> None:
     elif change == "DELETED" and held and held.uid == pod.uid:
         del pods[place]
     else:
-        raise Doubt(f"the watch has a gap: {change} does not fit what is known of {pod.key}")
+        raise CacheStale(f"the watch has a gap: {change} does not fit what is known of {pod.key}")
 
 
 def _sharing(new: Any, old: Any) -> Any:
@@ -112,46 +112,46 @@ def _sharing(new: Any, old: Any) -> Any:
     return new
 
 
-class Source(NamedTuple):
+class ListOptions(NamedTuple):
     host: str
     namespace: str
     labels: str
     fields: str
 
 
-Mirrors = dict[Source, Mirror]
+PodCaches = dict[ListOptions, PodCache]
 
 
 class WarmKubernetes(Kubernetes):
-    def __init__(self, transport: Transport, mirrors: Mirrors, tell: Callable[[str], object]) -> None:
-        """`mirrors` outlives the invocation. It holds the last query only, so its memory is that of one list."""
+    def __init__(self, transport: Transport, caches: PodCaches, tell: Callable[[str], object]) -> None:
+        """`caches` outlives the invocation. It holds the last query only, so its memory is that of one list."""
         super().__init__(transport)
-        self._mirrors = mirrors
+        self._caches = caches
         self._tell = tell
 
     def pod_pages(self, namespaces: Sequence[str], labels: str, fields: str) -> Iterator[Sequence[Pod]]:
-        sources = [Source(self.transport.host, namespace, labels, fields) for namespace in namespaces]
-        for other in self._mirrors.keys() - sources:
-            self._mirrors.pop(other, None)
+        sources = [ListOptions(self.transport.host, namespace, labels, fields) for namespace in namespaces]
+        for other in self._caches.keys() - sources:
+            self._caches.pop(other, None)
         for source in sources:
-            if mirror := self._caught_up(source):
-                self._mirrors[source] = mirror
-                yield mirror.pods
+            if cache := self._caught_up(source):
+                self._caches[source] = cache
+                yield cache.pods
             else:
                 yield from self._listed(source)
 
-    def _caught_up(self, source: Source) -> Mirror | None:
-        if not (mirror := self._mirrors.pop(source, None)):
+    def _caught_up(self, source: ListOptions) -> PodCache | None:
+        if not (cache := self._caches.pop(source, None)):
             return None
         try:
-            mirror = caught_up(mirror, self._present(source), partial(self._watch, source))
-        except Fault as doubt:
+            cache = caught_up(cache, self._present(source), partial(self._watch, source))
+        except ExternalError as doubt:
             self._tell(f"listing pods again: {doubt}")
             return None
         self._tell("pods caught up by watch")
-        return mirror
+        return cache
 
-    def _listed(self, source: Source) -> Iterator[Sequence[Pod]]:
+    def _listed(self, source: ListOptions) -> Iterator[Sequence[Pod]]:
         pods: list[Pod] = []
         versions = set()
         for version, page in self._versioned_pages(PODS, source.namespace, source.labels, source.fields):
@@ -159,16 +159,16 @@ class WarmKubernetes(Kubernetes):
             pods += page
             yield page
         if len(pods) >= MIN_PODS and len(versions) == 1 and version.isdecimal():
-            self._mirrors[source] = Mirror(int(version), sorted(pods, key=key_of))
+            self._caches[source] = PodCache(int(version), sorted(pods, key=key_of))
 
-    def _present(self, source: Source) -> Present:
+    def _present(self, source: ListOptions) -> ListVersion:
         """From a consistent list of one pod. With selectors, the server might search every pod to fill that page."""
         reply = self.transport.call("GET", path_of(PODS, source.namespace), {"limit": 1})
         head = decode(reply, ListHead).metadata
         others = None if source.labels or source.fields else head.remaining_item_count
-        return Present(version_number(head.resource_version), None if others is None else others + 1)
+        return ListVersion(version_number(head.resource_version), None if others is None else others + 1)
 
-    def _watch(self, source: Source, version: int) -> Generator[Event, None, None]:
+    def _watch(self, source: ListOptions, version: int) -> Generator[Event, None, None]:
         query: dict[str, str | int] = {
             "watch": "true",
             "resourceVersion": version,

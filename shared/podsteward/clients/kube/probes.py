@@ -9,15 +9,15 @@ from urllib.parse import urlsplit
 import urllib3
 
 from podsteward.clients.kube.connection import Connection
-from podsteward.model.errors import Fault
+from podsteward.model.errors import ExternalError
 from podsteward.model.text import clip
 
 
-class Untrusted(Fault):
+class Untrusted(ExternalError):
     """The server answered, but TLS failed."""
 
 
-class Unauthorized(Fault):
+class Unauthorized(ExternalError):
     """The server does not accept the token."""
 
 
@@ -36,7 +36,7 @@ def resolve(endpoint: str) -> list[tuple[str, int]]:
     try:
         found = socket.getaddrinfo(url.hostname, url.port or 443, type=socket.SOCK_STREAM)
     except OSError as error:
-        raise Fault(f"{url.hostname} does not resolve: {error}") from error
+        raise ExternalError(f"{url.hostname} does not resolve: {error}") from error
     return sorted({(str(address[0]), int(address[1])) for *_, address in found})
 
 
@@ -50,7 +50,7 @@ def connect(addresses: list[tuple[str, int]], seconds: float) -> None:
             problems.append(f"{host} port {port}: {error.strerror or error}")
         else:
             return
-    raise Fault(f"no connection to {'; '.join(problems)}")
+    raise ExternalError(f"no connection to {'; '.join(problems)}")
 
 
 class ApiServer:
@@ -86,7 +86,7 @@ class ApiServer:
             raise Unauthorized("the cluster answers 401 to the function's token")
         if reply.status >= 300:
             said = clip(reply.data.decode(errors="replace"), 300)
-            raise Fault(f"Kubernetes answered {reply.status} to a {kind}: {said}")
+            raise ExternalError(f"Kubernetes answered {reply.status} to a {kind}: {said}")
         return reply.json()["status"]
 
     def _request(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:
@@ -96,6 +96,6 @@ class ApiServer:
         except urllib3.exceptions.SSLError as error:
             raise Untrusted(f"TLS with {host} failed: {error}") from error
         except urllib3.exceptions.ReadTimeoutError as error:
-            raise Fault(f"{host} takes the connection, but says nothing for {self._seconds:g} s") from error
+            raise ExternalError(f"{host} takes the connection, but says nothing for {self._seconds:g} s") from error
         except urllib3.exceptions.HTTPError as error:
-            raise Fault(f"no answer from {host}: {error}") from error
+            raise ExternalError(f"no answer from {host}: {error}") from error

@@ -9,7 +9,7 @@ import msgspec
 
 from podsteward.clients.kube.field_numbers import FIELD_NUMBERS, Numbers
 from podsteward.clients.kube.protobuf import Decoder
-from podsteward.model.errors import PassingFault
+from podsteward.model.errors import TransientError
 from podsteward.model.meta import Data
 
 T = TypeVar("T")
@@ -111,20 +111,20 @@ def events_in(chunks: Iterable[bytes]) -> Iterator[Event]:
         while len(waiting) >= _LENGTH_BYTES:
             end = _LENGTH_BYTES + int.from_bytes(waiting[:_LENGTH_BYTES])
             if end > _MAX_EVENT_BYTES:
-                raise PassingFault("the watch is not in protobuf")
+                raise TransientError("the watch is not in protobuf")
             if end > len(waiting):
                 break
             yield _event(bytes(waiting[_LENGTH_BYTES:end]))
             del waiting[:end]
     if waiting:
-        raise PassingFault("the watch was cut short")
+        raise TransientError("the watch was cut short")
 
 
 def _event(data: bytes) -> Event:
     with _unreadable_as_fault():
         (frame,) = _decoder(_Frame).decode([data])
     if frame.type == "ERROR":
-        raise PassingFault(f"Kubernetes ended the watch: {decode(frame.encoded, Status).message}")
+        raise TransientError(f"Kubernetes ended the watch: {decode(frame.encoded, Status).message}")
     return Event(frame.type, decode(frame.encoded, _Versioned).version, frame.encoded)
 
 
@@ -138,4 +138,4 @@ def _unreadable_as_fault() -> Iterator[None]:
     try:
         yield
     except msgspec.DecodeError as error:
-        raise PassingFault(f"a reply from Kubernetes is cut short or unreadable: {error}") from error
+        raise TransientError(f"a reply from Kubernetes is cut short or unreadable: {error}") from error

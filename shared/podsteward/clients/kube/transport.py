@@ -12,7 +12,7 @@ import urllib3
 
 from podsteward.clients.kube.connection import Connection
 from podsteward.clients.kube.replies import JSON, Status, decode
-from podsteward.model.errors import Fault, PassingFault
+from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.text import clip
 
 ATTEMPTS = 3
@@ -22,7 +22,7 @@ FIRST_PAUSE_SECONDS = 0.2
 _HEADERS = {"Accept": JSON, "Accept-Encoding": "gzip", "Content-Type": JSON, "User-Agent": "podsteward"}
 
 
-class Refusal(Fault):
+class ApiStatusError(ExternalError):
     """The API server understood the request and said no. Sending it again will not help."""
 
     def __init__(self, status: int, request: str, message: str) -> None:
@@ -31,11 +31,11 @@ class Refusal(Fault):
         self.message = message
 
 
-class ViewExpired(PassingFault):
+class ResourceExpired(TransientError):
     """The server has dropped the version that a list or watch was reading. Start again from the beginning."""
 
 
-class _Busy(PassingFault):
+class _Retryable(TransientError):
     def __init__(self, message: str, *, untouched: bool, retry_after: float = 0) -> None:
         super().__init__(message)
         self.untouched = untouched  # the server certainly did not act, so even a write can be sent again
@@ -84,7 +84,7 @@ class Transport:
             attempt += 1
             try:
                 return self._send(request, renew=attempt == 1).data
-            except _Busy as busy:
+            except _Retryable as busy:
                 pause = max(busy.retry_after, FIRST_PAUSE_SECONDS * 2 ** (attempt - 1))
                 if attempt == ATTEMPTS or not (busy.untouched or method == "GET") or pause >= self._seconds_left():
                     raise
@@ -98,7 +98,7 @@ class Transport:
         try:
             yield reply.stream()
         except urllib3.exceptions.HTTPError as error:
-            raise PassingFault(f"the reply to {request} was cut short: {error}") from error
+            raise TransientError(f"the reply to {request} was cut short: {error}") from error
         finally:
             reply.close()  # the server may still be sending, so the connection cannot be used again
             reply.release_conn()
@@ -123,13 +123,13 @@ class Transport:
             if isinstance(error, urllib3.exceptions.SSLError) and renew:  # the CA may have been rotated
                 self._open(renew=True, look_up=True)
             untouched = isinstance(error, urllib3.exceptions.ConnectTimeoutError)
-            raise _Busy(f"no answer from Kubernetes to {request}: {error}", untouched=untouched) from error
+            raise _Retryable(f"no answer from Kubernetes to {request}: {error}", untouched=untouched) from error
         return reply
 
     def _exchange(self, request: _Request) -> urllib3.BaseHTTPResponse:
         connection, authorization = self._open()
         if (left := self._seconds_left()) <= 0:
-            raise PassingFault("the function ran out of time")
+            raise TransientError("the function ran out of time")
         return connection.pool.request(
             request.method,
             connection.host + request.target,
@@ -147,22 +147,22 @@ def _target(path: str, query: Mapping[str, str | int]) -> str:
     return f"{path}?{parameters}" if parameters else path
 
 
-def _failure(reply: urllib3.BaseHTTPResponse, request: str) -> Fault:
+def _failure(reply: urllib3.BaseHTTPResponse, request: str) -> ExternalError:
     try:
         status = decode(reply.data, Status)
-    except PassingFault:
+    except TransientError:
         status = Status(reply.data.decode(errors="replace"))
     budgets = [cause.message for cause in status.details.causes if cause.reason == "DisruptionBudget"]
     message = clip(" ".join([status.message, *budgets]).strip(), 500)
     described = f"Kubernetes answered {reply.status} to {request}: {message}"
     # A PDB's refusal looks like throttling, and overlapping PDBs like a server error.
     if budgets or "more than one PodDisruptionBudget" in message:
-        return Refusal(reply.status, request, message)
+        return ApiStatusError(reply.status, request, message)
     if reply.status == 410:
-        return ViewExpired(described)
+        return ResourceExpired(described)
     if reply.status == 401:
-        return PassingFault(f"{described}; check the cluster's access entries with `podsteward doctor`")
+        return TransientError(f"{described}; check the cluster's access entries with `podsteward doctor`")
     if reply.status == 429 or reply.status >= 500:
         wait = reply.headers.get("Retry-After", "")
-        return _Busy(described, untouched=reply.status == 429, retry_after=float(wait) if wait.isdecimal() else 0)
-    return Refusal(reply.status, request, message)
+        return _Retryable(described, untouched=reply.status == 429, retry_after=float(wait) if wait.isdecimal() else 0)
+    return ApiStatusError(reply.status, request, message)

@@ -7,10 +7,10 @@ from datetime import datetime
 from uuid import uuid4
 
 from podsteward.clients.kube.connection import CONCURRENCY
-from podsteward.controllers.health.scheduler import Cycle, SchedulerCycle, Turn
+from podsteward.controllers.health.scheduler import Cycle, SchedulerCycle, SchedulerResult
 from podsteward.fleet.rooms import NotGranted, list_rooms
 from podsteward.model import room_labels
-from podsteward.model.errors import BadInput, Fault
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, printable
@@ -18,37 +18,39 @@ from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import Invocation
 from podsteward.runtime.logging import log
 from podsteward.runtime.pause import why_paused
-from podsteward.store.heartbeats import Heartbeats
+from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.records import Stored
-from podsteward.store.schedulers import SchedulerStore
+from podsteward.store.schedulers import SchedulerRepository
 
 ERROR_BYTES = 600
 
 
-def run_cycle(invocation: Invocation, *, dry_run: bool, only: Collection[str] | None = None) -> dict[str, Turn]:
+def run_cycle(
+    invocation: Invocation, *, dry_run: bool, only: Collection[str] | None = None
+) -> dict[str, SchedulerResult]:
     """Each scheduler's turn, by name. One that fails gets a report with an `error`, and the others go on."""
-    stack, store, cycle_id = invocation.stack, SchedulerStore(invocation.stack.table), uuid4().hex[:12]
+    stack, store, cycle_id = invocation.stack, SchedulerRepository(invocation.stack.table), uuid4().hex[:12]
     log.append_keys(cycle=cycle_id)
     log.debug("cycle started", dry_run=dry_run)
     # The time and the slots come first: a slot that runs out later must not look free beside an older list of pods.
-    now, slots = clock.now(), stack.slots.all()
-    ledgers = {
+    now, leases = clock.now(), stack.leases.all()
+    records = {
         name: stored
-        for name, stored in store.ledgers.each().items()
+        for name, stored in store.records.each().items()
         if (only is None or name in only) and not (isinstance(stored, Stored) and stored.value.deleted)
     }
-    if not ledgers:
+    if not records:
         return {}
     states = store.states.each()
-    refusals = {slot: stored.value for slot, stored in store.refusals.each().items() if isinstance(stored, Stored)}
-    cycle = Cycle(invocation, cycle_id, dry_run, slots, refusals, why_paused(stack))
-    turns: dict[str, Turn] = {}
+    refusals = {lease: stored.value for lease, stored in store.refusals.each().items() if isinstance(stored, Stored)}
+    cycle = Cycle(invocation, cycle_id, dry_run, leases, refusals, why_paused(stack))
+    turns: dict[str, SchedulerResult] = {}
     members: list[SchedulerCycle] = []
-    for name, stored in ledgers.items():
+    for name, stored in records.items():
         try:
-            if isinstance(stored, Fault):
+            if isinstance(stored, ExternalError):
                 raise stored
-            if isinstance(state := states.get(name), Fault):
+            if isinstance(state := states.get(name), ExternalError):
                 raise state
             members.append(SchedulerCycle(cycle, stored, state))
         except Exception as error:
@@ -60,21 +62,21 @@ def run_cycle(invocation: Invocation, *, dry_run: bool, only: Collection[str] | 
 
 def _take_turns(
     invocation: Invocation, namespaces: Mapping[str, list[SchedulerCycle]], now: datetime
-) -> dict[str, Turn]:
-    heartbeats = Heartbeats(invocation.stack.table)
+) -> dict[str, SchedulerResult]:
+    heartbeats = HeartbeatRepository(invocation.stack.table)
     invocation.kubernetes  # noqa: B018  # made here, so that the threads share one
 
     def read(namespace: str) -> dict[str, list[Pod]]:
         pods = list_rooms(invocation, namespace, [member.name for member in namespaces[namespace]])
         return group_by(pods, lambda pod: pod.labels[room_labels.SCHEDULER])
 
-    def take_turn(member: SchedulerCycle) -> Turn:
+    def take_turn(member: SchedulerCycle) -> SchedulerResult:
         try:
             try:
                 pods = listings[member.scheduler.namespace].result().get(member.name, [])
                 heard = heartbeats.of_scheduler(member.name) if pods else {}
-            except Fault as fault:
-                with suppress(Fault):
+            except ExternalError as fault:
+                with suppress(ExternalError):
                     member.blocked(_tidy(fault), now, not_granted=isinstance(fault, NotGranted))
                 raise
             return member.run(pods, heard, now)
@@ -87,10 +89,14 @@ def _take_turns(
         return {member.name: turn for member, turn in zip(members, planners.map(take_turn, members), strict=True)}
 
 
-def _failed(name: str, error: Exception) -> Turn:
-    log.error("scheduler failed", scheduler=name, error=str(error), exc_info=not isinstance(error, Fault | BadInput))
+def _failed(name: str, error: Exception) -> SchedulerResult:
+    log.error(
+        "scheduler failed", scheduler=name, error=str(error), exc_info=not isinstance(error, ExternalError | BadInput)
+    )
     why = _tidy(error)
-    return Turn({"name": name, "phase": "blocked", "desired": None, "operation": None, "summary": why, "error": why})
+    return SchedulerResult(
+        {"name": name, "phase": "blocked", "desired": None, "operation": None, "summary": why, "error": why}
+    )
 
 
 def _tidy(error: Exception) -> str:

@@ -6,15 +6,15 @@ from typing import Any
 
 from podsteward.controllers.health.cycle import run_cycle
 from podsteward.controllers.health.metrics import count_operations, tally
-from podsteward.controllers.health.scheduler import Turn
-from podsteward.controllers.last_cycle import CycleWatch
+from podsteward.controllers.health.scheduler import SchedulerResult
+from podsteward.controllers.last_cycle import CycleRecorder
 from podsteward.documents.events import HealthEvent
 from podsteward.documents.parsing import document_from
 from podsteward.documents.scheduler.load import load_scheduler
 from podsteward.fleet import schedulers
 from podsteward.fleet.rooms import NotGranted, list_rooms
 from podsteward.model.durations import show_time
-from podsteward.model.errors import BadInput, Fault
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import count
 from podsteward.rules.rooms.observe import Room
 from podsteward.runtime.bootstrap import Invocation
@@ -57,14 +57,14 @@ def _apply(invocation: Invocation, event: HealthEvent) -> Reply:
 def _cycle(invocation: Invocation, event: HealthEvent) -> Reply:
     dry_run, started = event.dry_run or invocation.stack.settings.dry_run, time.monotonic()
 
-    def run(only: list[str] | None) -> dict[str, Turn]:
+    def run(only: list[str] | None) -> dict[str, SchedulerResult]:
         turns = run_cycle(invocation, dry_run=dry_run, only=only)
         count_operations(invocation.stack, (turn.report for turn in turns.values()))
         return turns
 
     # Only a real cycle over all schedulers speaks for the stack.
     watched = not (event.dry_run or event.list_rooms or event.scheduler)
-    watch = CycleWatch(invocation.stack, "health", scheduled=event.scheduled_time is not None)
+    watch = CycleRecorder(invocation.stack, "health", scheduled=event.scheduled_time is not None)
     with watch.running() if watched else nullcontext():
         turns = run([event.scheduler] if event.scheduler else None)
     if event.scheduler and not turns:
@@ -80,7 +80,7 @@ def _cycle(invocation: Invocation, event: HealthEvent) -> Reply:
         time.sleep(PAUSE_SECONDS)
         try:
             latest = run(converging)
-        except Fault as fault:
+        except ExternalError as fault:
             log.warning("cycling stopped", error=str(fault))
             break
         cycles, turns = cycles + 1, turns | latest
@@ -92,7 +92,7 @@ def _cycle(invocation: Invocation, event: HealthEvent) -> Reply:
     return reply
 
 
-def _summary(turns: dict[str, Turn], dry_run: bool) -> str:
+def _summary(turns: dict[str, SchedulerResult], dry_run: bool) -> str:
     if not turns:
         return 'No scheduler is stored. Store one with `podsteward apply -f FILE`, or the event {"apply": DOCUMENT}.'
     reports = [turn.report for turn in turns.values()]
@@ -110,7 +110,7 @@ def _shortened(report: dict[str, Any]) -> dict[str, Any]:
     return report | {"operation": operation | bounded("rooms", operation["rooms"], TARGETS_SHOWN)}
 
 
-def _room(turn: Turn, room: Room) -> dict[str, Any]:
+def _room(turn: SchedulerResult, room: Room) -> dict[str, Any]:
     return {
         "scheduler": turn.report["name"],
         "namespace": turn.report["namespace"],

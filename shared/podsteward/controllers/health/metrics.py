@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from podsteward.controllers.last_cycle import MAX_NAMES, MESSAGE_BYTES, CycleWatch, LastCycle, Rollout
+from podsteward.controllers.last_cycle import MAX_NAMES, MESSAGE_BYTES, CycleRecorder, LastCycle, Rollout
 from podsteward.model.room_labels import IN_USE
 from podsteward.model.text import clip
 from podsteward.rules.rooms.scaling import MASS_SILENCE
@@ -56,7 +56,7 @@ def count_operations(stack: Stack, reports: Iterable[Report]) -> None:
     emit_by(stack, "Operations", "Kind", kinds)
 
 
-def tally(watch: CycleWatch, reports: Mapping[str, Report]) -> None:
+def tally(watch: CycleRecorder, reports: Mapping[str, Report]) -> None:
     """`reports` are those of all schedulers."""
     stack, now = watch.stack, clock.now()
     failed = {name: clip(report["error"], MESSAGE_BYTES) for name, report in reports.items() if "error" in report}

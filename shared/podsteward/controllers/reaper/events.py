@@ -5,11 +5,11 @@ from contextlib import nullcontext
 from datetime import datetime
 
 from podsteward.controllers.history import last_removal
-from podsteward.controllers.last_cycle import CycleWatch
+from podsteward.controllers.last_cycle import CycleRecorder
 from podsteward.controllers.reaper.cycle import CycleResult, decider_for, run_cycle
 from podsteward.controllers.reaper.metrics import tally
 from podsteward.controllers.reaper.policies import Loaded, load_stored
-from podsteward.controllers.reaper.state import go_on
+from podsteward.controllers.reaper.state import resume_removal
 from podsteward.documents.events import ReaperEvent
 from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import document_from
@@ -17,7 +17,7 @@ from podsteward.documents.pod_reaper.policy import OFF
 from podsteward.model.durations import parse_time, show_time
 from podsteward.model.errors import BadInput
 from podsteward.model.text import clip, count
-from podsteward.rules.reaper.decisions import Verdict, ordered_rulings, pod_report, policy_report
+from podsteward.rules.reaper.decisions import Verdict, ordered_decisions, pod_report, policy_report
 from podsteward.rules.reaper.policy import Policy
 from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import Invocation
@@ -39,7 +39,7 @@ def _handle(event: ReaperEvent, invocation: Invocation, environment_policy: Poli
         pause(invocation.stack, event.note)
         return {"summary": 'All removal is paused, queued operations too. {"resume": true} goes on.'}
     if event.resume:
-        return {"summary": go_on(invocation.stack, event.resume.policy, event.resume.owner)}
+        return {"summary": resume_removal(invocation.stack, event.resume.policy, event.resume.owner)}
     if event.preview:
         drafts = [load_policy(document_from(draft, f"preview[{index}]")) for index, draft in enumerate(event.preview)]
         return _summary(invocation, run_cycle(invocation, Loaded(drafts).only(event.policy), None, rehearsal=True), [])
@@ -48,7 +48,7 @@ def _handle(event: ReaperEvent, invocation: Invocation, environment_policy: Poli
     notes = [] if environment_policy else [OFF]
     if notes:
         log.info(OFF)
-    watch = CycleWatch(invocation.stack, "reaper", scheduled=event.scheduled_time is not None)
+    watch = CycleRecorder(invocation.stack, "reaper", scheduled=event.scheduled_time is not None)
     with nullcontext() if event.dry_run else watch.running():
         loaded = _policies(invocation, environment_policy)
         result = run_cycle(invocation, loaded.only(event.policy), _tick(event), rehearsal=event.dry_run)
@@ -78,7 +78,7 @@ def _explain(invocation: Invocation, loaded: Loaded, namespace: str, name: str, 
     story = decider_for(invocation, loaded.policies).explain(namespace, name, loaded.policies)
     if story is None:
         removal = last_removal(invocation.stack, namespace, name)
-        past = f"{removal.slot} removed it at {show_time(removal.time)}" if removal else "check the name"
+        past = f"{removal.lease} removed it at {show_time(removal.time)}" if removal else "check the name"
         raise BadInput(f"there is no pod {namespace}/{name}; {past}")
     stories = [entry for entry in story["policies"] if only in (None, entry["policy"])]
     stories += [{"policy": name, "verdict": "skipped", "summary": why} for name, why in wanted.broken.items()]
@@ -96,17 +96,17 @@ def _summary(invocation: Invocation, result: CycleResult, notes: list[str]) -> R
     ]
     shown: Counter[Verdict] = Counter()
     pods = []
-    for policy, ruling in (rulings := ordered_rulings(result.plans)):
-        shown[ruling.verdict] += 1
-        if shown[ruling.verdict] <= PODS_FOR_EACH_VERDICT:
-            pods.append(pod_report(policy, ruling))
+    for policy, decision in (decisions := ordered_decisions(result.plans)):
+        shown[decision.verdict] += 1
+        if shown[decision.verdict] <= PODS_FOR_EACH_VERDICT:
+            pods.append(pod_report(policy, decision))
     return {
         "summary": _headline(result, shown, notes),
         "cycle": invocation.id,
         "dryRun": result.dry_run,
         **bounded("policies", policies, MAX_POLICIES),
         "pods": pods,
-        "podsOmitted": len(rulings) - len(pods),
+        "podsOmitted": len(decisions) - len(pods),
     }
 
 

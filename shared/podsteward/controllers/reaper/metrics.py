@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from podsteward.controllers.last_cycle import MAX_NAMES, MESSAGE_BYTES, CycleWatch, LastCycle, PolicyRun
+from podsteward.controllers.last_cycle import MAX_NAMES, MESSAGE_BYTES, CycleRecorder, LastCycle, PolicyRun
 from podsteward.controllers.reaper.cycle import CycleResult
 from podsteward.controllers.reaper.policies import Loaded
 from podsteward.model.operation import Reason
@@ -20,7 +20,7 @@ ALERTS_KEPT = 4
 WOULD_REMOVE = "would-remove"
 
 
-def tally(watch: CycleWatch, loaded: Loaded, result: CycleResult) -> None:
+def tally(watch: CycleRecorder, loaded: Loaded, result: CycleResult) -> None:
     """`loaded` is every policy of the stack, whichever of them ran."""
     ran = {plan.policy.name: _run_of(plan, result) for plan in result.plans}
     names = {policy.name for policy in loaded.policies}

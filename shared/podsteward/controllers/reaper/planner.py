@@ -6,33 +6,33 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.clients.kube.transport import ViewExpired
+from podsteward.clients.kube.transport import ResourceExpired
 from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
 from podsteward.rules.reaper.decisions import PolicyPlan
 from podsteward.rules.reaper.explain import explain_pod
-from podsteward.rules.reaper.hearing import Situation, no_pod
+from podsteward.rules.reaper.hearing import PlanInput, no_pod
 from podsteward.rules.reaper.plan import plan_reaping
 from podsteward.rules.reaper.policy import Policy
-from podsteward.rules.reaper.state import Memory
+from podsteward.rules.reaper.state import ReaperState
 from podsteward.runtime.snapshots import read_view
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Decider:
+class Planner:
     kubernetes: Kubernetes
     now: datetime
     seed: str
-    memory: Memory = field(default_factory=Memory)
+    memory: ReaperState = field(default_factory=ReaperState)
     granted: tuple[str, ...] = ()
 
     def plan(
-        self, policies: Sequence[Policy], watched: Callable[[Pod], bool] = no_pod, *, all_phases: bool = True
+        self, policies: Sequence[Policy], traced: Callable[[Pod], bool] = no_pod, *, all_phases: bool = True
     ) -> list[PolicyPlan]:
         """Without `all_phases`, pods in a phase that no policy can flag are not read, and so not counted."""
-        return self._decide(policies, watched, all_phases, lambda situation: plan_reaping(policies, situation))
+        return self._decide(policies, traced, all_phases, lambda situation: plan_reaping(policies, situation))
 
     def explain(self, namespace: str, name: str, policies: Sequence[Policy]) -> dict[str, Any] | None:
         """None if there is no such pod."""
@@ -44,15 +44,17 @@ class Decider:
     def _decide(
         self,
         policies: Sequence[Policy],
-        watched: Callable[[Pod], bool],
+        traced: Callable[[Pod], bool],
         all_phases: bool,
-        decide: Callable[[Situation], T],
+        decide: Callable[[PlanInput], T],
     ) -> T:
         def attempt() -> T:
             view = read_view(self.kubernetes, policies, self.granted, all_phases=all_phases)
-            return decide(Situation(view.snapshot, self.now, self.seed, self.memory, watched, blind=view.blind))
+            return decide(
+                PlanInput(view.snapshot, self.now, self.seed, self.memory, traced, unreadable=view.unreadable)
+            )
 
         try:
             return attempt()
-        except ViewExpired:  # pages of two versions must never be mixed, so start again
+        except ResourceExpired:  # pages of two versions must never be mixed, so start again
             return attempt()

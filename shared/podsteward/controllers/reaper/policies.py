@@ -12,7 +12,7 @@ from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
 from podsteward.runtime.bootstrap import Stack
 from podsteward.runtime.logging import log
-from podsteward.store.policies import PolicyStore, StoredPolicy
+from podsteward.store.policies import PolicyRepository, StoredPolicy
 
 
 @dataclass
@@ -42,7 +42,7 @@ def open_policy(stored: StoredPolicy) -> Policy:
 
 def load_stored(stack: Stack) -> Loaded:
     loaded = Loaded()
-    for stored in PolicyStore(stack.table).all():
+    for stored in PolicyRepository(stack.table).all():
         try:
             loaded.policies.append(open_policy(stored))
             loaded.revisions[stored.name] = stored.revision

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from podsteward.controllers.reaper.policies import load_stored
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote, suggest
-from podsteward.rules.reaper.guards.loop import forgiven
-from podsteward.rules.reaper.state import Memory, OwnerMemory, PolicyMemory
+from podsteward.rules.reaper.guards.loop import reset_loop
+from podsteward.rules.reaper.state import OwnerState, PolicyState, ReaperState
 from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import Stack
 from podsteward.runtime.pause import resume, why_paused
@@ -18,31 +18,31 @@ from podsteward.store.records import Records
 OWNER_KEPT = timedelta(days=7)
 
 
-def owner_records(stack: Stack) -> Records[OwnerMemory]:
-    return Records(stack.table, "owner", OwnerMemory)
+def owner_records(stack: Stack) -> Records[OwnerState]:
+    return Records(stack.table, "owner", OwnerState)
 
 
-def policy_records(stack: Stack) -> Records[PolicyMemory]:
-    return Records(stack.table, "policy-memory", PolicyMemory)
+def policy_records(stack: Stack) -> Records[PolicyState]:
+    return Records(stack.table, "policy-memory", PolicyState)
 
 
-def recall(stack: Stack, *, owners: bool) -> Memory:
-    return Memory(
+def load_state(stack: Stack, *, owners: bool) -> ReaperState:
+    return ReaperState(
         owners={name: stored.value for name, stored in owner_records(stack).all().items()} if owners else {},
         policies={name: stored.value for name, stored in policy_records(stack).all().items()},
         paused=why_paused(stack),
     )
 
 
-def change_policy_memory(stack: Stack, name: str, edit: Callable[[PolicyMemory], PolicyMemory]) -> None:
-    policy_records(stack).change(name, lambda memory: edit(memory or PolicyMemory()))
+def change_policy_memory(stack: Stack, name: str, edit: Callable[[PolicyState], PolicyState]) -> None:
+    policy_records(stack).change(name, lambda memory: edit(memory or PolicyState()))
 
 
-def change_owner_memory(stack: Stack, name: str, edit: Callable[[OwnerMemory], OwnerMemory], now: datetime) -> None:
-    owner_records(stack).change(name, lambda memory: edit(memory or OwnerMemory()), now + OWNER_KEPT)
+def change_owner_memory(stack: Stack, name: str, edit: Callable[[OwnerState], OwnerState], now: datetime) -> None:
+    owner_records(stack).change(name, lambda memory: edit(memory or OwnerState()), now + OWNER_KEPT)
 
 
-def go_on(stack: Stack, policy: str | None, owner: str | None) -> str:
+def resume_removal(stack: Stack, policy: str | None, owner: str | None) -> str:
     """Overrule the guard that is named; with none named, end the pause. Says what was done."""
     done = [_accept_mass_match(stack, policy)] if policy is not None else []
     done += [_forgive_owner(stack, owner)] if owner is not None else []
@@ -57,7 +57,7 @@ def _accept_mass_match(stack: Stack, name: str) -> str:
     if name not in fingerprints:
         raise BadInput(f"policy: there is no policy {quote(name)}; {suggest(name, fingerprints)}")
 
-    def accept(memory: PolicyMemory) -> PolicyMemory:
+    def accept(memory: PolicyState) -> PolicyState:
         return replace(memory.for_settings(fingerprints[name], clock.now()), mass_match_accepted=True)
 
     change_policy_memory(stack, name, accept)
@@ -68,5 +68,5 @@ def _forgive_owner(stack: Stack, name: str) -> str:
     looping = [owner for owner, stored in owner_records(stack).all().items() if stored.value.rounds]
     if name not in looping:
         raise BadInput(f"owner: the loop guard has no record of {quote(name)}; {suggest(name, looping[:50])}")
-    change_owner_memory(stack, name, forgiven, clock.now())
+    change_owner_memory(stack, name, reset_loop, clock.now())
     return f"The loop guard starts afresh for {name}."

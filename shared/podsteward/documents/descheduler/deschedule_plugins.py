@@ -12,7 +12,7 @@ from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.strategies import single_pod
 from podsteward.rules.reaper.strategies.anti_affinity import AntiAffinity
 from podsteward.rules.reaper.strategies.base import Strategy
-from podsteward.rules.reaper.strategies.node_affinity import PREFERRED, REQUIRED, NodeAffinity
+from podsteward.rules.reaper.strategies.node_affinity import PREFERRED, REQUIRED, NodeAffinityViolation
 
 STATES = (
     *("Running", "Pending", "Succeeded", "Failed", "Unknown"),
@@ -63,7 +63,7 @@ class PodLifeTime(ScopedArguments):
 
     def build(self) -> Strategy:
         owners = self.owner_kinds or OwnerKinds()
-        return single_pod.PodLifeTime(
+        return single_pod.Lifetime(
             max_seconds=self.max_pod_life_time_seconds,
             states=self.states,
             conditions=tuple(condition.build() for condition in self.conditions),
@@ -133,7 +133,7 @@ class RemovePodsViolatingNodeAffinity(ScopedArguments):
                 yield ["nodeAffinityType", index], f"{quote(kind)} is not known and has no effect; {fix}"
 
     def build(self) -> Strategy:
-        return NodeAffinity(
+        return NodeAffinityViolation(
             tuple(kind for kind in dict.fromkeys(self.node_affinity_type) if kind in (REQUIRED, PREFERRED))
         )
 

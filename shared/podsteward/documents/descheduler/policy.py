@@ -8,7 +8,7 @@ import pydantic
 from podsteward.documents.descheduler.arguments import IGNORED, Arguments, Block, Note, Seconds, StrategyArguments
 from podsteward.documents.descheduler.balance_plugins import LowNodeUtilization, MetricsSource
 from podsteward.documents.descheduler.evictor import DefaultEvictor, SelectorText
-from podsteward.documents.descheduler.strategies import STRATEGIES, finder_for
+from podsteward.documents.descheduler.strategies import STRATEGIES, source_for
 from podsteward.documents.parsing import RawDocument, parse_documents
 from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText
 from podsteward.documents.schema import Count, Schema, Text, validate
@@ -16,9 +16,9 @@ from podsteward.model.errors import BadInput
 from podsteward.model.selectors import Selector
 from podsteward.model.text import printable, quote, suggest
 from podsteward.rules.reaper.guards.table import Cap
-from podsteward.rules.reaper.policy import Policy, Search
+from podsteward.rules.reaper.policy import Policy, Profile
 from podsteward.rules.reaper.schedule import Schedule
-from podsteward.rules.reaper.strategies.base import NodePool
+from podsteward.rules.reaper.strategies.base import NodeFilter
 
 EVICTOR = "DefaultEvictor"
 PLUGINS: Mapping[str, type[Arguments]] = {EVICTOR: DefaultEvictor, **STRATEGIES}
@@ -48,7 +48,7 @@ class Plugins(Block):
     pre_eviction_filter: PluginSet | None = None  # the descheduler's manual spells it so, and its code skips it
 
 
-class Profile(Block):
+class ProfileBlock(Block):
     name: str = ""
     plugin_config: tuple[PluginConfig, ...] = ()
     plugins: Plugins | None = None
@@ -72,7 +72,7 @@ class DeschedulerPolicyDocument(Block):
 
     api_version: str = pydantic.Field(json_schema_extra={"const": "descheduler/v1alpha2"})
     kind: Literal["DeschedulerPolicy"]
-    profiles: tuple[Profile, ...] = ()
+    profiles: tuple[ProfileBlock, ...] = ()
     node_selector: SelectorText = None
     max_no_of_pods_to_evict_total: Count | None = None
     max_no_of_pods_to_evict_per_node: Count | None = None
@@ -113,20 +113,20 @@ class DeschedulerPolicyDocument(Block):
 
 def load_descheduler_policy(raw: RawDocument) -> Policy:
     document = validate(DeschedulerPolicyDocument, raw)
-    profiles = [_ProfileReader(raw, document, index) for index in range(len(document.profiles))]
-    if problems := [problem for profile in profiles for problem in profile.problems]:
+    readers = [_ProfileReader(raw, document, index) for index in range(len(document.profiles))]
+    if problems := [problem for profile in readers for problem in profile.problems]:
         raise BadInput(*problems)
-    pool = NodePool(document.node_selector or Selector(), least=_FEWEST_NODES)
-    searches = tuple(search for point in _STRATEGY_POINTS for one in profiles for search in one.searches(point, pool))
-    notes = [note for profile in profiles for note in profile.notes]
+    pool = NodeFilter(document.node_selector or Selector(), least=_FEWEST_NODES)
+    profiles = tuple(search for point in _STRATEGY_POINTS for one in readers for search in one.profiles(point, pool))
+    notes = [note for profile in readers for note in profile.notes]
     if document.eviction_failure_event_notification:
         notes.append((["evictionFailureEventNotification"], "sends no event; `plan` and `history` show each refusal"))
-    if not searches:
+    if not profiles:
         notes.append((["profiles"], "no plugin is enabled, so the policy evicts nothing"))
     extras = document.podsteward or Extras()
     return Policy(
         name=extras.name,
-        searches=searches,
+        profiles=profiles,
         guards=(extras.guards or GuardsBlock()).build(on_by_default=False, own_caps=document.caps()),
         schedule=extras.schedule,
         grace_seconds=document.grace_period_seconds,
@@ -155,12 +155,12 @@ class _ProfileReader:
         for position, config in enumerate(self._profile.plugin_config):
             self._read_config((*self._at, "pluginConfig", position), config)
 
-    def searches(self, point: str, pool: NodePool) -> Iterator[Search]:
+    def profiles(self, point: str, pool: NodeFilter) -> Iterator[Profile]:
         evictor = self._arguments.get(EVICTOR)
         protections = (evictor if isinstance(evictor, DefaultEvictor) else DefaultEvictor()).build()
         for name, enabled_at in self._enabled.items():
             if enabled_at == point and isinstance(arguments := self._arguments[name], StrategyArguments):
-                yield Search(f"{self._name}/{name}", finder_for(arguments, pool), arguments.scope(), protections)
+                yield Profile(f"{self._name}/{name}", source_for(arguments, pool), arguments.scope(), protections)
 
     def _read_point(self, point: str, plugins: PluginSet) -> None:
         at = [*self._at, "plugins", point]

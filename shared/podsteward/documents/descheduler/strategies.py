@@ -9,7 +9,7 @@ from podsteward.documents.descheduler import balance_plugins, deschedule_plugins
 from podsteward.documents.descheduler.arguments import StrategyArguments
 from podsteward.documents.schema import Schema
 from podsteward.rules.reaper.conditions.rule_set import RuleSet
-from podsteward.rules.reaper.strategies.base import NodePool, StrategyFinder
+from podsteward.rules.reaper.strategies.base import NodeFilter, StrategySource
 
 STRATEGIES: Mapping[str, type[StrategyArguments]] = {
     arguments.__name__: arguments
@@ -28,9 +28,9 @@ STRATEGIES: Mapping[str, type[StrategyArguments]] = {
 }
 
 
-def finder_for(arguments: StrategyArguments, pool: NodePool, rules: RuleSet | None = None) -> StrategyFinder:
+def source_for(arguments: StrategyArguments, pool: NodeFilter, rules: RuleSet | None = None) -> StrategySource:
     settings = f"{type(arguments).__name__}={arguments.model_dump_json(by_alias=True, exclude_defaults=True)}"
-    return StrategyFinder(arguments.build(), pool, settings, rules)
+    return StrategySource(arguments.build(), pool, settings, rules)
 
 
 _IN_SCOPE = {

@@ -9,7 +9,7 @@ from podsteward.documents.reaper.protections import ProtectionsBlock
 from podsteward.documents.schema import S, validate
 from podsteward.model.errors import BadInput
 from podsteward.model.text import camel_case, quote, split_list, suggest
-from podsteward.rules.reaper.protections import CHECKS
+from podsteward.rules.reaper.protections import PROTECTIONS
 
 
 def parse_protections(text: str) -> ProtectionsBlock:
@@ -26,7 +26,7 @@ def parse_time_windows(text: str) -> WindowsBlock:
 
 def protections_block(text: str) -> dict[str, Any]:
     """`no-owner,local-storage,min-replicas=2`."""
-    always = {check.code: check.always for check in CHECKS}
+    always = {check.code: check.always for check in PROTECTIONS}
     block: dict[str, Any] = {}
     for code, value in _entries(text):
         if code not in always:

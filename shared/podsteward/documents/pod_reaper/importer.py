@@ -124,9 +124,9 @@ def _would_widen(name: str, text: str) -> str | None:
 
 def as_document(name: str, policy: Policy, environment: Mapping[str, str]) -> Json:
     """`policy` is what `environment` loads as. Each default that differs is written out, for its owner to revisit."""
-    (search,) = policy.searches
-    assert isinstance(search.finder, RuleSet)
-    rules, variables = search.finder.rules, Variables(environment)
+    (search,) = policy.profiles
+    assert isinstance(search.source, RuleSet)
+    rules, variables = search.source.rules, Variables(environment)
     unasked = {camel_case(code): False for code in sorted(REAPER_POLICY_DEFAULTS - POD_REAPER_DEFAULTS)}
     document: Json = {
         "kind": "ReaperPolicy",
@@ -140,7 +140,7 @@ def as_document(name: str, policy: Policy, environment: Mapping[str, str]) -> Js
         "overrides": {active.rule.key: {} for active in rules if active.annotations},
         "protections": unasked | variables.read("PROTECTIONS", protections_block, Json()),
         "guards": _guards(policy, variables),
-        "order": search.finder.order,
+        "order": search.source.order,
         "action": "evict" if policy.evict else "delete",
         "gracePeriod": None if policy.grace_seconds is None else f"{policy.grace_seconds}s",
     }

@@ -24,7 +24,7 @@ from podsteward.model.text import quote, split_list, suggest
 from podsteward.rules.reaper.conditions.registry import PHASE, RULES, Rule
 from podsteward.rules.reaper.conditions.rule_set import ANYTHING, ORDERS, ActiveRule, RuleSet
 from podsteward.rules.reaper.guards.table import Cap
-from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy, Search
+from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy, Profile
 from podsteward.rules.reaper.protections import EVICT_ANNOTATION
 from podsteward.rules.reaper.schedule import Schedule, parse_schedule
 from podsteward.rules.reaper.scope import Names, Scope
@@ -63,7 +63,7 @@ def load_environment_policy(environment: Mapping[str, str], source: str = "") ->
     rules = _rules(variables)
     order = variables.read("POD_SORTING_STRATEGY", one_of(ORDERS), "name")
     protections = variables.read("PROTECTIONS", parse_protections, ProtectionsBlock())
-    search = Search(
+    search = Profile(
         "rules",
         RuleSet(rules, order, like_pod_reaper=True),
         _scope(variables),
@@ -75,7 +75,7 @@ def load_environment_policy(environment: Mapping[str, str], source: str = "") ->
     settings = policy_variables(environment)
     policy = Policy(
         name=ENVIRONMENT_POLICY,
-        searches=(search,),
+        profiles=(search,),
         guards=guards.build(on_by_default=False, own_caps=(Cap("cycle", max_pods, "MAX_PODS"),) if max_pods else ()),
         schedule=variables.read("SCHEDULE", parse_schedule, Schedule()),
         evict=variables.read("EVICT", parse_switch, False),

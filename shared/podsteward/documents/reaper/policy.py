@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import pydantic
 
-from podsteward.documents.descheduler.strategies import StrategiesBlock, finder_for, strategies_in
+from podsteward.documents.descheduler.strategies import StrategiesBlock, source_for, strategies_in
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText
 from podsteward.documents.reaper.protections import REAPER_POLICY_DEFAULTS, ProtectionsBlock
@@ -18,9 +18,9 @@ from podsteward.model.selectors import Selector
 from podsteward.model.text import camel_case
 from podsteward.rules.reaper.conditions.registry import RULES, STUCK_TERMINATING, Rule
 from podsteward.rules.reaper.conditions.rule_set import ANYTHING, ORDERS, ActiveRule, Bounds, RuleSet
-from podsteward.rules.reaper.policy import Policy, Search
+from podsteward.rules.reaper.policy import Policy, Profile
 from podsteward.rules.reaper.schedule import Schedule
-from podsteward.rules.reaper.strategies.base import NodePool
+from podsteward.rules.reaper.strategies.base import NodeFilter
 
 
 def _field(rule: Rule[Any]) -> str:
@@ -93,14 +93,14 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
     )
     scope = (document.scope or ScopeBlock()).build()
     rule_set = RuleSet(rules, document.order, like_pod_reaper=bool(document.compatibility))
-    pool = NodePool(scope.node_labels or Selector(), scope.nodes)
+    pool = NodeFilter(scope.node_labels or Selector(), scope.nodes)
     by_strategy = tuple(
-        Search(name, finder_for(arguments, pool, rule_set if rules else None), scope, protections)
+        Profile(name, source_for(arguments, pool, rule_set if rules else None), scope, protections)
         for name, arguments in strategies_in(document.strategies)
     )
     return Policy(
         name=document.name,
-        searches=by_strategy or (Search("rules", rule_set, scope, protections),),
+        profiles=by_strategy or (Profile("rules", rule_set, scope, protections),),
         guards=(document.guards or GuardsBlock()).build(on_by_default=True),
         schedule=document.schedule,
         evict=document.action == "evict",

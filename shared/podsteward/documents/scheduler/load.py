@@ -15,14 +15,14 @@ from podsteward.model.durations import parse_duration
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote
 from podsteward.rules.rooms.scheduler import (
-    Autoscaling,
-    Blueprint,
-    FixedBuffer,
+    Autoscaler,
+    BufferPolicy,
     HostPort,
-    RoomOccupancy,
+    OccupancyPolicy,
+    RoomTemplate,
+    RoomTimeouts,
     Scheduler,
     Surge,
-    Timeouts,
 )
 
 __all__ = ["SchedulerDocument", "is_scheduler", "load_scheduler", "read_document", "scheduler_of", "stored_form"]
@@ -61,7 +61,7 @@ def scheduler_of(document: SchedulerDocument) -> Scheduler:
         game=document.game,
         namespace=document.namespace or document.name,
         version=document.spec.version,
-        blueprint=blueprint_of(document),
+        room_template=room_template_of(document),
         max_surge=surge_of(document.max_surge),
         rooms_replicas=document.rooms_replicas,
         autoscaling=_autoscaling(document.autoscaling),
@@ -69,7 +69,7 @@ def scheduler_of(document: SchedulerDocument) -> Scheduler:
         drains=document.occupied_rooms == "drain",
         drain_timeout=parse_duration(document.drain_timeout) if document.drain_timeout else None,
         min_ready=timedelta(seconds=document.min_ready_seconds),
-        timeouts=Timeouts(**{name: parse_duration(text) for name, text in document.timeouts}),
+        timeouts=RoomTimeouts(**{name: parse_duration(text) for name, text in document.timeouts}),
         warnings=tuple(
             f"the forwarder {quote(forwarder.name)} gets no events: gRPC forwarders are not supported; "
             "add a rule to the stack's EventBridge bus, which carries room, player and status events"
@@ -102,24 +102,24 @@ def _contradictions(document: SchedulerDocument) -> Iterator[tuple[tuple[str | i
         yield ("portRange",), f"is too small for a room's {ports} ports; widen it"
 
 
-def _autoscaling(given: schema.Autoscaling | None) -> Autoscaling | None:
+def _autoscaling(given: schema.Autoscaling | None) -> Autoscaler | None:
     if not given or not given.enabled or not given.policy:
         return None
     occupancy, buffer = given.policy.parameters.room_occupancy, given.policy.parameters.fixed_buffer
-    policy: RoomOccupancy | FixedBuffer
+    policy: OccupancyPolicy | BufferPolicy
     if occupancy and given.policy.type == "roomOccupancy":
         # Through text, so that 0.2 is exactly a fifth.
-        policy = RoomOccupancy(Fraction(str(occupancy.ready_target)), Fraction(str(occupancy.down_threshold)))
+        policy = OccupancyPolicy(Fraction(str(occupancy.ready_target)), Fraction(str(occupancy.down_threshold)))
     else:
         assert buffer
-        policy = FixedBuffer(buffer.amount)
-    return Autoscaling(policy, given.min, None if given.max == -1 else given.max, timedelta(seconds=given.cooldown))
+        policy = BufferPolicy(buffer.amount)
+    return Autoscaler(policy, given.min, None if given.max == -1 else given.max, timedelta(seconds=given.cooldown))
 
 
-def blueprint_of(document: SchedulerDocument) -> Blueprint:
+def room_template_of(document: SchedulerDocument) -> RoomTemplate:
     template = document.spec.template
     own = template.spec if template else {"containers": [_container(one) for one in document.spec.containers]}
-    return Blueprint(
+    return RoomTemplate(
         pod_spec=_defaults(document) | own,
         labels=document.labels | (template.metadata.labels if template else {}),
         annotations=document.annotations | (template.metadata.annotations if template else {}),

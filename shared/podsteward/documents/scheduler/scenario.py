@@ -13,8 +13,8 @@ from podsteward.documents.variables import Variables
 from podsteward.model.durations import parse_duration
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote
-from podsteward.rules.rooms.autoscaling import Load, desired_rooms
-from podsteward.rules.rooms.scheduler import RoomOccupancy, Scheduler
+from podsteward.rules.rooms.autoscaling import RoomUsage, desired_rooms
+from podsteward.rules.rooms.scheduler import OccupancyPolicy, Scheduler
 from podsteward.rules.rooms.simulation import Scenario
 
 MAX_MATCHES = 100_000
@@ -41,7 +41,7 @@ def load_scenario(scheduler: Scheduler, options: Mapping[str, str], seed: int) -
     surge = given.read("--max-surge", lambda text: surge_of(check_surge(text)), scheduler.max_surge)
     scheduler = replace(scheduler, max_surge=surge)
     if target := given.read("--ready-target", lambda text: Fraction(str(check_share(_chance(text)))), None):
-        if (autoscaling := scheduler.autoscaling) and isinstance(autoscaling.policy, RoomOccupancy):
+        if (autoscaling := scheduler.autoscaling) and isinstance(autoscaling.policy, OccupancyPolicy):
             policy = replace(autoscaling.policy, ready_target=target)
             scheduler = replace(scheduler, autoscaling=replace(autoscaling, policy=policy))
         else:
@@ -80,6 +80,6 @@ def _chance(text: str) -> float:
 
 def _check_size(scheduler: Scheduler, scenario: Scenario) -> None:
     peak = max(matches for _, matches in scenario.demand)
-    rooms, cycles = desired_rooms(scheduler, Load(peak, peak, peak)), scenario.duration // scenario.every + 1
+    rooms, cycles = desired_rooms(scheduler, RoomUsage(peak, peak, peak)), scenario.duration // scenario.every + 1
     if cycles > MAX_CYCLES or rooms > 5 * MAX_MATCHES or rooms * cycles > MAX_ROOM_CYCLES:
         raise BadInput(f"{cycles} cycles of {rooms} rooms are too much to simulate; raise --every, or lower --duration")

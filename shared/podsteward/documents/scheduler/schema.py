@@ -57,7 +57,7 @@ class Parameters(Part):
     fixed_buffer: FixedBuffer | None = None
 
 
-class Policy(Part):
+class AutoscalingPolicy(Part):
     type: Literal["roomOccupancy", "fixedBuffer"]
     parameters: Parameters
 
@@ -73,7 +73,7 @@ class Autoscaling(Part):
     min: Count = 0
     max: Annotated[Integer, Field(ge=-1, le=2**31, description="-1 means no limit.")] = 0
     cooldown: Annotated[Count, Field(description="Seconds between two scale-downs.")] = 0
-    policy: Policy | None = None
+    policy: AutoscalingPolicy | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

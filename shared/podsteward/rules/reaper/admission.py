@@ -10,31 +10,31 @@ from podsteward.model.operation import MAX_TARGETS, Reason
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
 from podsteward.rules.reaper.conditions.registry import CHAOS
-from podsteward.rules.reaper.conditions.results import Answers, Vote
-from podsteward.rules.reaper.guards.pdb import budget_objection, charged_for
-from podsteward.rules.reaper.guards.table import Cap, Tally
+from podsteward.rules.reaper.conditions.results import RuleResults, Vote
+from podsteward.rules.reaper.guards.pdb import charged_for, pdb_block_reason
+from podsteward.rules.reaper.guards.table import Cap, CapCounter
 from podsteward.rules.reaper.guards.workload import Health, health_of, is_serving, workload_of
 from podsteward.rules.reaper.policy import Policy
-from podsteward.rules.reaper.state import OwnerMemory
+from podsteward.rules.reaper.state import OwnerState
 
 OPERATION_SIZE = Cap("cycle", MAX_TARGETS, "the size limit of an operation; the rest waits for the next cycle")
-_NO_MEMORY = OwnerMemory()
+_NO_MEMORY = OwnerState()
 
 
 @dataclass
-class Ledger:
+class CycleUsage:
     """What all policies together have chosen in this cycle."""
 
     chosen_by: dict[str, str] = field(default_factory=dict)  # pod, and its policy
     budgets_spent: Counter[str] = field(default_factory=Counter)
     ready_chosen: Counter[str] = field(default_factory=Counter)  # by workload
 
-    def copy(self) -> "Ledger":
-        return Ledger(dict(self.chosen_by), self.budgets_spent.copy(), self.ready_chosen.copy())
+    def copy(self) -> "CycleUsage":
+        return CycleUsage(dict(self.chosen_by), self.budgets_spent.copy(), self.ready_chosen.copy())
 
 
 @dataclass(frozen=True)
-class Brakes:
+class PolicyHolds:
     """Holds that are settled before any one pod is looked at."""
 
     on_all: Sequence[Reason] = ()
@@ -42,53 +42,53 @@ class Brakes:
     refused: Mapping[str, datetime] = field(default_factory=dict)
 
 
-def can_loop(pod: Pod, answers: Answers) -> bool:
+def can_loop(pod: Pod, answers: RuleResults) -> bool:
     """Chance is no sign that removal fails to help, and finished pods are only litter."""
     by_chance = CHAOS.code in answers and answers[CHAOS.code].vote is Vote.REAP
     return pod.controller is not None and not (by_chance or pod.finished or pod.terminating)
 
 
-class Admission:
+class DisruptionLimiter:
     def __init__(
         self,
         policy: Policy,
         snapshot: Snapshot,
-        owners: Mapping[str, OwnerMemory],
+        owners: Mapping[str, OwnerState],
         now: datetime,
-        ledger: Ledger,
-        brakes: Brakes,
+        usage: CycleUsage,
+        brakes: PolicyHolds,
     ) -> None:
-        self.ledger = ledger
+        self.usage = usage
         self.stopped: dict[str, str] = {}  # the workloads that the loop guard has given up on, and its message
         self._policy = policy
         self._snapshot = snapshot
         self._owners = owners
         self._now = now
         self._brakes = brakes
-        self._tally = Tally((*policy.guards.caps, OPERATION_SIZE))
+        self._tally = CapCounter((*policy.guards.caps, OPERATION_SIZE))
         self._health: dict[tuple[str, bool], Health] = {}
 
-    def holds(self, pod: Pod, answers: Answers) -> list[Reason]:
+    def holds(self, pod: Pod, answers: RuleResults) -> list[Reason]:
         """Everything that keeps this pod for a later cycle."""
-        if other := self.ledger.chosen_by.get(pod.key):
+        if other := self.usage.chosen_by.get(pod.key):
             return [Reason("other-policy", f"the policy {other} removes it in this cycle")]
-        objections = (*self._objections(pod, answers), *self._tally.reached(pod))
+        block_reasons = (*self._block_reasons(pod, answers), *self._tally.reached(pod))
         braked = [*self._brakes.on_all, *(() if pod.finished else self._brakes.on_live)]
-        holds = braked + [Reason(code, message) for code, message in objections if message]
+        holds = braked + [Reason(code, message) for code, message in block_reasons if message]
         if (guard := self._policy.guards.workload) and is_serving(pod):
             workload = workload_of(pod)
             health = self.health(workload, ask=not holds)  # so that the caps bound the number of requests
-            if message := guard.objection(pod, health, self.ledger.ready_chosen[workload]):
+            if message := guard.block_reason(pod, health, self.usage.ready_chosen[workload]):
                 holds.append(Reason("workload", message))
         return holds
 
     def admit(self, pod: Pod) -> None:
         self._tally.add(pod)
-        self.ledger.chosen_by[pod.key] = self._policy.name
+        self.usage.chosen_by[pod.key] = self._policy.name
         # A delete is not refused by a PDB, yet it leaves less for another policy's evictions.
-        self.ledger.budgets_spent.update(budget.key for budget in charged_for(pod, self._snapshot))
+        self.usage.budgets_spent.update(budget.key for budget in charged_for(pod, self._snapshot))
         if is_serving(pod):
-            self.ledger.ready_chosen[workload_of(pod)] += 1
+            self.usage.ready_chosen[workload_of(pod)] += 1
 
     def health(self, workload: str, *, ask: bool = True) -> Health:
         if (workload, ask) not in self._health:
@@ -96,7 +96,7 @@ class Admission:
             self._health[workload, ask] = health_of(workload, self._snapshot, memory, self._now, ask=ask)
         return self._health[workload, ask]
 
-    def _objections(self, pod: Pod, answers: Answers) -> Iterator[tuple[str, str | None]]:
+    def _block_reasons(self, pod: Pod, answers: RuleResults) -> Iterator[tuple[str, str | None]]:
         guards, workload = self._policy.guards, workload_of(pod)
         if pod.terminating and pod.metadata.finalizers:
             names = ", ".join(pod.metadata.finalizers)
@@ -104,9 +104,9 @@ class Admission:
         if refused_at := self._brakes.refused.get(pod.uid):
             yield "refused", f"Kubernetes refused its removal at {show_time(refused_at)}, so other pods go first"
         if self._policy.evict:
-            yield "pdb", budget_objection(pod, self._snapshot, self.ledger.budgets_spent)
+            yield "pdb", pdb_block_reason(pod, self._snapshot, self.usage.budgets_spent)
         if guards.loop and (memory := self._owners.get(workload)) and can_loop(pod, answers):
-            message = guards.loop.objection(pod, memory, self._now)
+            message = guards.loop.block_reason(pod, memory, self._now)
             if message and guards.loop.is_stopped(pod, memory, self._now):
                 self.stopped[workload] = message
             yield "loop", message

@@ -9,7 +9,7 @@ from typing import Any
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.text import clip
-from podsteward.rules.reaper.conditions.results import Answers, Vote
+from podsteward.rules.reaper.conditions.results import RuleResults, Vote
 from podsteward.rules.reaper.policy import Policy
 
 Json = dict[str, Any]
@@ -29,12 +29,12 @@ _RANK = {verdict: rank for rank, verdict in enumerate(Verdict)}
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class ProfileDecision:
     """One search's view of one pod."""
 
     search: str
     verdict: Verdict
-    answers: Answers
+    answers: RuleResults
     protections: Sequence[Reason] = ()
     holds: Sequence[Reason] = ()
     one_of_many: bool = False  # any pod of its node would do, so the search goes on to the next if this one stays
@@ -51,14 +51,14 @@ class Finding:
 
 
 @dataclass(slots=True)
-class Ruling:
+class PodDecision:
     """One policy's verdict on one pod: the gravest of its searches' findings."""
 
     pod: Pod
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[ProfileDecision] = field(default_factory=list)
 
     @property
-    def deciding(self) -> Finding:
+    def deciding(self) -> ProfileDecision:
         return max(self.findings, key=lambda finding: _RANK[finding.verdict])
 
     @property
@@ -86,8 +86,8 @@ class Ruling:
 @dataclass
 class PolicyPlan:
     policy: Policy
-    rulings: dict[str, Ruling] = field(default_factory=dict)  # by pod; spared pods only if watched or in doubt
-    removals: list[Ruling] = field(default_factory=list)  # in order
+    decisions: dict[str, PodDecision] = field(default_factory=dict)  # by pod; spared pods only if watched or in doubt
+    removals: list[PodDecision] = field(default_factory=list)  # in order
     in_scope: int = 0
     skipped: str | None = None  # why the policy could not be planned
     mass_match: str | None = None  # what the guard saw, whether or not the operator has accepted it
@@ -96,34 +96,36 @@ class PolicyPlan:
 
     @property
     def counts(self) -> dict[Verdict, int]:
-        found = Counter(ruling.verdict for ruling in self.rulings.values())
-        found[Verdict.SPARED] += self.in_scope - len(self.rulings)
+        found = Counter(decision.verdict for decision in self.decisions.values())
+        found[Verdict.SPARED] += self.in_scope - len(self.decisions)
         return {verdict: found[verdict] for verdict in reversed(Verdict)}
 
 
-def pod_report(policy: str, ruling: Ruling) -> Json:
+def pod_report(policy: str, decision: PodDecision) -> Json:
     return {
-        "namespace": ruling.pod.namespace,
-        "name": ruling.pod.name,
+        "namespace": decision.pod.namespace,
+        "name": decision.pod.name,
         "policy": policy,
-        "verdict": ruling.verdict.value,
-        "reasons": [{"code": reason.code, "message": clip(reason.message, MESSAGE_BYTES)} for reason in ruling.reasons],
+        "verdict": decision.verdict.value,
+        "reasons": [
+            {"code": reason.code, "message": clip(reason.message, MESSAGE_BYTES)} for reason in decision.reasons
+        ],
     }
 
 
-def ordered_rulings(plans: Sequence[PolicyPlan], *, spared: bool = False) -> list[tuple[str, Ruling]]:
+def ordered_decisions(plans: Sequence[PolicyPlan], *, spared: bool = False) -> list[tuple[str, PodDecision]]:
     """(policy, ruling): removals first, in the order in which they go; then held, protected and spared, by name."""
-    ordered = [(plan.policy.name, ruling) for plan in plans for ruling in plan.removals]
-    rest = [(plan.policy.name, plan.rulings[key]) for plan in plans for key in sorted(plan.rulings)]
+    ordered = [(plan.policy.name, decision) for plan in plans for decision in plan.removals]
+    rest = [(plan.policy.name, plan.decisions[key]) for plan in plans for key in sorted(plan.decisions)]
     for verdict in (Verdict.HELD, Verdict.PROTECTED, *([Verdict.SPARED] if spared else [])):
-        ordered += [(policy, ruling) for policy, ruling in rest if ruling.verdict is verdict]
+        ordered += [(policy, decision) for policy, decision in rest if decision.verdict is verdict]
     return ordered
 
 
 def policy_report(plan: PolicyPlan) -> Json:
     counts = {verdict.value: number for verdict, number in plan.counts.items()}
     tally = "{remove} to remove, {held} held, {protected} protected, {spared} spared".format_map(counts)
-    doubts = [f"{key}: {doubt}" for key, ruling in plan.rulings.items() for doubt in ruling.doubts]
+    doubts = [f"{key}: {doubt}" for key, decision in plan.decisions.items() for doubt in decision.doubts]
     return {
         "name": plan.policy.name,
         "summary": f"skipped: {plan.skipped}" if plan.skipped else tally,

@@ -7,13 +7,13 @@ from datetime import datetime
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.reaper.admission import Admission
+from podsteward.rules.reaper.admission import DisruptionLimiter
 from podsteward.rules.reaper.conditions.registry import STUCK_TERMINATING
-from podsteward.rules.reaper.conditions.results import Answers, Vote, dice_from
-from podsteward.rules.reaper.decisions import Finding, PolicyPlan, Ruling, Verdict
-from podsteward.rules.reaper.policy import Policy, Search
+from podsteward.rules.reaper.conditions.results import RuleResults, Vote, pod_random
+from podsteward.rules.reaper.decisions import PodDecision, PolicyPlan, ProfileDecision, Verdict
+from podsteward.rules.reaper.policy import Policy, Profile
 from podsteward.rules.reaper.protections import Gate
-from podsteward.rules.reaper.state import Memory
+from podsteward.rules.reaper.state import ReaperState
 
 
 def no_pod(pod: Pod) -> bool:
@@ -25,38 +25,38 @@ def every_pod(pod: Pod) -> bool:
 
 
 @dataclass(frozen=True)
-class Situation:
+class PlanInput:
     """Everything besides the policies that a plan depends on."""
 
     snapshot: Snapshot
     now: datetime
     seed: str = ""  # the random source
-    memory: Memory = field(default_factory=Memory)
-    watched: Callable[[Pod], bool] = no_pod  # spared pods are only counted, unless they are watched
+    memory: ReaperState = field(default_factory=ReaperState)
+    traced: Callable[[Pod], bool] = no_pod  # spared pods are only counted, unless they are watched
     thorough: bool = False  # also say what would protect or hold a watched pod, were it flagged
-    blind: Mapping[str, str] = field(default_factory=dict)  # policies whose needs the snapshot lacks, and why
+    unreadable: Mapping[str, str] = field(default_factory=dict)  # policies whose needs the snapshot lacks, and why
 
 
-def protections_against(pod: Pod, answers: Answers, policy: Policy, gate: Gate) -> list[Reason]:
+def protections_against(pod: Pod, answers: RuleResults, policy: Policy, gate: Gate) -> list[Reason]:
     stuck = answers.get(STUCK_TERMINATING.code)
     forced = policy.force and stuck is not None and stuck.vote is Vote.REAP
     return [reason for reason in gate.failed(pod) if not (forced and reason.code == "terminating")]
 
 
 class Hearing:
-    def __init__(self, search: Search, plan: PolicyPlan, admission: Admission, situation: Situation) -> None:
-        self.snapshot = situation.snapshot
-        self.now = situation.now
-        self.dice = dice_from(f"{situation.seed}/{plan.policy.name}")
-        self.is_watched = situation.watched
-        self.gate = Gate(search.protections, self.snapshot, self.now, admission.ledger.chosen_by, self.in_full)
-        self.ledger = admission.ledger
+    def __init__(self, search: Profile, plan: PolicyPlan, admission: DisruptionLimiter, inputs: PlanInput) -> None:
+        self.snapshot = inputs.snapshot
+        self.now = inputs.now
+        self.random = pod_random(f"{inputs.seed}/{plan.policy.name}")
+        self.is_traced = inputs.traced
+        self.gate = Gate(search.protections, self.snapshot, self.now, admission.usage.chosen_by, self.in_full)
+        self.usage = admission.usage
         self.in_scope: list[Pod] = []
         self._coming = iter(search.scope.select(self.snapshot))
         self._search = search
         self._plan = plan
         self._admission = admission
-        self._thorough = situation.thorough
+        self._thorough = inputs.thorough
 
     def pods(self) -> Iterator[Pod]:
         """The pods in scope. The first walk runs while their pages are still arriving."""
@@ -67,37 +67,39 @@ class Hearing:
 
     def in_full(self, pod: Pod) -> bool:
         """Whether this pod is being explained, so that its reasons should name every node."""
-        return self._thorough and self.is_watched(pod)
+        return self._thorough and self.is_traced(pod)
 
     def alert(self, code: str, message: str) -> None:
         """Something that keeps the search from working, and needs a person."""
         self._plan.alerts.append(Reason(code, message))
 
-    def spare(self, pod: Pod, answers: Answers) -> None:
-        if not self.is_watched(pod) and not any(answer.doubt for answer in answers.values()):
+    def spare(self, pod: Pod, answers: RuleResults) -> None:
+        if not self.is_traced(pod) and not any(answer.doubt for answer in answers.values()):
             return
         what_if = self._what_if(pod, answers) if self._thorough else ((), ())
-        self._record(pod, Finding(self._search.name, Verdict.SPARED, answers, *what_if))
+        self._record(pod, ProfileDecision(self._search.name, Verdict.SPARED, answers, *what_if))
 
-    def flag(self, pod: Pod, answers: Answers, *, one_of_many: bool = False) -> bool:
+    def flag(self, pod: Pod, answers: RuleResults, *, one_of_many: bool = False) -> bool:
         """True if the pod goes in this cycle, now or by an earlier search of this policy."""
-        if self.ledger.chosen_by.get(pod.key) == self._plan.policy.name:
-            self._record(pod, Finding(self._search.name, Verdict.REMOVE, answers))
+        if self.usage.chosen_by.get(pod.key) == self._plan.policy.name:
+            self._record(pod, ProfileDecision(self._search.name, Verdict.REMOVE, answers))
             return True
         protections = protections_against(pod, answers, self._plan.policy, self.gate)
         asked = not protections or self.in_full(pod)
         holds = self._admission.holds(pod, answers) if asked else []
         verdict = Verdict.PROTECTED if protections else Verdict.HELD if holds else Verdict.REMOVE
-        ruling = self._record(pod, Finding(self._search.name, verdict, answers, protections, holds, one_of_many))
+        decision = self._record(
+            pod, ProfileDecision(self._search.name, verdict, answers, protections, holds, one_of_many)
+        )
         if verdict is Verdict.REMOVE:
             self._admission.admit(pod)
-            self._plan.removals.append(ruling)
+            self._plan.removals.append(decision)
         return verdict is Verdict.REMOVE
 
-    def _what_if(self, pod: Pod, answers: Answers) -> tuple[list[Reason], list[Reason]]:
+    def _what_if(self, pod: Pod, answers: RuleResults) -> tuple[list[Reason], list[Reason]]:
         return self.gate.failed(pod), self._admission.holds(pod, answers)
 
-    def _record(self, pod: Pod, finding: Finding) -> Ruling:
-        ruling = self._plan.rulings.setdefault(pod.key, Ruling(pod))
-        ruling.findings.append(finding)
-        return ruling
+    def _record(self, pod: Pod, finding: ProfileDecision) -> PodDecision:
+        decision = self._plan.decisions.setdefault(pod.key, PodDecision(pod))
+        decision.findings.append(finding)
+        return decision

@@ -8,54 +8,54 @@ from podsteward.model.durations import show_duration, show_time
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.quantities import NotAQuantity
-from podsteward.rules.reaper.admission import Admission, Brakes, Ledger
+from podsteward.rules.reaper.admission import CycleUsage, DisruptionLimiter, PolicyHolds
 from podsteward.rules.reaper.decisions import PolicyPlan, Verdict
-from podsteward.rules.reaper.hearing import Hearing, Situation
+from podsteward.rules.reaper.hearing import Hearing, PlanInput
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.protections import CannotPlan
-from podsteward.rules.reaper.state import PolicyMemory
+from podsteward.rules.reaper.state import PolicyState
 
 
-def plan_reaping(policies: Iterable[Policy], situation: Situation) -> list[PolicyPlan]:
+def plan_reaping(policies: Iterable[Policy], inputs: PlanInput) -> list[PolicyPlan]:
     """Policies choose in the order of their names, and share PDBs and workloads. A pod is removed once."""
-    ledger, plans = Ledger(), []
+    usage, plans = CycleUsage(), []
     for policy in sorted(policies, key=lambda policy: policy.name):
         try:
-            attempt = _plan_policy(policy, situation, ledger)
+            attempt = _plan_policy(policy, inputs, usage)
         except (CannotPlan, NotAQuantity) as why:
             plans.append(PolicyPlan(policy, skipped=str(why)))
             continue
         plans.append(attempt.plan)
         if not policy.dry_run:  # a policy on trial must not take pods or budget from the live ones
-            ledger = attempt.ledger
+            usage = attempt.usage
     return plans
 
 
 @dataclass(frozen=True)
 class _Attempt:
     plan: PolicyPlan
-    ledger: Ledger
+    usage: CycleUsage
     in_scope: Sequence[Pod]
 
 
-def _plan_policy(policy: Policy, situation: Situation, ledger: Ledger) -> _Attempt:
+def _plan_policy(policy: Policy, inputs: PlanInput, usage: CycleUsage) -> _Attempt:
     """Two guards depend on the whole result. When one of them speaks, the policy is tried again with its brake set."""
-    if policy.name in situation.blind:
-        raise CannotPlan(situation.blind[policy.name])
-    now = situation.now
-    memory = situation.memory.policies.get(policy.name, PolicyMemory()).for_settings(policy.fingerprint, now)
-    on_all = list(policy_holds(policy, situation.memory.paused, now, memory.first_seen))
-    brakes = Brakes(on_all, refused=memory.recent_refusals(now))
-    attempt = _attempt(policy, situation, ledger, brakes)
+    if policy.name in inputs.unreadable:
+        raise CannotPlan(inputs.unreadable[policy.name])
+    now = inputs.now
+    memory = inputs.memory.policies.get(policy.name, PolicyState()).for_settings(policy.fingerprint, now)
+    on_all = list(policy_holds(policy, inputs.memory.paused, now, memory.first_seen))
+    brakes = PolicyHolds(on_all, refused=memory.recent_refusals(now))
+    attempt = _attempt(policy, inputs, usage, brakes)
 
     mass_match = _mass_match(attempt)
     if mass_match and not memory.mass_match_accepted:
         brakes = replace(brakes, on_live=[Reason("mass-match", mass_match)])
         del attempt  # it may hold a ruling for every pod of the cluster
-        attempt = _attempt(policy, situation, ledger, brakes)
+        attempt = _attempt(policy, inputs, usage, brakes)
     if brakes.refused and not attempt.plan.removals:
         del attempt
-        attempt = _attempt(policy, situation, ledger, replace(brakes, refused={}))
+        attempt = _attempt(policy, inputs, usage, replace(brakes, refused={}))
     attempt.plan.mass_match = mass_match
     attempt.plan.alerts += brakes.on_live
     return attempt
@@ -65,7 +65,7 @@ def policy_holds(policy: Policy, paused: str | None, now: datetime, started: dat
     """What stops the whole policy from removing anything now."""
     if paused:
         yield Reason("paused", paused)
-    if policy.guards.windows and (closed := policy.guards.windows.objection(now)):
+    if policy.guards.windows and (closed := policy.guards.windows.block_reason(now)):
         cron = f", and the schedule {policy.schedule.text} must fall in one" if policy.schedule.cron else ""
         yield Reason("time-window", closed + cron)
     if policy.run_duration and started and now > started + policy.run_duration:
@@ -73,19 +73,19 @@ def policy_holds(policy: Policy, paused: str | None, now: datetime, started: dat
         yield Reason("run-duration", f"RUN_DURATION of {span}; a change to any reaper setting starts it again")
 
 
-def _attempt(policy: Policy, situation: Situation, ledger: Ledger, brakes: Brakes) -> _Attempt:
+def _attempt(policy: Policy, inputs: PlanInput, usage: CycleUsage, brakes: PolicyHolds) -> _Attempt:
     plan = PolicyPlan(policy)
-    admission = Admission(policy, situation.snapshot, situation.memory.owners, situation.now, ledger.copy(), brakes)
+    admission = DisruptionLimiter(policy, inputs.snapshot, inputs.memory.owners, inputs.now, usage.copy(), brakes)
     in_scope: list[Pod] = []
-    for search in policy.searches:
-        hearing = Hearing(search, plan, admission, situation)
-        search.finder.find(hearing)
+    for search in policy.profiles:
+        hearing = Hearing(search, plan, admission, inputs)
+        search.source.find(hearing)
         pods = list(hearing.pods())
         in_scope = list({id(pod): pod for pod in in_scope + pods}.values()) if in_scope else pods
     plan.in_scope = len(in_scope)
     plan.stopped_owners = set(admission.stopped)
     plan.alerts += [Reason("loop", message) for _, message in sorted(admission.stopped.items())]
-    return _Attempt(plan, admission.ledger, in_scope)
+    return _Attempt(plan, admission.usage, in_scope)
 
 
 def _mass_match(attempt: _Attempt) -> str | None:
@@ -94,10 +94,10 @@ def _mass_match(attempt: _Attempt) -> str | None:
     def is_running(pod: Pod) -> bool:
         return pod.status.phase == "Running" and (policy.force or not pod.terminating)
 
-    guard, running = policy.guards.mass_match, [r for r in attempt.plan.rulings.values() if is_running(r.pod)]
+    guard, running = policy.guards.mass_match, [r for r in attempt.plan.decisions.values() if is_running(r.pod)]
     # Protected pods are in neither count: they are never removed, and would keep a match going for ever.
-    protected = sum(ruling.verdict is Verdict.PROTECTED for ruling in running)
-    flagged = sum(ruling.is_wanted and ruling.verdict is not Verdict.PROTECTED for ruling in running)
+    protected = sum(decision.verdict is Verdict.PROTECTED for decision in running)
+    flagged = sum(decision.is_wanted and decision.verdict is not Verdict.PROTECTED for decision in running)
     if guard is None or flagged < guard.min_pods:
         return None
-    return guard.objection(policy.name, flagged, sum(map(is_running, attempt.in_scope)) - protected)
+    return guard.block_reason(policy.name, flagged, sum(map(is_running, attempt.in_scope)) - protected)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from podsteward.model.kinds import BUDGETS, Kind
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.reaper.conditions.results import Answers
+from podsteward.rules.reaper.conditions.results import RuleResults
 from podsteward.rules.reaper.guards.table import Guards
 from podsteward.rules.reaper.needs import Needs, Reach, needing
 from podsteward.rules.reaper.protections import Protections
@@ -21,7 +21,7 @@ ENVIRONMENT_POLICY = "env"
 _FINISHED = frozenset({"Succeeded", "Failed"})
 
 
-class Finder(Protocol):
+class CandidateSource(Protocol):
     """Proposes pods, in the order in which they should go. It neither protects nor counts."""
 
     @property
@@ -32,14 +32,14 @@ class Finder(Protocol):
 
     def find(self, hearing: "Hearing") -> None: ...
 
-    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> Answers:
+    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
         """The executor's second look, at a snapshot of the pod's namespace at most. Any spare keeps the pod."""
 
 
 @dataclass(frozen=True)
-class Search:
+class Profile:
     name: str  # unique in its policy
-    finder: Finder
+    source: CandidateSource
     scope: Scope = field(default_factory=Scope)
     protections: Protections = field(default_factory=Protections)
 
@@ -47,7 +47,7 @@ class Search:
 @dataclass(frozen=True)
 class Policy:
     name: str
-    searches: tuple[Search, ...]
+    profiles: tuple[Profile, ...]
     guards: Guards = field(default_factory=Guards)
     schedule: Schedule = field(default_factory=Schedule)
     evict: bool = True
@@ -59,20 +59,20 @@ class Policy:
     warnings: tuple[str, ...] = ()
 
     @property
-    def slot(self) -> str:
-        return policy_slot(self.name)
+    def lease(self) -> str:
+        return policy_lease(self.name)
 
     @property
     def kinds(self) -> set[Kind[Any]]:
         """What it reads besides pods."""
-        return {kind for search in self.searches for kind in self.needs(search).kinds}
+        return {kind for search in self.profiles for kind in self.needs(search).kinds}
 
     @property
     def reach(self) -> Reach:
-        return max((self.needs(search).reach for search in self.searches), default=Reach.POD)
+        return max((self.needs(search).reach for search in self.profiles), default=Reach.POD)
 
-    def needs(self, search: Search) -> Needs:
-        needs = search.finder.needs | search.scope.needs | search.protections.needs
+    def needs(self, search: Profile) -> Needs:
+        needs = search.source.needs | search.scope.needs | search.protections.needs
         if needs.phases and needs.phases <= _FINISHED:  # neither PDBs nor guards of live workloads will be asked
             return needs
         return needs | self.guards.needs | (needing(BUDGETS) if self.evict else Needs())
@@ -83,12 +83,12 @@ class Policy:
             return None
         if self.reach is Reach.CLUSTER:
             return "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES"
-        scopes = [search.scope.namespaces for search in self.searches]
+        scopes = [search.scope.namespaces for search in self.profiles]
         if scopes and not any(scope.admit(name) for scope in scopes for name in granted):
             wanted = ", or ".join(dict.fromkeys(map(str, scopes)))
             return f"its namespace must be {wanted}, and this stack reads only WATCH_NAMESPACES"
         return None
 
 
-def policy_slot(name: str) -> str:
+def policy_lease(name: str) -> str:
     return f"policy/{name}"

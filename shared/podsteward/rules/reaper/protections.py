@@ -17,7 +17,7 @@ from podsteward.model.text import count
 from podsteward.rules.reaper.guards.pdb import budgets_over
 from podsteward.rules.reaper.needs import Needs, Reach, needing
 from podsteward.rules.scheduling.indexes import NodeIndex
-from podsteward.rules.scheduling.node_fit import Fit
+from podsteward.rules.scheduling.node_fit import NodeFit
 
 EVICT_ANNOTATION = "descheduler.alpha.kubernetes.io/evict"
 PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
@@ -48,8 +48,8 @@ class Protections:
     promises_room: bool = True  # `node-fit` subtracts the room that earlier victims will take
 
     @property
-    def checks(self) -> list["Check"]:
-        return [check for check in CHECKS if check.always or check.code in self.enabled]
+    def checks(self) -> list["Protection"]:
+        return [check for check in PROTECTIONS if check.always or check.code in self.enabled]
 
     @property
     def needs(self) -> Needs:
@@ -81,11 +81,11 @@ class Gate:
         self._checks = settings.checks
 
     @cached_property
-    def fit(self) -> Fit:
+    def fit(self) -> NodeFit:
         nodes = (
             node for node in self.snapshot.all(NODES) if node.ready and self.settings.fit_nodes.matches(node.labels)
         )
-        return Fit(self.snapshot, NodeIndex(nodes), self._victims)
+        return NodeFit(self.snapshot, NodeIndex(nodes), self._victims)
 
     def failed(self, pod: Pod, but: Collection[str] = ()) -> list[Reason]:
         """Every check that the pod fails. None means that it is evictable."""
@@ -93,19 +93,19 @@ class Gate:
         causes = ((check, check.cause(pod, self)) for check in self._checks if not (check.code in but or waived(check)))
         return [Reason(check.code, self._with_fix(check, cause)) for check, cause in causes if cause]
 
-    def waiver(self, pod: Pod) -> Callable[["Check"], str | None]:
+    def waiver(self, pod: Pod) -> Callable[["Protection"], str | None]:
         """Says why a check does not apply to this pod, if it does not."""
         annotated = has_evict_annotation(pod)
         finished = pod.finished and self.settings.finished_pods_may_go
 
-        def waived(check: Check) -> str | None:
+        def waived(check: Protection) -> str | None:
             if annotated and check.annotation_lifts:
                 return f"lifted by the annotation {EVICT_ANNOTATION}"
             return "the pod has finished" if finished and check.guards_work else None
 
         return waived
 
-    def _with_fix(self, check: "Check", cause: str) -> str:
+    def _with_fix(self, check: "Protection", cause: str) -> str:
         switch = self.settings.enabled.get(check.code)
         return f"{cause}; to lift this, {switch}" if switch else cause
 
@@ -245,7 +245,7 @@ def _node_fit(pod: Pod, gate: Gate) -> str | None:
 
 
 @dataclass(frozen=True)
-class Check:
+class Protection:
     code: str
     cause: Callable[[Pod, Gate], str | None]
     needs: Needs = field(default_factory=Needs)
@@ -254,23 +254,25 @@ class Check:
     guards_work: bool = True
 
 
-CHECKS = (
-    Check("mirror", _mirror, guards_work=False),
-    Check("static", _static, guards_work=False),
-    Check("terminating", _terminating, always=True, annotation_lifts=False, guards_work=False),
-    Check("room-in-use", _room_in_use, always=True, annotation_lifts=False, guards_work=False),
-    Check("critical", _critical),
-    Check("priority", _priority),
-    Check("no-owner", _no_owner),
-    Check("local-storage", _local_storage),
-    Check("daemonset", _daemonset),
-    Check("pvc", _pvc),
-    Check("no-pdb", _no_pdb, needing(BUDGETS)),
-    Check("resource-claims", _resource_claims),
-    Check("label-selector", _label_selector, guards_work=False),
-    Check("namespace-selector", _namespace_selector, needing(NAMESPACES), annotation_lifts=False, guards_work=False),
-    Check("min-replicas", _min_replicas, needing(reach=Reach.NAMESPACE)),
-    Check("min-pod-age", _min_pod_age, guards_work=False),
-    Check("no-eviction", _no_eviction),
-    Check("node-fit", _node_fit, needing(NODES, reach=Reach.CLUSTER), annotation_lifts=False),
+PROTECTIONS = (
+    Protection("mirror", _mirror, guards_work=False),
+    Protection("static", _static, guards_work=False),
+    Protection("terminating", _terminating, always=True, annotation_lifts=False, guards_work=False),
+    Protection("room-in-use", _room_in_use, always=True, annotation_lifts=False, guards_work=False),
+    Protection("critical", _critical),
+    Protection("priority", _priority),
+    Protection("no-owner", _no_owner),
+    Protection("local-storage", _local_storage),
+    Protection("daemonset", _daemonset),
+    Protection("pvc", _pvc),
+    Protection("no-pdb", _no_pdb, needing(BUDGETS)),
+    Protection("resource-claims", _resource_claims),
+    Protection("label-selector", _label_selector, guards_work=False),
+    Protection(
+        "namespace-selector", _namespace_selector, needing(NAMESPACES), annotation_lifts=False, guards_work=False
+    ),
+    Protection("min-replicas", _min_replicas, needing(reach=Reach.NAMESPACE)),
+    Protection("min-pod-age", _min_pod_age, guards_work=False),
+    Protection("no-eviction", _no_eviction),
+    Protection("node-fit", _node_fit, needing(NODES, reach=Reach.CLUSTER), annotation_lifts=False),
 )

@@ -8,50 +8,50 @@ from msgspec import structs
 
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.reaper.admission import Admission, Brakes, Ledger, can_loop
+from podsteward.rules.reaper.admission import CycleUsage, DisruptionLimiter, PolicyHolds, can_loop
 from podsteward.rules.reaper.conditions.results import Vote, is_flagged
 from podsteward.rules.reaper.guards.workload import IN_FLIGHT, is_serving, workload_of
 from podsteward.rules.reaper.hearing import protections_against
 from podsteward.rules.reaper.needs import Reach
 from podsteward.rules.reaper.plan import policy_holds
-from podsteward.rules.reaper.policy import Policy, Search
+from podsteward.rules.reaper.policy import Policy, Profile
 from podsteward.rules.reaper.protections import CannotPlan, Gate
-from podsteward.rules.reaper.state import OwnerMemory
+from podsteward.rules.reaper.state import OwnerState
 
 
 def for_recheck(policy: Policy) -> Policy:
     """Without what the plan has settled (caps, mass match, checks over the whole cluster) or the server will (PDBs)."""
 
-    def local(search: Search) -> Search:
+    def local(search: Profile) -> Profile:
         wide = {check.code for check in search.protections.checks if check.needs.reach is Reach.CLUSTER}
         enabled = {code: fix for code, fix in search.protections.enabled.items() if code not in wide}
         return replace(search, protections=replace(search.protections, enabled=enabled))
 
     guards = replace(policy.guards, caps=(), mass_match=None)
-    return replace(policy, searches=tuple(map(local, policy.searches)), guards=guards, evict=False)
+    return replace(policy, profiles=tuple(map(local, policy.profiles)), guards=guards, evict=False)
 
 
 class Recheck:
     """Asked pod by pod. `remembered` gathers what the guards must know before those that pass are removed."""
 
-    def __init__(self, policy: Policy, snapshot: Snapshot, owners: Mapping[str, OwnerMemory], now: datetime) -> None:
+    def __init__(self, policy: Policy, snapshot: Snapshot, owners: Mapping[str, OwnerState], now: datetime) -> None:
         """`policy` comes from `for_recheck`."""
-        self.remembered: dict[str, OwnerMemory] = {}
+        self.remembered: dict[str, OwnerState] = {}
         self._policy = policy
         self._snapshot = snapshot
         self._owners = owners
         self._now = now
-        brakes = Brakes(list(policy_holds(policy, None, now, None)))
-        self._admission = Admission(policy, snapshot, owners, now, Ledger(), brakes)
+        brakes = PolicyHolds(list(policy_holds(policy, None, now, None)))
+        self._admission = DisruptionLimiter(policy, snapshot, owners, now, CycleUsage(), brakes)
 
-    def objection(self, pod: Pod, search_name: str) -> str | None:
-        search = next((search for search in self._policy.searches if search.name == search_name), None)
+    def block_reason(self, pod: Pod, search_name: str) -> str | None:
+        search = next((search for search in self._policy.profiles if search.name == search_name), None)
         if search is None:
             return "the policy has changed since the plan"
         if misses := search.scope.misses(pod, self._snapshot):
             return f"it has left the policy's scope: {'; '.join(misses)}"
         try:
-            answers = search.finder.recheck(pod, self._snapshot, self._now)
+            answers = search.source.recheck(pod, self._snapshot, self._now)
             gate = Gate(search.protections, self._snapshot, self._now)
         except CannotPlan as why:
             return str(why)
@@ -68,7 +68,7 @@ class Recheck:
 
     def _remember(self, pod: Pod, loops: bool) -> None:
         guards, workload = self._policy.guards, workload_of(pod)
-        before = self.remembered.get(workload) or self._owners.get(workload, OwnerMemory())
+        before = self.remembered.get(workload) or self._owners.get(workload, OwnerState())
         memory = guards.loop.after_removing(pod, before, self._now) if guards.loop and loops else before
         if guards.workload and is_serving(pod):
             health = self._admission.health(workload)

@@ -9,7 +9,7 @@ from podsteward.model.meta import Data, OwnerReference, Time
 REFUSAL_REMEMBERED = timedelta(hours=3)
 
 
-class OwnerMemory(Data, frozen=True):
+class OwnerState(Data, frozen=True):
     """One workload's recent removals, shared by all policies."""
 
     removed_at: Time | None = None
@@ -23,26 +23,26 @@ class OwnerMemory(Data, frozen=True):
     stopped_at: Time | None = None  # renewed for as long as its pods stay flagged
 
 
-class PolicyMemory(Data, frozen=True):
+class PolicyState(Data, frozen=True):
     fingerprint: str = ""  # of the settings that `first_seen` and `mass_match_accepted` belong to
     first_seen: Time | None = None
     last_run: Time | None = None
     mass_match_accepted: bool = False
     refused: dict[str, Time] = {}  # by UID
 
-    def for_settings(self, fingerprint: str, now: datetime) -> "PolicyMemory":
+    def for_settings(self, fingerprint: str, now: datetime) -> "PolicyState":
         if fingerprint == self.fingerprint:
             return self
-        return PolicyMemory(fingerprint, now, self.last_run, refused=self.refused)
+        return PolicyState(fingerprint, now, self.last_run, refused=self.refused)
 
     def recent_refusals(self, now: datetime) -> dict[str, datetime]:
         return {uid: time for uid, time in self.refused.items() if now - time < REFUSAL_REMEMBERED}
 
 
 @dataclass(frozen=True)
-class Memory:
+class ReaperState:
     """Offline, all of it is empty."""
 
-    owners: Mapping[str, OwnerMemory] = field(default_factory=dict)
-    policies: Mapping[str, PolicyMemory] = field(default_factory=dict)
+    owners: Mapping[str, OwnerState] = field(default_factory=dict)
+    policies: Mapping[str, PolicyState] = field(default_factory=dict)
     paused: str | None = None

@@ -11,7 +11,7 @@ from podsteward.model import room_labels
 from podsteward.model.cluster import Node
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.observe import Heartbeat, Report, read_room
-from podsteward.rules.rooms.scheduler import FixedBuffer, Scheduler
+from podsteward.rules.rooms.scheduler import BufferPolicy, Scheduler
 
 _BEST_FIRST = ("ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP")
 
@@ -40,7 +40,7 @@ def drains_buffer(scheduler: Scheduler, desired: int, ready_left: int) -> bool:
     if not scheduler.autoscaling:
         return False
     policy = scheduler.autoscaling.policy
-    buffer = policy.amount if isinstance(policy, FixedBuffer) else math.ceil(desired * policy.ready_target)
+    buffer = policy.amount if isinstance(policy, BufferPolicy) else math.ceil(desired * policy.ready_target)
     return ready_left * 2 <= buffer
 
 

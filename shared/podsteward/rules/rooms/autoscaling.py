@@ -8,40 +8,40 @@ from fractions import Fraction
 
 from podsteward.model.durations import show_time
 from podsteward.rules.rooms.observe import Room
-from podsteward.rules.rooms.scheduler import FixedBuffer, RoomOccupancy, Scheduler
+from podsteward.rules.rooms.scheduler import BufferPolicy, OccupancyPolicy, Scheduler
 
 
 @dataclass(frozen=True)
-class Load:
+class RoomUsage:
     serving: int
     in_use: int
     matches: int  # an allocation counts as the match that it is about to be
     allocating: bool = False  # some room in use came from allocation
 
     @classmethod
-    def of(cls, rooms: Sequence[Room], max_matches: int) -> "Load":
+    def of(cls, rooms: Sequence[Room], max_matches: int) -> "RoomUsage":
         busy = [min(max(1, room.matches), max_matches) for room in rooms if room.in_use]
         allocating = any(room.in_use and room.allocated for room in rooms)
         return cls(sum(room.serving for room in rooms), len(busy), sum(busy), allocating)
 
 
-def desired_rooms(scheduler: Scheduler, load: Load) -> int:
+def desired_rooms(scheduler: Scheduler, load: RoomUsage) -> int:
     if not (autoscaling := scheduler.autoscaling):
         return scheduler.rooms_replicas
     size = _policy_size(policy := autoscaling.policy, load, scheduler.max_matches)
-    if load.allocating and scheduler.max_matches > 1 and isinstance(policy, RoomOccupancy):
+    if load.allocating and scheduler.max_matches > 1 and isinstance(policy, OccupancyPolicy):
         # Allocation gives out only empty rooms, so free slots in the others are no buffer for it.
         size = max(size, load.in_use + math.ceil(size * policy.ready_target))
     size = max(autoscaling.min, size)
     return size if autoscaling.max is None else min(size, autoscaling.max)
 
 
-def why_not_shrink(scheduler: Scheduler, load: Load, last_shrunk: datetime | None, now: datetime) -> str | None:
+def why_not_shrink(scheduler: Scheduler, load: RoomUsage, last_shrunk: datetime | None, now: datetime) -> str | None:
     if not (autoscaling := scheduler.autoscaling):
         return None
     if last_shrunk and now < last_shrunk + autoscaling.cooldown:
         return f"the cooldown runs until {show_time(last_shrunk + autoscaling.cooldown)}"
-    if isinstance(policy := autoscaling.policy, RoomOccupancy):
+    if isinstance(policy := autoscaling.policy, OccupancyPolicy):
         slots = _policy_size(policy, load, scheduler.max_matches) * scheduler.max_matches
         wanted, free = math.ceil(slots * policy.ready_target), load.serving * scheduler.max_matches - load.matches
         if wanted > free * policy.down_threshold:
@@ -49,8 +49,8 @@ def why_not_shrink(scheduler: Scheduler, load: Load, last_shrunk: datetime | Non
     return None
 
 
-def _policy_size(policy: RoomOccupancy | FixedBuffer, load: Load, max_matches: int) -> int:
-    if isinstance(policy, FixedBuffer):
+def _policy_size(policy: OccupancyPolicy | BufferPolicy, load: RoomUsage, max_matches: int) -> int:
+    if isinstance(policy, BufferPolicy):
         return load.in_use + policy.amount
     slots = math.ceil(load.matches / (1 - policy.ready_target))
     # Matches cannot move, so half-full rooms are needed even if their matches would fit into fewer.

@@ -7,7 +7,7 @@ from typing import Any
 
 from podsteward.model.operation import MAX_TARGETS, Reason, Target
 from podsteward.model.text import count
-from podsteward.rules.rooms.autoscaling import Load, desired_rooms
+from podsteward.rules.rooms.autoscaling import RoomUsage, desired_rooms
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scheduler import Scheduler
 
@@ -29,7 +29,7 @@ def _can_take_over(scheduler: Scheduler, room: Room, now: datetime) -> bool:
 @dataclass(frozen=True)
 class Fleet:
     scheduler: Scheduler
-    load: Load
+    load: RoomUsage
     desired: int
     live: list[Room]
     dead: list[Room]
@@ -51,7 +51,7 @@ class Fleet:
         stand_ins: int = 0,
     ) -> "Fleet":
         live = [room for room in rooms if room.live]
-        load = Load.of(live, scheduler.max_matches)
+        load = RoomUsage.of(live, scheduler.max_matches)
         removable, draining = [], 0
         for room in live:
             outdated = deleting or scheduler.is_old(room.version)

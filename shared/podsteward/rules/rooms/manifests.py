@@ -29,8 +29,8 @@ def room_manifest(
     scheduler: Scheduler, name: str, stack: str, environment: Mapping[str, str], trial: str = ""
 ) -> dict[str, Any]:
     """With `trial`, a validation room."""
-    blueprint = scheduler.blueprint
-    spec = msgspec.json.decode(msgspec.json.encode(blueprint.pod_spec))  # a quick deep copy
+    room_template = scheduler.room_template
+    spec = msgspec.json.decode(msgspec.json.encode(room_template.pod_spec))  # a quick deep copy
     maestro = {"MAESTRO_SCHEDULER_NAME": scheduler.name, "MAESTRO_ROOM_ID": name}
     for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
         own = [entry for entry in container.get("env") or () if entry["name"] not in {*environment, *maestro}]
@@ -41,16 +41,16 @@ def room_manifest(
         "heritage": "maestro",
         "maestro-scheduler": scheduler.name,
         "version": scheduler.version,
-        **blueprint.labels,
+        **room_template.labels,
         room_labels.SCHEDULER: scheduler.name,
         room_labels.VERSION: scheduler.version,
         room_labels.STACK: stack,
     }
     annotations = {
         SAFE_TO_EVICT: "true",
-        **blueprint.annotations,
+        **room_template.annotations,
         room_labels.FORMAT: room_labels.CURRENT_FORMAT,
-        room_labels.READINESS: blueprint.readiness,
+        room_labels.READINESS: room_template.readiness,
     }
     if trial:
         labels[room_labels.VALIDATION], annotations[room_labels.TRIAL] = "true", trial
@@ -65,7 +65,7 @@ def _variables(values: Mapping[str, str]) -> list[dict[str, str]]:
 def _assign_host_ports(scheduler: Scheduler, spec: dict[str, Any], random: Random) -> None:
     """Distinct within the pod. Between pods, kube-scheduler keeps equal ports on different nodes."""
     taken = {port.get("hostPort") for container in spec["containers"] for port in container.get("ports") or ()}
-    for wanted in sorted(scheduler.blueprint.host_ports, key=lambda wanted: wanted.end - wanted.start):
+    for wanted in sorted(scheduler.room_template.host_ports, key=lambda wanted: wanted.end - wanted.start):
         choices = range(wanted.start, wanted.end + 1)
         drawn = random.sample(choices, min(len(choices), len(taken) + 1))
         port = next((port for port in drawn if port not in taken), drawn[0])

@@ -12,7 +12,7 @@ from podsteward.model.operation import Reason
 from podsteward.model.pod import ContainerStatus, Pod
 from podsteward.model.room_labels import USED
 from podsteward.model.text import clip, printable
-from podsteward.rules.rooms.scheduler import Scheduler, Timeouts
+from podsteward.rules.rooms.scheduler import RoomTimeouts, Scheduler
 
 # Causes of death, beside the two of pod_trouble.
 NEVER_STARTED = "room-never-started"
@@ -157,7 +157,7 @@ def may_release(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, now
 
 
 def _pings(scheduler: Scheduler, pod: Pod) -> bool:
-    return pod.annotations.get(room_labels.READINESS, scheduler.blueprint.readiness) != "probe"
+    return pod.annotations.get(room_labels.READINESS, scheduler.room_template.readiness) != "probe"
 
 
 def _serving_since(room: Room, pod: Pod) -> datetime:
@@ -179,7 +179,7 @@ def _reported(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None) -> tu
 
 
 def _judge(
-    room: Room, pod: Pod, reported: str, pings: bool, heartbeat: Heartbeat | None, timeouts: Timeouts, now: datetime
+    room: Room, pod: Pod, reported: str, pings: bool, heartbeat: Heartbeat | None, timeouts: RoomTimeouts, now: datetime
 ) -> None:
     in_use = reported in room_labels.IN_USE
     broken = breakdown(pod)
@@ -200,7 +200,7 @@ def _judge(
         _judge_waiting(room, pod, reported == "ready" or (not pings and _was_ready(pod)), timeouts, now)
 
 
-def _judge_waiting(room: Room, pod: Pod, has_served: bool, timeouts: Timeouts, now: datetime) -> None:
+def _judge_waiting(room: Room, pod: Pod, has_served: bool, timeouts: RoomTimeouts, now: datetime) -> None:
     room.status = "unready" if has_served or pod.ready else "pending"
     if has_served:
         if _unready_for(pod, now) > timeouts.heartbeat:
@@ -217,13 +217,13 @@ def _judge_waiting(room: Room, pod: Pod, has_served: bool, timeouts: Timeouts, n
             room.death = Reason(code, f"{late}: {why_not_ready(pod)}")
 
 
-def _judge_silence(room: Room, silence: timedelta, timeouts: Timeouts) -> None:
+def _judge_silence(room: Room, silence: timedelta, timeouts: RoomTimeouts) -> None:
     room.quiet = silence * 2 > timeouts.heartbeat
     if silence > timeouts.heartbeat:
         room.death = Reason(SILENT, f"no ping for over {show_duration(timeouts.heartbeat)}")
 
 
-def _may_still_play(pod: Pod, heartbeat: Heartbeat | None, timeouts: Timeouts, now: datetime) -> bool:
+def _may_still_play(pod: Pod, heartbeat: Heartbeat | None, timeouts: RoomTimeouts, now: datetime) -> bool:
     """The container that broke may be only a sidecar, so a match gets as long as a silent room would."""
     if pod.finished or not any(container.state.running for container in pod.status.container_statuses):
         return False

@@ -13,7 +13,7 @@ from podsteward.rules.rooms.silence import is_unheard, most_are_quiet
 PLAN_GOOD_FOR = timedelta(minutes=1)  # later, the rooms that were to take over may themselves be gone
 
 
-def objection(
+def block_reason(
     scheduler: Scheduler,
     target: Target,
     room: Room,

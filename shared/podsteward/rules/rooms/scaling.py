@@ -24,7 +24,7 @@ from podsteward.rules.rooms.fleet import CHOSEN_AS_DEAD, Add, Fleet, Remove, Ste
 from podsteward.rules.rooms.observe import Room, belongs_to, read_room
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.silence import Silence, judge_silence
-from podsteward.rules.rooms.state import Memory, Phase, Refusals
+from podsteward.rules.rooms.state import Phase, Refusals, ScalingState
 
 ADDS_BEFORE_A_TURN = 3
 HUNG_ROOMS_NAMED = 3
@@ -32,11 +32,11 @@ MASS_SILENCE = "most rooms stopped pinging at once, so none is expired for it; c
 
 
 @dataclass(frozen=True)
-class Situation:
+class ScalingInput:
     """All that a cycle knows beside the rooms."""
 
     now: datetime
-    memory: Memory = field(default_factory=Memory)
+    memory: ScalingState = field(default_factory=ScalingState)
     refusals: Refusals = field(default_factory=Refusals)
     since: datetime | None = None  # the switch to this major version, or the start of the deletion
     deleting: bool = False
@@ -46,13 +46,13 @@ class Situation:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScalingPlan:
     fleet: Fleet
     rooms: Sequence[Room]
     step: Step | None
     phase: Phase
     summary: str
-    memory: Memory  # for the next cycle, if the step is taken
+    memory: ScalingState  # for the next cycle, if the step is taken
     trouble: tuple[str, ...]
     converging: bool  # another cycle within seconds is likely to find work
     mass_silence: bool
@@ -81,21 +81,21 @@ class Plan:
         }
 
 
-def plan_offline(scheduler: Scheduler, pods: Iterable[Pod], now: datetime) -> Plan:
+def plan_offline(scheduler: Scheduler, pods: Iterable[Pod], now: datetime) -> ScalingPlan:
     """A cycle over any pods, with nothing remembered and no heartbeat judged. The size is the policy's alone."""
     rooms = [replace(read_room(scheduler, pod, now), allocated=False) for pod in pods if belongs_to(scheduler, pod)]
-    return plan_cycle(scheduler, rooms, Situation(now, offline=True))
+    return plan_scaling(scheduler, rooms, ScalingInput(now, offline=True))
 
 
-def plan_cycle(scheduler: Scheduler, rooms: Sequence[Room], situation: Situation) -> Plan:
+def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], situation: ScalingInput) -> ScalingPlan:
     now = situation.now
     silence = judge_silence(scheduler, [room for room in rooms if not room.validation], situation.memory, now)
     rooms, memory = silence.rooms, silence.memory
     memory = replace(memory, failures=note_failures(scheduler, rooms, memory.failures, now))
     fleet = Fleet.of(scheduler, rooms, situation.since, now, deleting=situation.deleting, stand_ins=silence.stand_ins)
-    choice = _Choice(fleet, memory, situation, silence)
+    choice = _StepChooser(fleet, memory, situation, silence)
     step = None if situation.busy else choice.step()
-    return Plan(
+    return ScalingPlan(
         fleet=fleet,
         rooms=rooms,
         step=step,
@@ -109,8 +109,8 @@ def plan_cycle(scheduler: Scheduler, rooms: Sequence[Room], situation: Situation
     )
 
 
-class _Choice:
-    def __init__(self, fleet: Fleet, memory: Memory, situation: Situation, silence: Silence) -> None:
+class _StepChooser:
+    def __init__(self, fleet: Fleet, memory: ScalingState, situation: ScalingInput, silence: Silence) -> None:
         self._fleet, self._memory, self._situation, self._silence = fleet, memory, situation, silence
         self._failing_until = retry_after_failures(memory.failures, situation.now)
         self._refused_until = retry_after_refusals(situation.refusals, fleet.scheduler.version, situation.now)
@@ -221,7 +221,7 @@ def _describe(fleet: Fleet) -> str:
     return f"{state}, {len(fleet.replaceable) + fleet.draining} to replace with {fleet.scheduler.version}"
 
 
-def _remember(memory: Memory, fleet: Fleet, step: Step | None, now: datetime) -> Memory:
+def _remember(memory: ScalingState, fleet: Fleet, step: Step | None, now: datetime) -> ScalingState:
     removes_living = isinstance(step, Remove) and any(target.chosen_as != CHOSEN_AS_DEAD for target in step.targets)
     if fleet.rolling:
         surged = isinstance(step, Add) or (memory.surged and not removes_living)

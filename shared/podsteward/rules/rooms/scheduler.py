@@ -26,19 +26,19 @@ def major(version: str) -> int:
 
 
 @dataclass(frozen=True)
-class RoomOccupancy:
+class OccupancyPolicy:
     ready_target: Fraction
     down_threshold: Fraction = Fraction(99, 100)
 
 
 @dataclass(frozen=True)
-class FixedBuffer:
+class BufferPolicy:
     amount: int
 
 
 @dataclass(frozen=True)
-class Autoscaling:
-    policy: RoomOccupancy | FixedBuffer
+class Autoscaler:
+    policy: OccupancyPolicy | BufferPolicy
     min: int = 1
     max: int | None = None
     cooldown: timedelta = timedelta()
@@ -54,7 +54,7 @@ class Surge:
 
 
 @dataclass(frozen=True)
-class Timeouts:
+class RoomTimeouts:
     startup: timedelta = timedelta(seconds=120)
     heartbeat: timedelta = timedelta(seconds=240)
     deletion: timedelta = timedelta(seconds=120)
@@ -72,7 +72,7 @@ class HostPort:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class RoomTemplate:
     """All that a room is made from. A version is major exactly when this changes."""
 
     pod_spec: dict[str, Any] = field(default_factory=dict)
@@ -97,16 +97,16 @@ class Scheduler:
     game: str
     namespace: str
     version: str = FIRST_VERSION
-    blueprint: Blueprint = field(default_factory=Blueprint)
+    room_template: RoomTemplate = field(default_factory=RoomTemplate)
     max_surge: Surge = Surge(25, percent=True)
     rooms_replicas: int = 0
-    autoscaling: Autoscaling | None = None  # None when it is absent or disabled
+    autoscaling: Autoscaler | None = None  # None when it is absent or disabled
     max_matches: int = 1
     drains: bool = False
     drain_timeout: timedelta | None = None
     kept_drain: KeptDrain | None = None
     min_ready: timedelta = timedelta()
-    timeouts: Timeouts = Timeouts()
+    timeouts: RoomTimeouts = RoomTimeouts()
     warnings: tuple[str, ...] = ()  # about parts of the document that have no effect
 
     def is_old(self, version: str) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from podsteward.rules.rooms.observe import NEVER_PINGED, SILENT, Room
 from podsteward.rules.rooms.scheduler import Scheduler
-from podsteward.rules.rooms.state import Memory
+from podsteward.rules.rooms.state import ScalingState
 
 STAND_IN_AFTER = 2  # heartbeat timeouts
 
@@ -16,7 +16,7 @@ STAND_IN_AFTER = 2  # heartbeat timeouts
 @dataclass(frozen=True)
 class Silence:
     rooms: Sequence[Room]  # those that get the benefit of the doubt are alive here
-    memory: Memory
+    memory: ScalingState
     mass: bool = False
     in_doubt: bool = False  # the statuses may be out of date, so no living room may go
     stand_ins: int = 0  # rooms to add, however many there are
@@ -42,7 +42,7 @@ def spare_the_unheard(rooms: Sequence[Room]) -> list[Room]:
     return [replace(room, death=None) if is_unheard(room) else room for room in rooms]
 
 
-def judge_silence(scheduler: Scheduler, rooms: Sequence[Room], memory: Memory, now: datetime) -> Silence:
+def judge_silence(scheduler: Scheduler, rooms: Sequence[Room], memory: ScalingState, now: datetime) -> Silence:
     timeout = scheduler.timeouts.heartbeat
     last = now if is_mass_silence(rooms) else memory.last_mass_silence
     # When the API comes back, every room gets a whole timeout to be heard again.

@@ -7,12 +7,12 @@ from itertools import pairwise
 from random import Random
 
 from podsteward.model.operation import Reason
-from podsteward.rules.rooms.autoscaling import Load, desired_rooms
+from podsteward.rules.rooms.autoscaling import RoomUsage, desired_rooms
 from podsteward.rules.rooms.fleet import Add, Step
 from podsteward.rules.rooms.observe import NEVER_STARTED, Room, reported_status
-from podsteward.rules.rooms.scaling import Situation, plan_cycle
+from podsteward.rules.rooms.scaling import ScalingInput, plan_scaling
 from podsteward.rules.rooms.scheduler import Scheduler, major
-from podsteward.rules.rooms.state import Memory
+from podsteward.rules.rooms.state import ScalingState
 
 START = datetime(2000, 1, 1, tzinfo=UTC)
 MATCH_SPREAD = (0.75, 1.25)  # a match's length, as a share of the usual one
@@ -73,12 +73,12 @@ class _World:
         self._scheduler, self._scenario = scheduler, scenario
         self._random = Random(scenario.seed)
         self._servers: dict[str, _Server] = {}
-        self._memory = Memory()
+        self._memory = ScalingState()
         self._switched_at: datetime | None = None
         self._made = 0
         matches = scenario.demand_at(timedelta())
         in_use = -(-matches // scheduler.max_matches)
-        for _ in range(desired_rooms(scheduler, Load(in_use, in_use, matches))):
+        for _ in range(desired_rooms(scheduler, RoomUsage(in_use, in_use, matches))):
             self._add(START - scenario.match, START)
         self._play(START, matches, spread=(0, 1))  # these matches are already under way
 
@@ -90,7 +90,7 @@ class _World:
         demand = scenario.demand_at(elapsed)
         waiting = self._play(now, demand, MATCH_SPREAD)
         rooms = [server.room for server in self._servers.values()]
-        plan = plan_cycle(self._scheduler, rooms, Situation(now, self._memory, since=self._switched_at))
+        plan = plan_scaling(self._scheduler, rooms, ScalingInput(now, self._memory, since=self._switched_at))
         self._memory, counts = plan.memory, self._counts()
         action = str(plan.step or ("backing off" if plan.phase == "backing-off" else ""))
         ended = self._carry_out(plan.step, now)

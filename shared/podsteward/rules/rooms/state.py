@@ -40,7 +40,7 @@ class Refusals(Data, frozen=True):
     operation: str = ""
 
 
-class Memory(Data, frozen=True):
+class ScalingState(Data, frozen=True):
     adds_in_a_row: int = 0
     surged: bool = False  # the rollout's last step was an add
     last_shrunk: Time | None = None
@@ -67,7 +67,7 @@ class FleetStatus(Data, frozen=True, kw_only=True):
 
 class FleetState(Data, frozen=True):
     status: FleetStatus
-    memory: Memory = Memory()
+    memory: ScalingState = ScalingState()
     listed_at: Time | None = None  # when the rooms could last be read
     upkeep_at: Time | None = None
     scheduler_uid: str = ""

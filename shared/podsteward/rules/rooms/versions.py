@@ -18,7 +18,7 @@ KEPT_CHANGES = 20
 PROBATION = timedelta(minutes=10)
 EVENT_BYTES = 600
 
-Document = dict[str, Any]
+StoredDocument = dict[str, Any]
 OperationStatus = Literal["pending", "in_progress", "finished", "error", "canceled"]
 
 # Maestro's names for the kinds of operation.
@@ -30,7 +30,7 @@ ADD_ROOMS = "add_rooms"
 REMOVE_ROOMS = "remove_rooms"
 
 
-class Happening(Data, frozen=True):
+class OperationEvent(Data, frozen=True):
     created_at: Time
     event: str
 
@@ -41,36 +41,36 @@ class OperationRecord(Data, frozen=True):
     status: OperationStatus
     created_at: Time
     input: dict[str, Any] = {}
-    history: tuple[Happening, ...] = ()
+    history: tuple[OperationEvent, ...] = ()
 
     @property
     def final(self) -> bool:
         return self.status not in ("pending", "in_progress")
 
     def then(self, status: OperationStatus, event: str, now: datetime) -> "OperationRecord":
-        return replace(self, status=status, history=(*self.history, Happening(now, clip(event, EVENT_BYTES))))
+        return replace(self, status=status, history=(*self.history, OperationEvent(now, clip(event, EVENT_BYTES))))
 
 
-class Version(Data, frozen=True):
+class SchedulerVersion(Data, frozen=True):
     version: str
     key: str  # of its stored document: the id of the change that made it
     created_at: Time
 
 
-class Ledger(Data, frozen=True, kw_only=True):
+class SchedulerRecord(Data, frozen=True, kw_only=True):
     name: str
     uid: str = ""  # tells it from a deleted namesake
     created_at: Time
-    document: Document  # of the active version
+    document: StoredDocument  # of the active version
     active: str
-    versions: tuple[Version, ...]
+    versions: tuple[SchedulerVersion, ...]
     since: Time  # the last switch of major version, or the start of the deletion
     changes: tuple[OperationRecord, ...] = ()
     previous: str = ""  # what was active before; `undo` goes there
     fallback: str = ""  # where an automatic rollback goes; empty once the active version has proved itself
     rolled_back: str = ""  # why the active version is the outcome of an automatic rollback
     kept_drain: KeptDrain | None = None
-    candidate: Version | None = None  # a major version that waits for its validation room
+    candidate: SchedulerVersion | None = None  # a major version that waits for its validation room
     failed_trials: tuple[str, ...] = ()  # the candidate's validation rooms that failed
     deletion: str = ""  # the id of the change that deletes the scheduler
     deleted: bool = False  # the record stays for a day, so that the deletion's outcome can be read
@@ -88,7 +88,7 @@ class Ledger(Data, frozen=True, kw_only=True):
             return last.history[-1].event
         return "" if self.candidate or self.deletion else self.rolled_back
 
-    def find(self, version: str) -> Version | None:
+    def find(self, version: str) -> SchedulerVersion | None:
         return next((entry for entry in self.versions if entry.version == version), None)
 
     def next_version(self, *, is_major: bool) -> str:
@@ -98,14 +98,14 @@ class Ledger(Data, frozen=True, kw_only=True):
         active = major(self.active)
         return f"v{active}.{max(minor for number, minor in numbers if number == active) + 1}.0"
 
-    def with_change(self, change: OperationRecord) -> "Ledger":
+    def with_change(self, change: OperationRecord) -> "SchedulerRecord":
         return replace(self, changes=(*self.changes, change)[-KEPT_CHANGES:])
 
-    def with_progress(self, change_id: str, status: OperationStatus, event: str, now: datetime) -> "Ledger":
+    def with_progress(self, change_id: str, status: OperationStatus, event: str, now: datetime) -> "SchedulerRecord":
         changes = (change.then(status, event, now) if change.id == change_id else change for change in self.changes)
         return replace(self, changes=tuple(changes))
 
-    def with_version(self, entry: Version) -> "Ledger":
+    def with_version(self, entry: SchedulerVersion) -> "SchedulerRecord":
         """The oldest versions make way, except those that a rollback or the numbering needs."""
         highest = max((known.version for known in self.versions), key=version_numbers)
         needed = (self.active, self.previous, self.fallback, highest)
@@ -113,34 +113,34 @@ class Ledger(Data, frozen=True, kw_only=True):
         kept = (known for known in self.versions if known not in dropped or known.version in needed)
         return replace(self, versions=(*kept, entry))
 
-    def switched_to(self, version: str, document: Document, now: datetime) -> "Ledger":
+    def switched_to(self, version: str, document: StoredDocument, now: datetime) -> "SchedulerRecord":
         """To a stored version. Nobody asked to end matches, so the rooms that are there keep their drain."""
         mode, timeout = _drain_of(self.document)
         seconds = int(parse_duration(timeout).total_seconds()) if timeout else None
         kept = KeptDrain(self.active, now, seconds) if mode == "drain" else self.kept_drain
         return replace(self._activated(version, document, now), kept_drain=kept)
 
-    def edited_to(self, entry: Version, document: Document, now: datetime) -> "Ledger":
+    def edited_to(self, entry: SchedulerVersion, document: StoredDocument, now: datetime) -> "SchedulerRecord":
         """To a new version. One that changes how rooms drain does so for all of them."""
         kept = self.kept_drain if _drain_of(document) == _drain_of(self.document) else None
         return replace(self.with_version(entry)._activated(entry.version, document, now), kept_drain=kept)
 
-    def _activated(self, version: str, document: Document, now: datetime) -> "Ledger":
-        ledger = replace(self, active=version, document=document, previous=self.active, rolled_back="")
-        return ledger if major(version) == major(self.active) else replace(ledger, since=now, fallback="")
+    def _activated(self, version: str, document: StoredDocument, now: datetime) -> "SchedulerRecord":
+        record = replace(self, active=version, document=document, previous=self.active, rolled_back="")
+        return record if major(version) == major(self.active) else replace(record, since=now, fallback="")
 
-    def promoted(self, candidate: Version, document: Document, now: datetime) -> "Ledger":
-        ledger = self.edited_to(candidate, document, now)
+    def promoted(self, candidate: SchedulerVersion, document: StoredDocument, now: datetime) -> "SchedulerRecord":
+        record = self.edited_to(candidate, document, now)
         event = f"the validation room is ready; {candidate.version} is active"
-        return replace(ledger.without_candidate("finished", event, now), fallback=self.active)
+        return replace(record.without_candidate("finished", event, now), fallback=self.active)
 
-    def without_candidate(self, status: OperationStatus, event: str, now: datetime) -> "Ledger":
+    def without_candidate(self, status: OperationStatus, event: str, now: datetime) -> "SchedulerRecord":
         if not self.candidate:
             return self
         return replace(self.with_progress(self.candidate.key, status, event, now), candidate=None, failed_trials=())
 
 
-def _drain_of(document: Document) -> tuple[str | None, str | None]:
+def _drain_of(document: StoredDocument) -> tuple[str | None, str | None]:
     return document.get("occupiedRooms"), document.get("drainTimeout")
 
 

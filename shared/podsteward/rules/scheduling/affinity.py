@@ -15,7 +15,7 @@ from podsteward.model.pod import Pod
 from podsteward.rules.scheduling.taints import untolerated
 
 
-class Demands(NamedTuple):
+class NodeRequirements(NamedTuple):
     """What a pod requires of a node's labels and taints. The replicas of a workload share one, so it keys caches."""
 
     labels: tuple[tuple[str, str], ...] = ()
@@ -37,10 +37,10 @@ class Demands(NamedTuple):
         return " and ".join(filter(None, [",".join(map("=".join, self.labels)), either])) or "an empty node affinity"
 
 
-def demands_of(pod: Pod) -> Demands:
+def node_requirements(pod: Pod) -> NodeRequirements:
     affinity = node_affinity(pod)
     required = affinity.required_during_scheduling_ignored_during_execution if affinity else None
-    return Demands(tuple(sorted((pod.spec.node_selector or {}).items())), required, pod.spec.tolerations)
+    return NodeRequirements(tuple(sorted((pod.spec.node_selector or {}).items())), required, pod.spec.tolerations)
 
 
 def node_affinity(pod: Pod) -> NodeAffinity | None:
@@ -65,7 +65,7 @@ def preference_score(terms: tuple[PreferredTerm, ...], node: Node) -> int:
     return sum(term.weight for term in terms if term_matches(term.preference, node))
 
 
-class Aversion(NamedTuple):
+class AntiAffinityTerm(NamedTuple):
     """A required anti-affinity term of one pod. `identity` is equal for terms that mean the same."""
 
     identity: tuple[str, ...]
@@ -77,12 +77,12 @@ class Aversion(NamedTuple):
         return selector is not None and other.namespace in self.namespaces and selector.matches(other.labels)
 
 
-def aversions(pod: Pod) -> list[Aversion]:
+def anti_affinity_terms(pod: Pod) -> list[AntiAffinityTerm]:
     """A term's namespaceSelector is not read, as in the descheduler. A term without a selector selects no pod."""
     anti = pod.spec.affinity.pod_anti_affinity if pod.spec.affinity else None
     found = []
     for term in anti.required_during_scheduling_ignored_during_execution if anti else ():
         if term.label_selector is not None:
             namespaces = tuple(sorted(set(term.namespaces))) or (pod.namespace,)
-            found.append(Aversion((term.topology_key, str(term.label_selector), *namespaces), namespaces, term))
+            found.append(AntiAffinityTerm((term.topology_key, str(term.label_selector), *namespaces), namespaces, term))
     return found

@@ -11,10 +11,10 @@ from podsteward.model.placement import NodeSelectorTerm
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Requirement, Selector
 from podsteward.model.snapshot import group_by
-from podsteward.rules.scheduling.affinity import Demands
+from podsteward.rules.scheduling.affinity import NodeRequirements
 
 
-class _Shelves(Generic[R]):
+class _LabelIndex(Generic[R]):
     def __init__(self, items: Sequence[R]) -> None:
         self._items = items
 
@@ -38,7 +38,7 @@ class _Shelves(Generic[R]):
 
 class PodIndex:
     def __init__(self, pods: Iterable[Pod]) -> None:
-        self._shelves = {name: _Shelves(group) for name, group in group_by(pods, lambda pod: pod.namespace).items()}
+        self._shelves = {name: _LabelIndex(group) for name, group in group_by(pods, lambda pod: pod.namespace).items()}
 
     def select(self, namespaces: Iterable[str], selector: Selector | None) -> list[Pod]:
         """By name. No selector selects no pod."""
@@ -56,8 +56,8 @@ class NodeIndex:
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.by_name = {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
-        self._shelves = _Shelves(list(self.by_name.values()))
-        self._allowing: dict[Demands, list[Node]] = {}
+        self._shelves = _LabelIndex(list(self.by_name.values()))
+        self._allowing: dict[NodeRequirements, list[Node]] = {}
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self.by_name.values())
@@ -65,20 +65,20 @@ class NodeIndex:
     def __len__(self) -> int:
         return len(self.by_name)
 
-    def allowing(self, demands: Demands) -> list[Node]:
+    def allowing(self, demands: NodeRequirements) -> list[Node]:
         """Those whose labels and taints suit."""
         if demands not in self._allowing:
             self._allowing[demands] = [node for node in self._likely(demands) if demands.allow(node)]
         return self._allowing[demands]
 
-    def _likely(self, demands: Demands) -> Sequence[Node]:
+    def _likely(self, demands: NodeRequirements) -> Sequence[Node]:
         if demands.required is None:
             return self._shelves.likely(demands.labels)
         terms = demands.required.node_selector_terms
         names = {node.name for term in terms for node in self._likely_for(term, demands)}
         return [self.by_name[name] for name in sorted(names)]
 
-    def _likely_for(self, term: NodeSelectorTerm, demands: Demands) -> Sequence[Node]:
+    def _likely_for(self, term: NodeSelectorTerm, demands: NodeRequirements) -> Sequence[Node]:
         for part in term.match_fields:  # how each pod of a DaemonSet names its node
             if part.operator == "In":
                 return [self.by_name[name] for name in part.values if name in self.by_name]

@@ -10,7 +10,12 @@ from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Paged, Snapshot
 from podsteward.model.text import count
-from podsteward.rules.scheduling.affinity import Aversion, Demands, aversions, demands_of
+from podsteward.rules.scheduling.affinity import (
+    AntiAffinityTerm,
+    NodeRequirements,
+    anti_affinity_terms,
+    node_requirements,
+)
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
 from podsteward.rules.scheduling.requests import Amounts, amounts, pod_requests, show_amount, total
 from podsteward.rules.scheduling.taints import show_taints, untolerated
@@ -18,17 +23,21 @@ from podsteward.rules.scheduling.taints import show_taints, untolerated
 NODES_NAMED = 6  # in a plan; `explain` names them all
 
 
-class Shape:
+class PodRequirements:
     """All that decides where a pod fits. Pods with one `identity` fit the same nodes, their own aside."""
 
     def __init__(self, pod: Pod) -> None:
-        self.demands: Demands = demands_of(pod)
+        self.demands: NodeRequirements = node_requirements(pod)
         self.requests = pod_requests(pod)
-        self.aversions = aversions(pod)
-        self.identity: Hashable = (self.demands, *self.requests.items(), *(one.identity for one in self.aversions))
+        self.anti_affinity_terms = anti_affinity_terms(pod)
+        self.identity: Hashable = (
+            self.demands,
+            *self.requests.items(),
+            *(one.identity for one in self.anti_affinity_terms),
+        )
 
 
-class Occupancy:
+class NodeAllocations:
     """What stands on each node. Get it with `snapshot.derived(Occupancy)`."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -49,7 +58,7 @@ class Occupancy:
             self._free[node.name] = total([amounts(node.status.allocatable), taken])
         return self._free[node.name]
 
-    def misfit(self, shape: Shape, node: Node, resident: Pod | None = None) -> str | None:
+    def unfit_reason(self, shape: PodRequirements, node: Node, resident: Pod | None = None) -> str | None:
         """The first test that fails. A `resident` is on this node already: it needs no room, nor shuns itself."""
         if node.spec.unschedulable:
             return "is cordoned"
@@ -57,19 +66,19 @@ class Occupancy:
             return f"does not match {shape.demands}"
         if taints := untolerated(node.spec.taints, shape.demands.tolerations):
             return f"has the taint {show_taints(taints)}"
-        for aversion in shape.aversions:
-            if aversion.term.topology_key in node.labels:
-                for other in self._shunned_by(aversion).get(node.name, ()):
+        for anti_term in shape.anti_affinity_terms:
+            if anti_term.term.topology_key in node.labels:
+                for other in self._shunned_by(anti_term).get(node.name, ()):
                     if resident is None or other.key != resident.key:
                         return f"runs {other.key}, which its anti-affinity shuns"
         return None if resident else shortage(shape.requests, self.free(node))
 
-    def _shunned_by(self, aversion: Aversion) -> dict[str, list[Pod]]:
-        if aversion.identity not in self._shunned:
-            by_node = self._shunned[aversion.identity] = {}
-            for pod in self._index.select(aversion.namespaces, aversion.term.label_selector):
+    def _shunned_by(self, anti_term: AntiAffinityTerm) -> dict[str, list[Pod]]:
+        if anti_term.identity not in self._shunned:
+            by_node = self._shunned[anti_term.identity] = {}
+            for pod in self._index.select(anti_term.namespaces, anti_term.term.label_selector):
                 by_node.setdefault(pod.spec.node_name, []).append(pod)
-        return self._shunned[aversion.identity]
+        return self._shunned[anti_term.identity]
 
     @cached_property
     def _index(self) -> PodIndex:
@@ -83,7 +92,7 @@ def shortage(requests: Amounts, free: Amounts) -> str | None:
     return None
 
 
-def list_misfits(causes: Iterable[tuple[str, str | None]], number: int, *, in_full: bool) -> str:
+def list_unfit_nodes(causes: Iterable[tuple[str, str | None]], number: int, *, in_full: bool) -> str:
     """`causes` is each node's name with what is wrong there, and `number` how many there are."""
     named = [f"{name} {cause}" for name, cause in islice(causes, None if in_full else NODES_NAMED)]
     if number > len(named):
@@ -91,54 +100,57 @@ def list_misfits(causes: Iterable[tuple[str, str | None]], number: int, *, in_fu
     return "; ".join(named) or "there is no other ready node"
 
 
-class Fit:
+class NodeFit:
     """Looks for a pod's next node among some nodes."""
 
     def __init__(self, snapshot: Snapshot, nodes: NodeIndex, victims: Collection[str] = ()) -> None:
         """`victims` are the keys of the pods chosen so far, in order. It may grow; each is promised a node."""
         self._snapshot = snapshot
-        self._occupancy = snapshot.derived(Occupancy)
+        self._occupancy = snapshot.derived(NodeAllocations)
         self._nodes = nodes
         self._roomy: dict[Hashable, Paged[Node]] = {}
         self._victims = victims
         self._victims_seen = 0
-        self._guests: dict[str, list[tuple[Pod, Shape]]] = defaultdict(list)
+        self._nominated: dict[str, list[tuple[Pod, PodRequirements]]] = defaultdict(list)
         self._left: dict[str, Amounts] = {}  # on the nodes that have guests
 
     def elsewhere(self, pod: Pod) -> Node | None:
         self._promise_room()
-        return self._first(pod, Shape(pod))
+        return self._first(pod, PodRequirements(pod))
 
     def stays(self, pod: Pod) -> bool:
         """Whether its own node would take it again."""
         node = self._nodes.by_name.get(pod.spec.node_name)
-        return node is not None and not self._occupancy.misfit(Shape(pod), node, resident=pod)
+        return node is not None and not self._occupancy.unfit_reason(PodRequirements(pod), node, resident=pod)
 
     def why_not(self, pod: Pod, *, in_full: bool) -> str:
-        shape, own = Shape(pod), pod.spec.node_name
+        shape, own = PodRequirements(pod), pod.spec.node_name
         others = (node for node in self._nodes if node.name != own)
-        causes = ((n.name, self._occupancy.misfit(shape, n) or self._taken(pod, shape, n)) for n in others)
-        return list_misfits(causes, len(self._nodes) - (own in self._nodes.by_name), in_full=in_full)
+        causes = ((n.name, self._occupancy.unfit_reason(shape, n) or self._taken(pod, shape, n)) for n in others)
+        return list_unfit_nodes(causes, len(self._nodes) - (own in self._nodes.by_name), in_full=in_full)
 
-    def _first(self, pod: Pod, shape: Shape) -> Node | None:
+    def _first(self, pod: Pod, shape: PodRequirements) -> Node | None:
         if shape.identity not in self._roomy:  # searched only as far as some pod of this shape has needed
             self._roomy[shape.identity] = Paged(self._search(shape))
         others = (node for node in self._roomy[shape.identity] if node.name != pod.spec.node_name)
         return next((node for node in others if not self._taken(pod, shape, node)), None)
 
-    def _search(self, shape: Shape) -> Iterator[list[Node]]:
-        return ([node] for node in self._nodes.allowing(shape.demands) if not self._occupancy.misfit(shape, node))
+    def _search(self, shape: PodRequirements) -> Iterator[list[Node]]:
+        return ([node] for node in self._nodes.allowing(shape.demands) if not self._occupancy.unfit_reason(shape, node))
 
-    def _taken(self, pod: Pod, shape: Shape, node: Node) -> str | None:
+    def _taken(self, pod: Pod, shape: PodRequirements, node: Node) -> str | None:
         if node.name not in self._left:
             return None
-        guests = self._guests[node.name]
+        nominated = self._nominated[node.name]
         if short := shortage(shape.requests, self._left[node.name]):
-            return f"{short}, after the room promised to {count(len(guests), 'earlier victim')}"
-        for guest, guest_shape in guests:
-            pairs = [*((one, guest) for one in shape.aversions), *((one, pod) for one in guest_shape.aversions)]
+            return f"{short}, after the room promised to {count(len(nominated), 'earlier victim')}"
+        for nominee, nominee_shape in nominated:
+            pairs = [
+                *((one, nominee) for one in shape.anti_affinity_terms),
+                *((one, pod) for one in nominee_shape.anti_affinity_terms),
+            ]
             if any(one.term.topology_key in node.labels and one.selects(other) for one, other in pairs):
-                return f"is promised to {guest.key}, and anti-affinity keeps the two apart"
+                return f"is promised to {nominee.key}, and anti-affinity keeps the two apart"
         return None
 
     def _promise_room(self) -> None:
@@ -147,8 +159,12 @@ class Fit:
         for key in islice(self._victims, self._victims_seen, None):
             namespace, _, name = key.partition("/")
             pod = self._snapshot.get(PODS, name, namespace)
-            if pod and not (pod.finished or pod.terminating) and (node := self._first(pod, shape := Shape(pod))):
+            if (
+                pod
+                and not (pod.finished or pod.terminating)
+                and (node := self._first(pod, shape := PodRequirements(pod)))
+            ):
                 promised = {resource: -amount for resource, amount in shape.requests.items()}
                 self._left[node.name] = total([self._left.get(node.name, self._occupancy.free(node)), promised])
-                self._guests[node.name].append((pod, shape))
+                self._nominated[node.name].append((pod, shape))
         self._victims_seen = len(self._victims)

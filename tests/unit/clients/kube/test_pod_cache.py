@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from podsteward.clients.kube import pod_cache
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.model.errors import PassingFault
+from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
 from tests.support.pod_server import Server, field, frame
 
@@ -23,10 +23,10 @@ def small_lists_are_kept():
 
 class Container:
     def __init__(self, server):
-        self.server, self.mirrors, self.told = server, {}, []
+        self.server, self.caches, self.told = server, {}, []
 
     def pages(self, labels=""):
-        kubernetes = pod_cache.WarmKubernetes(self.server.transport(), self.mirrors, self.told.append)
+        kubernetes = pod_cache.WarmKubernetes(self.server.transport(), self.caches, self.told.append)
         return kubernetes.pod_pages([""], labels, "")
 
     def read(self, labels=""):
@@ -129,8 +129,8 @@ def test_a_list_that_was_not_read_to_its_end_is_not_kept(server):
 
 
 def test_when_the_list_fails_too_no_old_pod_is_given(server, container, monkeypatch):
-    monkeypatch.setattr(server, "request", lambda *_, **__: (_ for _ in ()).throw(PassingFault("down")))
-    with pytest.raises(PassingFault):
+    monkeypatch.setattr(server, "request", lambda *_, **__: (_ for _ in ()).throw(TransientError("down")))
+    with pytest.raises(TransientError):
         next(container.pages())
 
 

@@ -7,8 +7,8 @@ import urllib3
 
 from podsteward.clients.kube.client import path_of
 from podsteward.clients.kube.connection import Connection
-from podsteward.clients.kube.transport import Refusal, Transport, ViewExpired
-from podsteward.model.errors import PassingFault
+from podsteward.clients.kube.transport import ApiStatusError, ResourceExpired, Transport
+from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
 
 BUDGET = {"message": "no", "details": {"causes": [{"reason": "DisruptionBudget", "message": "web needs 2"}]}}
@@ -46,18 +46,18 @@ def pauses(monkeypatch):
 
 ROWS = {
     "a read is retried": ("GET", [reply(503), LOST, reply(200)], None),
-    "but not for ever": ("GET", [reply(500)] * 3, PassingFault),
+    "but not for ever": ("GET", [reply(500)] * 3, TransientError),
     "a throttled write is retried": ("POST", [reply(429), reply(201)], None),
-    "a write that may have landed is not": ("DELETE", [LOST], PassingFault),
-    "a PDB's 429 is no throttling": ("POST", [reply(429, BUDGET, Retry_After="10")], Refusal),
+    "a write that may have landed is not": ("DELETE", [LOST], TransientError),
+    "a PDB's 429 is no throttling": ("POST", [reply(429, BUDGET, Retry_After="10")], ApiStatusError),
     "two PDBs are no server error": (
         "POST",
         [reply(500, {"message": "has more than one PodDisruptionBudget"})],
-        Refusal,
+        ApiStatusError,
     ),
-    "an expired list": ("GET", [reply(410)], ViewExpired),
-    "forbidden": ("GET", [reply(403)], Refusal),
-    "a wait that is longer than the function lives": ("GET", [reply(429, Retry_After="90")], PassingFault),
+    "an expired list": ("GET", [reply(410)], ResourceExpired),
+    "forbidden": ("GET", [reply(403)], ApiStatusError),
+    "a wait that is longer than the function lives": ("GET", [reply(429, Retry_After="90")], TransientError),
 }
 
 
@@ -79,7 +79,7 @@ def test_retry_after_is_obeyed(pauses):
 
 def test_a_401_is_signed_again_once():
     server = Server(reply(401), reply(401))
-    with pytest.raises(PassingFault, match="access entries"):
+    with pytest.raises(TransientError, match="access entries"):
         server.transport.call("GET", "/x")
     assert server.tokens == ["Bearer 0", "Bearer 1"]
 

@@ -119,7 +119,7 @@ def test_the_problems_of_all_plugins_come_together():
 )
 def test_the_evictor(arguments, parts, protections):
     result = plan(descheduler(evictor=arguments), pod("p", **parts), budget(), node("a1"), node("b1"))
-    assert codes(result.rulings["ns/p"]) == ["pod-lifetime", *protections]
+    assert codes(result.decisions["ns/p"]) == ["pod-lifetime", *protections]
     assert removed(result) == ([] if protections else ["p"])
 
 

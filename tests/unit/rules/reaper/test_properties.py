@@ -3,8 +3,8 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from podsteward.rules.reaper.decisions import ordered_rulings, pod_report
-from podsteward.rules.reaper.hearing import Situation
+from podsteward.rules.reaper.decisions import ordered_decisions, pod_report
+from podsteward.rules.reaper.hearing import PlanInput
 from podsteward.rules.reaper.plan import plan_reaping
 from tests.support.pods import NOW, ago, budget, plans, pod, policy, snapshot
 
@@ -47,7 +47,7 @@ def build(drawn, allowed, written):
 
 
 def reported(found):
-    return [pod_report(*entry) for entry in ordered_rulings(found)]
+    return [pod_report(*entry) for entry in ordered_decisions(found)]
 
 
 @settings(max_examples=150)
@@ -55,7 +55,7 @@ def reported(found):
 def test_a_plan_holds_no_protected_pod_and_passes_no_cap_or_budget(drawn, allowed, written):
     policies, cluster = build(drawn, allowed, written)
     found = plans(policies, *cluster)
-    going = [ruling.pod for one in found for ruling in one.removals]
+    going = [decision.pod for one in found for decision in one.removals]
 
     assert len({one.key for one in going}) == len(going)
     for one in going:
@@ -83,8 +83,8 @@ def test_a_plan_holds_no_protected_pod_and_passes_no_cap_or_budget(drawn, allowe
 @given(pods, budgets, st.lists(documents, min_size=1, max_size=3), st.randoms(use_true_random=False))
 def test_a_plan_depends_neither_on_the_order_of_the_list_nor_on_who_watches(drawn, allowed, written, random):
     policies, cluster = build(drawn, allowed, written)
-    watched = plans(policies, *cluster)
+    traced = plans(policies, *cluster)
     random.shuffle(cluster)
-    unwatched = plan_reaping(policies[::-1], Situation(snapshot(*cluster), NOW))
-    assert reported(unwatched) == reported(watched)
-    assert [one.counts for one in unwatched] == [one.counts for one in watched]
+    unwatched = plan_reaping(policies[::-1], PlanInput(snapshot(*cluster), NOW))
+    assert reported(unwatched) == reported(traced)
+    assert [one.counts for one in unwatched] == [one.counts for one in traced]

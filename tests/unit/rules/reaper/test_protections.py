@@ -1,7 +1,7 @@
 import pytest
 
 from podsteward.rules.reaper.protections import EVICT_ANNOTATION
-from tests.support.pods import ago, budget, codes, env_policy, plan, pod, ruling, text, unguarded
+from tests.support.pods import ago, budget, codes, decision, env_policy, plan, pod, text, unguarded
 
 OLD = {"maxDuration": "1m"}
 CLUSTER = [
@@ -46,30 +46,30 @@ def camel(code):
 
 @pytest.mark.parametrize(("code", "settings", "parts", "cause"), ROWS, ids=[row[0] for row in ROWS])
 def test_each_protection_names_its_cause_and_its_switch_and_can_be_off(code, settings, parts, cause):
-    found = ruling(unguarded(rules=OLD, protections=settings), pod(**parts), *CLUSTER)
+    found = decision(unguarded(rules=OLD, protections=settings), pod(**parts), *CLUSTER)
     assert (found.verdict, codes(found)) == ("protected", ["max-duration", code])
     assert cause in text(found)
     assert f"protections.{camel(code)}" in text(found)
 
     off = {} if code.endswith("selector") else {camel(code): False}
-    assert ruling(unguarded(rules=OLD, protections=off), pod(**parts), *CLUSTER).verdict == "remove"
+    assert decision(unguarded(rules=OLD, protections=off), pod(**parts), *CLUSTER).verdict == "remove"
 
 
 FORTRESS = {"owner": None, "priority": 2_000_001_000, "volumes": [{"name": "logs", "hostPath": {"path": "/"}}]}
 
 
 def test_all_checks_run():
-    found = ruling(env_policy(MAX_DURATION="1m", PROTECTIONS="no-owner, localStorage, priority=5"), pod(**FORTRESS))
+    found = decision(env_policy(MAX_DURATION="1m", PROTECTIONS="no-owner, localStorage, priority=5"), pod(**FORTRESS))
     assert codes(found) == ["max-duration", "critical", "priority", "no-owner", "local-storage"]
 
 
 def test_pod_reapers_users_reap_bare_pods():
-    assert ruling(env_policy(MAX_DURATION="1m"), pod(**FORTRESS | {"priority": 0})).verdict == "remove"
+    assert decision(env_policy(MAX_DURATION="1m"), pod(**FORTRESS | {"priority": 0})).verdict == "remove"
 
 
 @pytest.mark.parametrize(("value", "verdict"), [("true", "remove"), ("", "remove"), ("False", "protected")])
 def test_the_evict_annotation_lifts_protections_unless_it_is_false(value, verdict):
-    assert ruling(unguarded(rules=OLD), pod(annotations={EVICT_ANNOTATION: value}, **FORTRESS)).verdict == verdict
+    assert decision(unguarded(rules=OLD), pod(annotations={EVICT_ANNOTATION: value}, **FORTRESS)).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -78,11 +78,11 @@ def test_the_evict_annotation_lifts_protections_unless_it_is_false(value, verdic
 )
 @pytest.mark.parametrize("policy", [env_policy(MAX_DURATION="1m"), unguarded(rules=OLD)], ids=["env", "document"])
 def test_two_protections_always_hold(policy, code, parts):
-    assert codes(ruling(policy, pod(annotations={EVICT_ANNOTATION: "true"}, **parts))) == ["max-duration", code]
+    assert codes(decision(policy, pod(annotations={EVICT_ANNOTATION: "true"}, **parts))) == ["max-duration", code]
 
 
 def test_a_finished_pod_has_no_work_to_protect():
-    assert ruling(unguarded(rules=OLD), pod(phase="Failed", **FORTRESS)).verdict == "remove"
+    assert decision(unguarded(rules=OLD), pod(phase="Failed", **FORTRESS)).verdict == "remove"
 
 
 def test_a_missing_priority_class_skips_the_policy():

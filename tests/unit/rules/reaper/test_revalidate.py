@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from podsteward.model.durations import show_time
 from podsteward.rules.reaper.revalidate import Recheck, for_recheck
-from podsteward.rules.reaper.state import Memory
+from podsteward.rules.reaper.state import ReaperState
 from tests.support.pods import MINUTE, NOW, env_policy, holds, later, plan, pod, removed, snapshot, text, unguarded
 
 WEB = "ns/Deployment/web"
@@ -19,8 +19,8 @@ def remove(policy, subject, *others, memory=None, now=NOW):
     view = snapshot(subject, *others)
     owners = memory.owners if memory else {}
     recheck = Recheck(for_recheck(policy), view, owners, now)
-    assert recheck.objection(next(iter(view.pods)), "rules") is None
-    return Memory(owners=owners | recheck.remembered)
+    assert recheck.block_reason(next(iter(view.pods)), "rules") is None
+    return ReaperState(owners=owners | recheck.remembered)
 
 
 def replica_set(replicas):
@@ -49,7 +49,7 @@ def test_a_second_delivery_may_take_the_same_pod_but_no_other():
     memory = remove(ONE_AT_A_TIME, *pods)
     remove(ONE_AT_A_TIME, *pods, memory=memory)
     view = snapshot(*pods)
-    assert "held" in Recheck(ONE_AT_A_TIME, view, memory.owners, NOW).objection(list(view.pods)[1], "rules")
+    assert "held" in Recheck(ONE_AT_A_TIME, view, memory.owners, NOW).block_reason(list(view.pods)[1], "rules")
 
 
 def born(moment, **options):
@@ -72,12 +72,12 @@ def test_a_loop_backs_off_and_then_stops_with_an_alert():
     memory, now = after_three_rounds()
     found = plan(LOOPING, born(now), memory=memory, now=now + 60 * MINUTE)
     assert (removed(found), found.stopped_owners, found.alerts[0].code) == ([], {WEB}, "loop")
-    assert f"podsteward resume --owner {WEB}" in text(*found.rulings.values())
+    assert f"podsteward resume --owner {WEB}" in text(*found.decisions.values())
 
 
 def test_a_stop_outlasts_the_night_but_not_a_new_template():
     memory, now = after_three_rounds()
-    memory, morning = Memory(owners={WEB: replace(memory.owners[WEB], stopped_at=now)}), now + 600 * MINUTE
+    memory, morning = ReaperState(owners={WEB: replace(memory.owners[WEB], stopped_at=now)}), now + 600 * MINUTE
     fixed = born(now, owner="ReplicaSet/web-def", labels={"pod-template-hash": "def"})
     assert not plan(LOOPING, born(now), memory=memory, now=morning).removals
     assert plan(LOOPING, fixed, memory=memory, now=morning).removals
@@ -90,7 +90,7 @@ def test_original_pods_and_rare_relapses_are_no_loop():
 
 
 def test_the_two_templates_of_a_stuck_rollout_do_not_reset_each_other():
-    memory, made, removals = Memory(), dict.fromkeys(("abc", "def"), NOW - MINUTE), 0
+    memory, made, removals = ReaperState(), dict.fromkeys(("abc", "def"), NOW - MINUTE), 0
     for now in (NOW + step * 5 * MINUTE for step in range(60)):
         for template, since in made.items():
             crashing = born(since, owner=f"ReplicaSet/web-{template}", labels={"pod-template-hash": template})
@@ -127,4 +127,4 @@ def test_chaos_is_no_loop():
 def test_the_second_check_skips_a_pod_that_has_changed(changed, why):
     view = snapshot(changed)
     policy = env_policy(MAX_UNREADY="1m", EXCLUDE_LABEL_KEY="keep", EXCLUDE_LABEL_VALUES="yes")
-    assert why in Recheck(for_recheck(policy), view, {}, NOW).objection(next(iter(view.pods)), "rules")
+    assert why in Recheck(for_recheck(policy), view, {}, NOW).block_reason(next(iter(view.pods)), "rules")

@@ -11,7 +11,7 @@ from podsteward.rules.rooms.failures import is_bad_version
 from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.patches import status_patch
 from podsteward.rules.rooms.scaling import MASS_SILENCE, plan_offline
-from podsteward.rules.rooms.state import Memory
+from podsteward.rules.rooms.state import ScalingState
 from tests.support.rooms import NEW, NOW, OLD, ago, asked, buffer, cycle, fleet, removed, room_pod, scheduler
 
 STARTUP = 10
@@ -41,7 +41,7 @@ class World:
     def __post_init__(self):
         self.born = dict.fromkeys(self.first, -1000)
         self.heard = {name: Heartbeat(NOW) for name in self.first}
-        self.memory = Memory()
+        self.memory = ScalingState()
 
     def pod(self, name, now):
         born = self.born[name]
@@ -135,7 +135,7 @@ def test_one_failed_room_holds_the_old_ones_for_two_minutes_but_not_offline():
     ids=["every match crashes", "many matches go well", "idle rooms crash"],
 )
 def test_crashes_add_up_although_idle_rooms_outnumber_each_cycle_s(status, playing, bad_after):
-    subject, memory = scheduler(roomsReplicas=20), Memory()
+    subject, memory = scheduler(roomsReplicas=20), ScalingState()
     for crashes in range(1, bad_after + 1):
         second = 40 * crashes
         others = [room_pod(f"{n}", "occupied" if n < playing else "ready", age=35 - second) for n in range(20)]

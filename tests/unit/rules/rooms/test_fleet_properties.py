@@ -10,9 +10,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from podsteward.rules.rooms.fleet import Add, Remove, Step
 from podsteward.rules.rooms.manifests import room_name
 from podsteward.rules.rooms.observe import read_room
-from podsteward.rules.rooms.revalidate import objection
+from podsteward.rules.rooms.revalidate import block_reason
 from podsteward.rules.rooms.scheduler import major
-from podsteward.rules.rooms.state import Memory
+from podsteward.rules.rooms.state import ScalingState
 from tests.support.rooms import NOW, buffer, cycle, occupancy, room_pod, scheduler
 
 HOLD_SECONDS = 180
@@ -43,7 +43,7 @@ class FleetMachine(RuleBasedStateMachine):
     @initialize(size=st.sampled_from(SIZES), surge=st.sampled_from(["1", "3", "50%"]), drain=st.booleans())
     def deploy(self, size, surge, drain):
         self.scheduler = scheduler(**size, maxSurge=surge, occupiedRooms="drain" if drain else "replace")
-        self.second, self.memory, self.message, self.sent = 0, Memory(), None, 0
+        self.second, self.memory, self.message, self.sent = 0, ScalingState(), None, 0
         self.servers = {f"first-{index}": Server(self.scheduler.version, 0, "ready") for index in range(6)}
 
     @property
@@ -118,7 +118,9 @@ class FleetMachine(RuleBasedStateMachine):
         if target.name not in self.servers:
             return
         room = read_room(self.scheduler, self.pod(target.name), self.now)
-        if not objection(self.scheduler, target, room, planned_under=version, deleting=False, since=None, now=self.now):
+        if not block_reason(
+            self.scheduler, target, room, planned_under=version, deleting=False, since=None, now=self.now
+        ):
             ends_match = self.servers.pop(target.name).status == "occupied"
             assert not ends_match or (target.chosen_as == "occupied" and not self.scheduler.drains)
 

@@ -9,8 +9,8 @@ from podsteward.fleet.schedulers import load_active
 from podsteward.model.durations import show_time
 from podsteward.model.operation import Reason, Target
 from podsteward.rules.rooms.observe import Heartbeat, may_release, read_room
-from podsteward.rules.rooms.revalidate import objection, recount
-from podsteward.rules.rooms.versions import Ledger, Version
+from podsteward.rules.rooms.revalidate import block_reason, recount
+from podsteward.rules.rooms.versions import SchedulerRecord, SchedulerVersion
 from tests.support.rooms import NEW, NOW, OLD, ago, cycle, document, fleet, raw, removed, room_pod, scheduler
 
 DRAIN = {"occupiedRooms": "drain"}
@@ -22,15 +22,17 @@ def stored(version, settings):
 
 
 def switched(left, back_to, version=OLD):
-    versions = (Version(version, "a", NOW), Version(NEW, "b", NOW))
-    ledger = Ledger(name="arena", created_at=NOW, document=stored(NEW, left), active=NEW, versions=versions, since=NOW)
-    return ledger.switched_to(version, stored(version, back_to), NOW)
+    versions = (SchedulerVersion(version, "a", NOW), SchedulerVersion(NEW, "b", NOW))
+    record = SchedulerRecord(
+        name="arena", created_at=NOW, document=stored(NEW, left), active=NEW, versions=versions, since=NOW
+    )
+    return record.switched_to(version, stored(version, back_to), NOW)
 
 
-def ends_the_match(ledger, minutes=0):
-    pods = [room_pod("a-match", "occupied"), room_pod("other", "occupied", ledger.active, age=-1)]
+def ends_the_match(record, minutes=0):
+    pods = [room_pod("a-match", "occupied"), room_pod("other", "occupied", record.active, age=-1)]
     now = NOW + timedelta(minutes=minutes)
-    return "a-match" in removed(cycle(load_active(ledger), pods, now=now, since=ledger.since))
+    return "a-match" in removed(cycle(load_active(record), pods, now=now, since=record.since))
 
 
 SWITCHES = {
@@ -49,12 +51,12 @@ def test_a_switch_keeps_the_drain(left, back_to, minutes, ended):
 
 
 def test_the_drain_is_kept_until_an_edit_changes_it():
-    ledger, edit = switched(DRAIN, {}), Version("v1.1.0", "c", NOW)
+    record, edit = switched(DRAIN, {}), SchedulerVersion("v1.1.0", "c", NOW)
 
     assert not ends_the_match(switched(DRAIN, {}, "v2.1.0"))
-    assert not ends_the_match(ledger.switched_to("v3.0.0", stored("v3.0.0", {}), NOW))
-    assert not ends_the_match(ledger.edited_to(edit, stored(edit.version, {"maxSurge": "1"}), NOW))
-    assert ends_the_match(ledger.edited_to(edit, stored(edit.version, DRAIN | {"drainTimeout": "1s"}), NOW), 1)
+    assert not ends_the_match(record.switched_to("v3.0.0", stored("v3.0.0", {}), NOW))
+    assert not ends_the_match(record.edited_to(edit, stored(edit.version, {"maxSurge": "1"}), NOW))
+    assert ends_the_match(record.edited_to(edit, stored(edit.version, DRAIN | {"drainTimeout": "1s"}), NOW), 1)
 
 
 RELEASES = {
@@ -78,7 +80,7 @@ def test_a_stale_plan_removes_no_room_that_has_fallen_silent():
     target = Target("arena", room.name, room.uid, (Reason("scale-down", ""),), "ready")
     known = {"planned_under": NEW, "deleting": False, "since": None, "now": NOW}
 
-    assert "over a minute old" in objection(scheduler(), target, room, plan_age=timedelta(minutes=5), **known)
+    assert "over a minute old" in block_reason(scheduler(), target, room, plan_age=timedelta(minutes=5), **known)
 
 
 RECOUNTS = {

@@ -4,7 +4,7 @@ from podsteward.model.durations import show_time
 from podsteward.model.operation import Reason, Target
 from podsteward.rules.rooms.observe import Heartbeat, Report, read_room, reported_status
 from podsteward.rules.rooms.patches import status_patch
-from podsteward.rules.rooms.revalidate import objection
+from podsteward.rules.rooms.revalidate import block_reason
 from tests.support.rooms import NEW, NOW, OLD, RUNNING, ago, room_pod, scheduler
 
 PROBE = {"podsteward/readiness": "probe"}
@@ -156,7 +156,7 @@ CHECKS = {
 def second_check(chosen_as, code, pod, settings, planned_under=NEW):
     subject, target = scheduler(**settings), Target("arena", "room", pod.uid, (Reason(code, ""),), chosen_as)
     room = read_room(subject, pod, NOW, {})
-    return objection(subject, target, room, planned_under=planned_under, deleting=False, since=ago(60), now=NOW)
+    return block_reason(subject, target, room, planned_under=planned_under, deleting=False, since=ago(60), now=NOW)
 
 
 @pytest.mark.parametrize(("chosen_as", "code", "pod", "settings", "word"), CHECKS.values(), ids=CHECKS)

@@ -7,7 +7,7 @@ from podsteward.model.meta import Condition
 from podsteward.rules.rooms.failures import is_bad_version
 from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.scaling import plan_offline
-from podsteward.rules.rooms.state import Memory, Refusals
+from podsteward.rules.rooms.state import Refusals, ScalingState
 from tests.support.rooms import NEW, NOW, OLD, ago, asked, buffer, cycle, fleet, occupancy, removed, room_pod, scheduler
 
 DRAIN = {"occupiedRooms": "drain"}
@@ -33,19 +33,19 @@ CYCLES = {
     "cooldown running": (
         {"autoscaling": buffer(1, cooldown=60)},
         fleet(new_ready=3),
-        {"memory": Memory(last_shrunk=ago(59))},
+        {"memory": ScalingState(last_shrunk=ago(59))},
         (0, "steady", False),
     ),
     "cooldown over": (
         {"autoscaling": buffer(1, cooldown=60)},
         fleet(new_ready=3),
-        {"memory": Memory(last_shrunk=ago(60))},
+        {"memory": ScalingState(last_shrunk=ago(60))},
         (-2, "scaling", True),
     ),
     "the dead ignore the cooldown": (
         {"autoscaling": buffer(1, cooldown=60)},
         fleet(new_ready=3, new_error=1),
-        {"memory": Memory(last_shrunk=ago(1))},
+        {"memory": ScalingState(last_shrunk=ago(1))},
         (-1, "scaling", True),
     ),
     "a surge of 0% is one room": ({"roomsReplicas": 9, "maxSurge": "0%"}, fleet(old_ready=9), {}, (1, "rolling", True)),
@@ -63,7 +63,7 @@ CYCLES = {
     "a pause does not stop adds": (
         {"roomsReplicas": 1},
         fleet(new_error=1),
-        {"paused": "paused", "memory": Memory(adds_in_a_row=5)},
+        {"paused": "paused", "memory": ScalingState(adds_in_a_row=5)},
         (1, "scaling", True),
     ),
     "refused lately": ({"roomsReplicas": 2}, [], {"refusals": QUOTA}, (0, "backing-off", False)),
@@ -88,7 +88,7 @@ CYCLES = {
     "deleting": (
         {"autoscaling": buffer(9, cooldown=60)},
         fleet(old_occupied=1, new_ready=2),
-        {"deleting": True, "memory": Memory(last_shrunk=NOW)},
+        {"deleting": True, "memory": ScalingState(last_shrunk=NOW)},
         (-3, "deleting", True),
     ),
     "deleting drains": (DRAIN, fleet(new_occupied=1, new_ready=2), {"deleting": True}, (-2, "deleting", True)),
@@ -166,7 +166,7 @@ def test_one_silent_room_among_many_expires():
 
 
 def test_a_crash_loop_is_retried_ever_more_slowly_with_its_cause_on_show():
-    subject, memory, pods, adds = scheduler(roomsReplicas=2), Memory(), [], []
+    subject, memory, pods, adds = scheduler(roomsReplicas=2), ScalingState(), [], []
     for second in range(0, 1200, 5):
         plan = cycle(subject, pods, now=NOW + timedelta(seconds=second), memory=memory)
         memory, pods = plan.memory, [pod for pod in pods if pod.name not in removed(plan)]

@@ -2,25 +2,32 @@ from msgspec.structs import replace
 
 from podsteward.rules.rooms.fleet import Add
 from podsteward.rules.rooms.observe import read_room
-from podsteward.rules.rooms.scaling import Situation
-from podsteward.rules.rooms.validation import plan_trial
-from podsteward.rules.rooms.versions import KEPT_VERSIONS, Ledger, Version
+from podsteward.rules.rooms.scaling import ScalingInput
+from podsteward.rules.rooms.validation import plan_validation
+from podsteward.rules.rooms.versions import KEPT_VERSIONS, SchedulerRecord, SchedulerVersion
 from tests.support.rooms import NEW, NOW, OLD, ago, room_pod, scheduler
 
-FIRST = Ledger(
-    name="arena", created_at=ago(99), document={}, active=OLD, versions=(Version(OLD, "first", NOW),), since=ago(99)
+FIRST = SchedulerRecord(
+    name="arena",
+    created_at=ago(99),
+    document={},
+    active=OLD,
+    versions=(SchedulerVersion(OLD, "first", NOW),),
+    since=ago(99),
 )
-CANDIDATE = Version(NEW, "second", NOW)
+CANDIDATE = SchedulerVersion(NEW, "second", NOW)
 
 
-def with_minor(ledger):
-    version = ledger.next_version(is_major=False)
-    return ledger.with_version(Version(version, version, NOW)).switched_to(version, {}, NOW)
+def with_minor(record):
+    version = record.next_version(is_major=False)
+    return record.with_version(SchedulerVersion(version, version, NOW)).switched_to(version, {}, NOW)
 
 
-def trial(*pods, ledger=None, **situation):
+def trial(*pods, record=None, **situation):
     rooms = [read_room(scheduler(), pod, NOW) for pod in pods]
-    return plan_trial(scheduler(), ledger or replace(FIRST, candidate=CANDIDATE), rooms, Situation(NOW, **situation))
+    return plan_validation(
+        scheduler(), record or replace(FIRST, candidate=CANDIDATE), rooms, ScalingInput(NOW, **situation)
+    )
 
 
 def validation_room(status, of=CANDIDATE.key):
@@ -28,9 +35,9 @@ def validation_room(status, of=CANDIDATE.key):
 
 
 def test_a_minor_version_restarts_neither_the_drain_timeout_nor_the_probation():
-    ledger = with_minor(FIRST.promoted(CANDIDATE, {}, ago(50)))
+    record = with_minor(FIRST.promoted(CANDIDATE, {}, ago(50)))
 
-    assert (ledger.active, ledger.since, ledger.fallback) == ("v2.1.0", ago(50), OLD)
+    assert (record.active, record.since, record.fallback) == ("v2.1.0", ago(50), OLD)
 
 
 def test_history_is_bounded_but_keeps_what_rollback_and_numbering_need():
@@ -53,7 +60,7 @@ def test_the_room_of_an_earlier_trial_proves_nothing_and_goes():
 
 def test_a_failed_room_counts_once_and_a_pause_does_not_stop_the_next_attempt():
     first = trial(validation_room("error"), paused="paused")
-    again = trial(validation_room("error"), ledger=first.ledger, paused="paused")
+    again = trial(validation_room("error"), record=first.record, paused="paused")
 
-    assert again.ledger.failed_trials == ("room",)
+    assert again.record.failed_trials == ("room",)
     assert isinstance(again.step, Add)

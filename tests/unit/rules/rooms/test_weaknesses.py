@@ -10,11 +10,11 @@ from fractions import Fraction
 import pytest
 
 from podsteward.documents.scheduler.load import load_scheduler, read_document, stored_form
-from podsteward.rules.rooms.autoscaling import Load, desired_rooms
+from podsteward.rules.rooms.autoscaling import RoomUsage, desired_rooms
 from podsteward.rules.rooms.manifests import room_manifest
 from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.simulation import Scenario, Totals, simulate
-from podsteward.rules.rooms.state import Memory
+from podsteward.rules.rooms.state import ScalingState
 from tests.support.rooms import (
     NOW,
     OLD,
@@ -81,7 +81,7 @@ def test_w4_threshold_and_cooldown_do_not_stall_a_rollout():
     subject = scheduler(autoscaling=occupancy(threshold=0.3, cooldown=600))
     pods = fleet(old_ready=50, old_occupied=50, new_ready=25)
 
-    assert asked(cycle(subject, pods, memory=Memory(last_shrunk=ago(1)))) == -25
+    assert asked(cycle(subject, pods, memory=ScalingState(last_shrunk=ago(1)))) == -25
 
 
 def test_w4_the_threshold_does_not_keep_a_fleet_above_a_lowered_max():
@@ -102,7 +102,7 @@ def test_w6_sizes_are_exact(tenths):
 
     for occupied in range(1, 1001):
         exact = math.ceil(Fraction(occupied * 10, 10 - tenths))
-        assert desired_rooms(subject, Load(occupied, occupied, occupied)) == exact
+        assert desired_rooms(subject, RoomUsage(occupied, occupied, occupied)) == exact
 
 
 def test_w6_a_surge_of_7_percent_of_100_is_7():
@@ -111,7 +111,7 @@ def test_w6_a_surge_of_7_percent_of_100_is_7():
 
 def test_w7_adding_and_clearing_the_dead_take_turns():
     subject, pods = scheduler(roomsReplicas=5), fleet(new_ready=2, new_error=1)
-    memory, turns = Memory(), []
+    memory, turns = ScalingState(), []
     for _ in range(4):
         plan = cycle(subject, pods, memory=memory)
         memory, turns = plan.memory, [*turns, asked(plan)]
@@ -150,7 +150,7 @@ def test_w10_old_means_another_major_and_nothing_else():
 
 def test_w11_steady_loss_does_not_starve_a_rollout():
     subject, always_one_short = scheduler(roomsReplicas=20), fleet(old_ready=20, new_ready=4)
-    memory, turns = Memory(), []
+    memory, turns = ScalingState(), []
     for _ in range(4):
         plan = cycle(subject, always_one_short, memory=memory)
         memory, turns = plan.memory, [*turns, asked(plan)]
@@ -208,7 +208,7 @@ def test_w15_the_restart_policy_is_kept_and_compares_as_unchanged():
     stored = load_scheduler(raw(stored_form(read_document(raw(written)), OLD)))
 
     assert room_manifest(stored, "room", "stack", {})["spec"]["restartPolicy"] == "OnFailure"
-    assert stored.blueprint == load_scheduler(raw(written)).blueprint
+    assert stored.room_template == load_scheduler(raw(written)).room_template
 
 
 def test_w15_host_port_ranges_load_beside_an_invented_port_range():

@@ -7,7 +7,7 @@ from podsteward.model.cluster import Node, Taint
 from podsteward.model.placement import Toleration
 from podsteward.model.pod import Pod
 from podsteward.model.quantities import thousandths
-from podsteward.rules.scheduling.affinity import demands_of
+from podsteward.rules.scheduling.affinity import node_requirements
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.requests import pod_requests
 from podsteward.rules.scheduling.taints import tolerates
@@ -83,5 +83,5 @@ def named(operator):
 def test_required_node_affinity(terms, selector, expected):
     nodes = NodeIndex(msgspec.convert([node("c1"), node("b1"), node("a1")], list[Node]))
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
-    demands = demands_of(msgspec.convert(pod("p", affinity=affinity, nodeSelector=selector), Pod))
+    demands = node_requirements(msgspec.convert(pod("p", affinity=affinity, nodeSelector=selector), Pod))
     assert [found.name for found in nodes.allowing(demands)] == expected

@@ -1,7 +1,7 @@
 import pytest
 
 from podsteward.rules.reaper.explain import explain_pod
-from podsteward.rules.reaper.hearing import Situation
+from podsteward.rules.reaper.hearing import PlanInput
 from podsteward.rules.reaper.protections import EVICT_ANNOTATION
 from tests.support.descheduler import descheduler, node, pod, replicas, rows, said, shuns, taint
 from tests.support.pods import NOW, codes, env_policy, plan, plans, removed, snapshot, unguarded
@@ -22,13 +22,13 @@ def promising(name="test", **document):
         taint=({}, [node("b1", taints=[taint(effect="NoExecute")])], "b1 has the taint dedicated:NoExecute"),
         anti_affinity=(shuns(), [node("b1"), pod("q", "b1", age="1s")], "b1 runs ns/q"),
         cpu=({"cpu": "2"}, [node("b1"), pod("q", "b1", "8500m", age="1s")], "b1 has 1500m cpu free, and it needs 2"),
-        slots=({}, [node("b1", room={"pods": "0"})], "b1 has 0 pods free, and it needs 1"),
+        leases=({}, [node("b1", room={"pods": "0"})], "b1 has 0 pods free, and it needs 1"),
         annotated=({"annotations": {EVICT_ANNOTATION: "true"}}, [node("b1", unschedulable=True)], "b1 is cordoned"),
     ),
 )
 def test_a_pod_that_fits_no_other_node_is_protected(parts, others, cause):
     result = plan(FITTING, pod("p", **parts), node("a1"), *others)
-    assert codes(result.rulings["ns/p"]) == ["pod-lifetime", "node-fit"]
+    assert codes(result.decisions["ns/p"]) == ["pod-lifetime", "node-fit"]
     assert cause in said(result, "p")
 
 
@@ -69,7 +69,7 @@ def test_pods_that_shun_each_other_are_not_promised_one_node():
 def test_explain_names_every_node_where_a_plan_names_a_few():
     objects = pod("p", cpu="5"), node("a1"), *(node(f"b{number}", "1") for number in range(9))
     view = snapshot(*objects)
-    (story,) = explain_pod(view.pods[0], [FITTING], Situation(view, NOW))["policies"]
+    (story,) = explain_pod(view.pods[0], [FITTING], PlanInput(view, NOW))["policies"]
 
     assert story["summary"].count("has 1 cpu free") == 9
     assert "shows 3 more nodes" in said(plan(FITTING, *objects), "p")

@@ -12,7 +12,7 @@ import msgspec
 from podsteward.model.durations import parse_time, show_duration, show_time
 from podsteward.model.pod import ContainerStatus, Pod
 from podsteward.model.text import camel_case, count, quote
-from podsteward.rules.reaper.conditions.results import Answer, Setting, reap, reap_if, spare
+from podsteward.rules.reaper.conditions.results import RuleResult, Setting, reap, reap_if, spare
 from podsteward.rules.reaper.conditions.value_types import (
     CHANCE,
     CODES,
@@ -63,7 +63,7 @@ class _Lasted(msgspec.Struct, gc=False):
         return f"{self.state} for {show_duration(self.span)} since {self.clock}, {verdict} the limit"
 
 
-def longer_than(limit: timedelta, state: str, clock: Clock, now: datetime) -> Answer:
+def longer_than(limit: timedelta, state: str, clock: Clock, now: datetime) -> RuleResult:
     since, name = clock
     if since is None:
         return spare(f"{state}, with no timestamp to count from")
@@ -72,34 +72,34 @@ def longer_than(limit: timedelta, state: str, clock: Clock, now: datetime) -> An
     return reap_if(over, _Lasted(state, span, name, over), since + limit if since.year < 9000 else None)
 
 
-def chaos(pod: Pod, setting: Setting[float], now: datetime) -> Answer:
-    roll = setting.dice(pod)
+def chaos(pod: Pod, setting: Setting[float], now: datetime) -> RuleResult:
+    roll = setting.random(pod)
     hit = roll < setting.value
     return reap_if(hit, lambda: f"rolled {roll:.3f}, {'below' if hit else 'not below'} the chance")
 
 
-def container_status(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
+def container_status(pod: Pod, setting: Setting[Words], now: datetime) -> RuleResult:
     for status in _containers(pod):
         if status.state.reason in setting.value and (setting.like_pod_reaper or not _is_done_init(status, pod)):
             return reap(f"container {status.name} is in {status.state.reason}")
     return spare("no container is in a listed state")
 
 
-def pod_status(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
+def pod_status(pod: Pod, setting: Setting[Words], now: datetime) -> RuleResult:
     return _listed("status.reason", pod.status.reason, setting.value)
 
 
-def pod_phase(pod: Pod, setting: Setting[Words], now: datetime) -> Answer:
+def pod_phase(pod: Pod, setting: Setting[Words], now: datetime) -> RuleResult:
     return _listed("the phase", pod.status.phase, setting.value)
 
 
-def duration(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+def duration(pod: Pod, setting: Setting[timedelta], now: datetime) -> RuleResult:
     if pod.status.start_time is None and setting.like_pod_reaper:
         return spare("has not started")
     return longer_than(setting.value, "has existed", started(pod), now)
 
 
-def unready(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+def unready(pod: Pod, setting: Setting[timedelta], now: datetime) -> RuleResult:
     ready = pod.condition("Ready")
     if ready is None or ready.status == "True":
         return spare("is Ready" if ready else "has no Ready condition")
@@ -109,13 +109,13 @@ def unready(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
     return longer_than(setting.value, "unready", clock, now)
 
 
-def restarts(pod: Pod, setting: Setting[int], now: datetime) -> Answer:
+def restarts(pod: Pod, setting: Setting[int], now: datetime) -> RuleResult:
     total = sum(status.restart_count for status in _containers(pod))
     reached = total >= setting.value
     return reap_if(reached, lambda: f"{count(total, 'restart')}, {'enough' if reached else 'too few'}")
 
 
-def exit_code(pod: Pod, setting: Setting[tuple[int, ...]], now: datetime) -> Answer:
+def exit_code(pod: Pod, setting: Setting[tuple[int, ...]], now: datetime) -> RuleResult:
     for status in _containers(pod):
         # A crash-looping container spends most of its time waiting, with its exit on record as the last state.
         end = status.last_state.terminated if status.state.waiting else status.state.terminated
@@ -124,18 +124,18 @@ def exit_code(pod: Pod, setting: Setting[tuple[int, ...]], now: datetime) -> Ans
     return spare("no container has exited with a listed code")
 
 
-def time_in_state(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+def time_in_state(pod: Pod, setting: Setting[timedelta], now: datetime) -> RuleResult:
     state = pod.status.reason or pod.status.phase or "in its state"
     return longer_than(setting.value, state, entered_state(pod), now)
 
 
-def pending(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+def pending(pod: Pod, setting: Setting[timedelta], now: datetime) -> RuleResult:
     if pod.status.phase != "Pending":
         return spare("is not Pending")
     return longer_than(setting.value, "Pending", created(pod), now)
 
 
-def unschedulable(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+def unschedulable(pod: Pod, setting: Setting[timedelta], now: datetime) -> RuleResult:
     scheduled = pod.condition("PodScheduled")
     if scheduled is None or scheduled.status != "False" or scheduled.reason != "Unschedulable":
         return spare("is not unschedulable")
@@ -144,14 +144,14 @@ def unschedulable(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answe
     return longer_than(setting.value, "unschedulable", clock, now)
 
 
-def stuck_terminating(pod: Pod, setting: Setting[timedelta], now: datetime) -> Answer:
+def stuck_terminating(pod: Pod, setting: Setting[timedelta], now: datetime) -> RuleResult:
     if not pod.terminating:
         return spare("is not terminating")
     clock = pod.metadata.deletion_timestamp, "its deletionTimestamp"
     return longer_than(setting.value, "terminating", clock, now)
 
 
-def expired(pod: Pod, setting: Setting[str], now: datetime) -> Answer:
+def expired(pod: Pod, setting: Setting[str], now: datetime) -> RuleResult:
     key = setting.value
     text = pod.annotations.get(key, pod.labels.get(key))
     if text is None:
@@ -176,7 +176,7 @@ def _is_done_init(status: ContainerStatus, pod: Pod) -> bool:
 
 
 @lru_cache(1024)
-def _listed(subject: str, value: str, listed: Words) -> Answer:
+def _listed(subject: str, value: str, listed: Words) -> RuleResult:
     found = value in listed
     return reap_if(found, lambda: f"{subject} is {value or 'empty'}{'' if found else ', which is not listed'}")
 
@@ -184,7 +184,7 @@ def _listed(subject: str, value: str, listed: Words) -> Answer:
 @dataclass(frozen=True)
 class Rule(Generic[T]):
     code: str
-    judge: Callable[[Pod, Setting[T], datetime], Answer]
+    judge: Callable[[Pod, Setting[T], datetime], RuleResult]
     value_type: ValueType[T]
     name: str = ""  # in RULES_ENABLED; only pod-reaper's rules have one, and a variable
     overridable: bool = True

@@ -13,7 +13,7 @@ import msgspec
 from podsteward.model.pod import Pod
 
 T = TypeVar("T")
-Dice = Callable[[Pod], float]
+PodRandom = Callable[[Pod], float]
 
 
 class Vote(StrEnum):
@@ -22,36 +22,36 @@ class Vote(StrEnum):
     NO_OPINION = "no opinion"
 
 
-class Answer(msgspec.Struct, frozen=True, gc=False):
+class RuleResult(msgspec.Struct, frozen=True, gc=False):
     vote: Vote
     why: Callable[[], str]  # most answers are never read, so the text is made on demand
     due: datetime | None = None  # when a spare turns into a reap, if the pod stays as it is
     doubt: bool = False  # something on the pod could not be read, which deserves a warning
 
 
-def reap_if(flagged: bool, why: Callable[[], str], due: datetime | None = None) -> Answer:
-    return Answer(Vote.REAP, why) if flagged else Answer(Vote.SPARE, why, due)
+def reap_if(flagged: bool, why: Callable[[], str], due: datetime | None = None) -> RuleResult:
+    return RuleResult(Vote.REAP, why) if flagged else RuleResult(Vote.SPARE, why, due)
 
 
 @lru_cache(1024)  # most pods get the same few answers
-def reap(why: str) -> Answer:
-    return Answer(Vote.REAP, lambda: why)
+def reap(why: str) -> RuleResult:
+    return RuleResult(Vote.REAP, lambda: why)
 
 
 @lru_cache(1024)
-def spare(why: str, *, doubt: bool = False) -> Answer:
-    return Answer(Vote.SPARE, lambda: why, doubt=doubt)
+def spare(why: str, *, doubt: bool = False) -> RuleResult:
+    return RuleResult(Vote.SPARE, lambda: why, doubt=doubt)
 
 
 @lru_cache(1024)
-def no_opinion(why: str) -> Answer:
-    return Answer(Vote.NO_OPINION, lambda: why)
+def no_opinion(why: str) -> RuleResult:
+    return RuleResult(Vote.NO_OPINION, lambda: why)
 
 
-Answers = dict[str, Answer]  # by reason code
+RuleResults = dict[str, RuleResult]  # by reason code
 
 
-def is_flagged(answers: Iterable[Answer]) -> bool:
+def is_flagged(answers: Iterable[RuleResult]) -> bool:
     """Any spare wins; otherwise one reap is enough; no opinion leaves the pod alone."""
     votes = {answer.vote for answer in answers}
     return Vote.REAP in votes and Vote.SPARE not in votes
@@ -62,11 +62,11 @@ class Setting(Generic[T]):
     """A rule's value for one pod."""
 
     value: T
-    dice: Dice
+    random: PodRandom
     like_pod_reaper: bool = False  # no next best clock for a missing timestamp, and every init container counts
 
 
-def dice_from(seed: str) -> Dice:
+def pod_random(seed: str) -> PodRandom:
     """A number in [0, 1) for each pod, which does not depend on the order in which pods are asked."""
 
     def roll(pod: Pod) -> float:

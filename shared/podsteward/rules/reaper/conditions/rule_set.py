@@ -15,9 +15,9 @@ from podsteward.model.snapshot import Snapshot
 from podsteward.model.text import quote
 from podsteward.rules.reaper.conditions.registry import PHASE, Rule
 from podsteward.rules.reaper.conditions.results import (
-    Answer,
-    Answers,
-    Dice,
+    PodRandom,
+    RuleResult,
+    RuleResults,
     Setting,
     Vote,
     is_flagged,
@@ -40,12 +40,12 @@ def _deletion_cost(pod: Pod) -> float:
     return int(cost) if re.fullmatch(r"[-+]?[0-9]{1,10}", cost) else 0
 
 
-ORDERS: dict[str, Callable[[Pod, Dice], float]] = {
-    "name": lambda pod, dice: 0,  # the API server lists by namespace and name too
-    "random": lambda pod, dice: dice(pod) * 2**24 % 1,  # the low digits: chaos has used the high ones
-    "oldest-first": lambda pod, dice: _start(pod, 1),
-    "youngest-first": lambda pod, dice: _start(pod, -1),
-    "pod-deletion-cost": lambda pod, dice: _deletion_cost(pod),
+ORDERS: dict[str, Callable[[Pod, PodRandom], float]] = {
+    "name": lambda pod, random: 0,  # the API server lists by namespace and name too
+    "random": lambda pod, random: random(pod) * 2**24 % 1,  # the low digits: chaos has used the high ones
+    "oldest-first": lambda pod, random: _start(pod, 1),
+    "youngest-first": lambda pod, random: _start(pod, -1),
+    "pod-deletion-cost": lambda pod, random: _deletion_cost(pod),
 }
 
 
@@ -64,7 +64,7 @@ ANYTHING = Bounds(set_by_operator=False)  # as in pod-reaper, where a pod may op
 
 
 @dataclass(frozen=True)
-class Choice:
+class EffectiveValue:
     """The value that applies to a pod, and where it came from. With no value, `origin` says why."""
 
     value: Any
@@ -83,21 +83,21 @@ class ActiveRule:
     def annotations(self) -> tuple[str, ...]:
         return self.rule.annotations if self.override else ()
 
-    def choose(self, pod: Pod) -> Choice:
+    def choose(self, pod: Pod) -> EffectiveValue:
         written = {name: pod.annotations[name] for name in self.annotations if name in pod.annotations}
         if not written or not self.override:
             unset = f"{self.origin} is not set, and the pod has no annotation for it"
-            return Choice(self.default, unset if self.default is None else self.origin)
+            return EffectiveValue(self.default, unset if self.default is None else self.origin)
         origin = f"the annotation {next(iter(written))}"
         try:
             value = self._read(written)
         except ValueError as error:
             return self._in_doubt(f"{origin} is unreadable: {error}")
         if self.rule.value_type.is_list and self.default:
-            return Choice(tuple(dict.fromkeys(self.default + value)), f"{self.origin} and {origin}")
+            return EffectiveValue(tuple(dict.fromkeys(self.default + value)), f"{self.origin} and {origin}")
         if (bounded := self.override.clamp(value)) != value:
-            return Choice(bounded, f"the policy's bound; {origin} asks for {self.rule.value_type.show(value)}")
-        return Choice(value, origin)
+            return EffectiveValue(bounded, f"the policy's bound; {origin} asks for {self.rule.value_type.show(value)}")
+        return EffectiveValue(value, origin)
 
     def _read(self, written: dict[str, str]) -> Any:
         value, *others = map(self.rule.value_type.parse, written.values())
@@ -107,14 +107,14 @@ class ActiveRule:
             raise ValueError(f"{quote(next(iter(written.values())))} could mean at once or never; write 1s or 3650d")
         return value
 
-    def _in_doubt(self, problem: str) -> Choice:
+    def _in_doubt(self, problem: str) -> EffectiveValue:
         """The pod gets as much as any annotation could have given it: with no bound, it is spared."""
         end = self.rule.value_type.lenient_end
         if end and (bound := getattr(self.override, end)) is not None:
-            return Choice(bound, f"the policy's bound, since {problem}", doubt=True)
+            return EffectiveValue(bound, f"the policy's bound, since {problem}", doubt=True)
         if self.rule.value_type.is_list and self.default and self.override != ANYTHING:
-            return Choice(self.default, f"{self.origin}, since {problem}", doubt=True)
-        return Choice(None, problem, doubt=True)
+            return EffectiveValue(self.default, f"{self.origin}, since {problem}", doubt=True)
+        return EffectiveValue(None, problem, doubt=True)
 
 
 @dataclass(frozen=True)
@@ -136,21 +136,21 @@ class RuleSet:
         ]
 
     def find(self, hearing: Hearing) -> None:
-        surely_spared = self._quick_look(hearing.dice, hearing.now)
+        surely_spared = self._quick_look(hearing.random, hearing.now)
         flagged = []
         for pod in hearing.pods():
-            if surely_spared(pod) and not hearing.is_watched(pod):
+            if surely_spared(pod) and not hearing.is_traced(pod):
                 continue
-            answers = self.answers(pod, hearing.dice, hearing.now)
+            answers = self.answers(pod, hearing.random, hearing.now)
             if is_flagged(answers.values()):
                 flagged.append((pod, answers))
             else:
                 hearing.spare(pod, answers)
         rank = ORDERS[self.order]
-        for pod, answers in sorted(flagged, key=lambda entry: (rank(entry[0], hearing.dice), entry[0].key)):
+        for pod, answers in sorted(flagged, key=lambda entry: (rank(entry[0], hearing.random), entry[0].key)):
             hearing.flag(pod, answers)
 
-    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> Answers:
+    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
         return self.answers(pod, lambda _: 0.0, now)  # chaos has rolled already; only a chance of 0 now spares
 
     @cached_property
@@ -158,13 +158,13 @@ class RuleSet:
         return frozenset(name for active in self.rules for name in active.annotations)
 
     @cached_property
-    def _default_choices(self) -> list[Choice]:
+    def _default_choices(self) -> list[EffectiveValue]:
         return [active.choose(Pod(Metadata("without annotations"))) for active in self.rules]
 
-    def _quick_look(self, dice: Dice, now: datetime) -> Callable[[Pod], bool]:
+    def _quick_look(self, random: PodRandom, now: datetime) -> Callable[[Pod], bool]:
         """Settles the common pod, which has no override and which some rule spares, at little cost."""
         judges = [
-            (active.rule.judge, Setting(active.default, dice, self.like_pod_reaper))
+            (active.rule.judge, Setting(active.default, random, self.like_pod_reaper))
             for active in self.rules
             if active.default is not None
         ]
@@ -180,25 +180,29 @@ class RuleSet:
 
         return surely_spared
 
-    def answers(self, pod: Pod, dice: Dice, now: datetime) -> Answers:
+    def answers(self, pod: Pod, random: PodRandom, now: datetime) -> RuleResults:
         plain = self._annotations.isdisjoint(pod.metadata.annotations)
         choices = self._default_choices if plain else [active.choose(pod) for active in self.rules]
         return {
-            active.rule.code: self._answer(active, choice, pod, dice, now)
+            active.rule.code: self._answer(active, choice, pod, random, now)
             for active, choice in zip(self.rules, choices, strict=True)
         }
 
-    def _answer(self, active: ActiveRule, choice: Choice, pod: Pod, dice: Dice, now: datetime) -> Answer:
+    def _answer(
+        self, active: ActiveRule, choice: EffectiveValue, pod: Pod, random: PodRandom, now: datetime
+    ) -> RuleResult:
         if choice.value is None:
             return spare(choice.origin, doubt=True) if choice.doubt else no_opinion(choice.origin)
-        answer = active.rule.judge(pod, Setting(choice.value, dice, self.like_pod_reaper), now)
-        return Answer(answer.vote, _WithOrigin(answer.why, active, choice), answer.due, answer.doubt or choice.doubt)
+        answer = active.rule.judge(pod, Setting(choice.value, random, self.like_pod_reaper), now)
+        return RuleResult(
+            answer.vote, _WithOrigin(answer.why, active, choice), answer.due, answer.doubt or choice.doubt
+        )
 
 
 class _WithOrigin(msgspec.Struct, gc=False):
     why: Callable[[], str]
     active: ActiveRule
-    choice: Choice
+    choice: EffectiveValue
 
     def __call__(self) -> str:
         return f"{self.why()} ({self.active.rule.value_type.show(self.choice.value)} from {self.choice.origin})"

@@ -9,7 +9,7 @@ from podsteward.model.durations import LONGEST, show_time
 from podsteward.model.pod import Pod
 from podsteward.model.text import count
 from podsteward.rules.reaper.guards.workload import workload_of
-from podsteward.rules.reaper.state import OwnerMemory
+from podsteward.rules.reaper.state import OwnerState
 
 STOP_LAPSES = timedelta(days=1)  # after the workload's pods were last flagged
 TEMPLATES_KEPT = 10
@@ -27,12 +27,12 @@ class LoopGuard:
     backoff: timedelta = timedelta(minutes=5)  # doubles with each round
     within: timedelta = timedelta(hours=6)  # a replacement that has lasted this long starts the count afresh
 
-    def is_stopped(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+    def is_stopped(self, pod: Pod, memory: OwnerState, now: datetime) -> bool:
         if memory.stopped_at and now - memory.stopped_at < STOP_LAPSES and _template(pod) in memory.templates:
             return True
         return memory.rounds >= self.rounds and self._is_repeat(pod, memory, now)
 
-    def objection(self, pod: Pod, memory: OwnerMemory, now: datetime) -> str | None:
+    def block_reason(self, pod: Pod, memory: OwnerState, now: datetime) -> str | None:
         workload = workload_of(pod)
         story = f"the replacements of {workload} are flagged again after {count(memory.rounds, 'round')} of removal"
         if self.is_stopped(pod, memory, now):
@@ -43,7 +43,7 @@ class LoopGuard:
                 return f"{story}; backing off until {show_time(until)} (guards.loop)"
         return None
 
-    def after_removing(self, pod: Pod, memory: OwnerMemory, now: datetime) -> OwnerMemory:
+    def after_removing(self, pod: Pod, memory: OwnerState, now: datetime) -> OwnerState:
         if self._is_repeat(pod, memory, now):
             return replace(memory, rounds=memory.rounds + 1, round_started_at=now, round_active_at=now)
         if self._continues(pod, memory, now) and not _is_replacement(pod, memory, now):
@@ -54,22 +54,22 @@ class LoopGuard:
             memory, templates=templates, rounds=1, round_started_at=now, round_active_at=now, stopped_at=None
         )
 
-    def _continues(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+    def _continues(self, pod: Pod, memory: OwnerState, now: datetime) -> bool:
         last = memory.round_active_at
         return last is not None and now - last < self.within and _template(pod) in memory.templates
 
-    def _is_repeat(self, pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+    def _is_repeat(self, pod: Pod, memory: OwnerState, now: datetime) -> bool:
         created = pod.metadata.creation_timestamp
         young = created is not None and now - created < self.within
         return young and self._continues(pod, memory, now) and _is_replacement(pod, memory, now)
 
 
-def _is_replacement(pod: Pod, memory: OwnerMemory, now: datetime) -> bool:
+def _is_replacement(pod: Pod, memory: OwnerState, now: datetime) -> bool:
     created, began = pod.metadata.creation_timestamp, memory.round_started_at
     if created is None or began is None or began == now:
         return False
     return created >= began.replace(microsecond=0)  # Kubernetes keeps whole seconds
 
 
-def forgiven(memory: OwnerMemory) -> OwnerMemory:
+def reset_loop(memory: OwnerState) -> OwnerState:
     return replace(memory, rounds=0, round_started_at=None, round_active_at=None, stopped_at=None)

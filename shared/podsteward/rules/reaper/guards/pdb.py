@@ -41,7 +41,7 @@ def charged_for(pod: Pod, snapshot: Snapshot) -> list[DisruptionBudget]:
     return budgets
 
 
-def budget_objection(pod: Pod, snapshot: Snapshot, spent: Counter[str]) -> str | None:
+def pdb_block_reason(pod: Pod, snapshot: Snapshot, spent: Counter[str]) -> str | None:
     budgets = charged_for(pod, snapshot)
     if not budgets:
         return None

@@ -31,7 +31,7 @@ class Cap:
         return _GROUPS[self.per](pod) if self.counts_finished or not pod.finished else ""
 
 
-class Tally:
+class CapCounter:
     """The one place that counts a policy's removals. Only a pod that goes is counted."""
 
     def __init__(self, caps: tuple[Cap, ...]) -> None:
@@ -53,7 +53,7 @@ class MassMatchGuard:
     percent: int = 50
     min_pods: int = 10
 
-    def objection(self, policy: str, flagged: int, running: int) -> str | None:
+    def block_reason(self, policy: str, flagged: int, running: int) -> str | None:
         if flagged < self.min_pods or flagged * 100 <= running * self.percent:
             return None
         return (

@@ -9,7 +9,7 @@ from podsteward.model.kinds import REPLICA_SETS, STATEFUL_SETS, Kind
 from podsteward.model.meta import OwnerReference
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot, group_by
-from podsteward.rules.reaper.state import OwnerMemory
+from podsteward.rules.reaper.state import OwnerState
 
 IN_FLIGHT = timedelta(minutes=3)  # a pod that is still there this long after its removal was recorded never went
 REPLACEMENT_WAIT = timedelta(hours=1)  # for owners whose wanted size we cannot read
@@ -50,7 +50,7 @@ class Health:
     controllers: tuple[OwnerReference, ...]
 
 
-def health_of(workload: str, snapshot: Snapshot, memory: OwnerMemory, now: datetime, *, ask: bool) -> Health:
+def health_of(workload: str, snapshot: Snapshot, memory: OwnerState, now: datetime, *, ask: bool) -> Health:
     """Only the controllers know of replicas that have no pod. To `ask` them may cost a request each."""
     pods = snapshot.derived(_present).get(workload, [])
     leaving = memory.removed if memory.removed_at and now - memory.removed_at < IN_FLIGHT else ()
@@ -72,7 +72,7 @@ class WorkloadGuard:
     max_unavailable: int = 1
     allow_last_replica: bool = False
 
-    def objection(self, pod: Pod, health: Health, chosen: int) -> str | None:
+    def block_reason(self, pod: Pod, health: Health, chosen: int) -> str | None:
         """`chosen` counts the workload's Ready pods that this cycle has already picked."""
         ready = len(health.ready) + (pod.uid not in health.ready) - chosen
         workload = workload_of(pod)

@@ -4,10 +4,10 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from podsteward.model.pod import Pod
-from podsteward.rules.reaper.conditions.results import Answer, reap_if, spare
+from podsteward.rules.reaper.conditions.results import RuleResult, reap_if, spare
 from podsteward.rules.reaper.needs import Needs, Reach
 from podsteward.rules.reaper.strategies.base import Strategy, Survey, least_important_first
-from podsteward.rules.scheduling.affinity import Aversion, aversions
+from podsteward.rules.scheduling.affinity import AntiAffinityTerm, anti_affinity_terms
 from podsteward.rules.scheduling.indexes import PodIndex
 
 
@@ -22,7 +22,7 @@ class AntiAffinity(Strategy):
     def propose(self, survey: Survey) -> None:
         neighbours, choosy = _Neighbours(survey), []
         for pod in survey.pods:
-            if aversions(pod):
+            if anti_affinity_terms(pod):
                 choosy.append(pod)
             else:
                 survey.spare([pod], "has no required pod anti-affinity")
@@ -38,20 +38,20 @@ class _Neighbours:
         self._index = PodIndex(survey.pods)
         self._by_domain: dict[tuple[str, ...], dict[str, deque[Pod]]] = {}
 
-    def judge(self, pod: Pod) -> Answer:
-        for aversion in aversions(pod):
-            if other := self._conflict(pod, aversion):
-                why = f"shares {self._domain(pod, aversion)} with {other.key}, which its anti-affinity shuns"
+    def judge(self, pod: Pod) -> RuleResult:
+        for anti_term in anti_affinity_terms(pod):
+            if other := self._conflict(pod, anti_term):
+                why = f"shares {self._domain(pod, anti_term)} with {other.key}, which its anti-affinity shuns"
                 return reap_if(True, why.__str__)
-        places = (f"{self._domain(pod, one)} with {one.term.label_selector}" for one in aversions(pod))
+        places = (f"{self._domain(pod, one)} with {one.term.label_selector}" for one in anti_affinity_terms(pod))
         return spare(f"no other pod stays in {', or in '.join(places)}")
 
-    def _conflict(self, pod: Pod, aversion: Aversion) -> Pod | None:
-        if aversion.identity not in self._by_domain:
-            domains = self._by_domain[aversion.identity] = defaultdict(deque)
-            for other in self._index.select(aversion.namespaces, aversion.term.label_selector):
-                domains[self._domain(other, aversion)].append(other)
-        others = self._by_domain[aversion.identity][self._domain(pod, aversion)]
+    def _conflict(self, pod: Pod, anti_term: AntiAffinityTerm) -> Pod | None:
+        if anti_term.identity not in self._by_domain:
+            domains = self._by_domain[anti_term.identity] = defaultdict(deque)
+            for other in self._index.select(anti_term.namespaces, anti_term.term.label_selector):
+                domains[self._domain(other, anti_term)].append(other)
+        others = self._by_domain[anti_term.identity][self._domain(pod, anti_term)]
         for _ in range(len(others)):  # drops those that have gone, so that none is passed twice
             if others[0].key in self.gone:
                 others.popleft()
@@ -61,6 +61,6 @@ class _Neighbours:
                 return others[0]
         return None
 
-    def _domain(self, pod: Pod, aversion: Aversion) -> str:
-        key, node = aversion.term.topology_key, self._survey.node_of(pod)
+    def _domain(self, pod: Pod, anti_term: AntiAffinityTerm) -> str:
+        key, node = anti_term.term.topology_key, self._survey.node_of(pod)
         return f"{key}={node.labels[key]}" if key in node.labels else f"the node {node.name}"

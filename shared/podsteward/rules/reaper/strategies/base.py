@@ -13,7 +13,7 @@ from podsteward.model.pod import Pod
 from podsteward.model.selectors import Selector
 from podsteward.model.snapshot import Snapshot
 from podsteward.model.text import count
-from podsteward.rules.reaper.conditions.results import Answer, Answers, Vote, is_flagged, reap_if, spare
+from podsteward.rules.reaper.conditions.results import RuleResult, RuleResults, Vote, is_flagged, reap_if, spare
 from podsteward.rules.reaper.conditions.rule_set import RuleSet
 from podsteward.rules.reaper.hearing import Hearing
 from podsteward.rules.reaper.needs import Needs, needing
@@ -38,20 +38,20 @@ class Strategy:
         """Flags or spares each of the survey's pods."""
         raise NotImplementedError
 
-    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> Answer:
+    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
         """A choice that was made from the whole cluster is not made again."""
         return reap_if(True, lambda: "the plan chose it from the whole cluster")
 
 
 @dataclass(frozen=True)
-class NodePool:
+class NodeFilter:
     """The nodes that a policy's strategies work on."""
 
     selector: Selector = field(default_factory=Selector)
     names: Names = field(default_factory=Names)
     least: int = 0  # with fewer, the cycle is skipped
 
-    def objection(self, node: Node) -> str | None:
+    def block_reason(self, node: Node) -> str | None:
         if not node.ready:
             return "is not ready"
         if not self.selector.matches(node.labels):
@@ -59,13 +59,13 @@ class NodePool:
         return None if self.names.admit(node.name) else f"is not {self.names}"
 
     def nodes(self, snapshot: Snapshot) -> NodeIndex:
-        return NodeIndex(node for node in snapshot.all(NODES) if not self.objection(node))
+        return NodeIndex(node for node in snapshot.all(NODES) if not self.block_reason(node))
 
 
 @dataclass(frozen=True)
-class StrategyFinder:
+class StrategySource:
     strategy: Strategy
-    pool: NodePool
+    pool: NodeFilter
     settings: str  # for the log
     rules: RuleSet | None = None  # which must flag a pod too
 
@@ -86,7 +86,7 @@ class StrategyFinder:
             )
         self.strategy.propose(survey)
 
-    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> Answers:
+    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
         unseen = self.unseen(pod, snapshot)
         answer = spare(unseen) if unseen else self.strategy.recheck(pod, snapshot.derived(self.pool.nodes), now)
         return {self.strategy.code: answer} | (self.rules.recheck(pod, snapshot, now) if self.rules else {})
@@ -96,8 +96,8 @@ class StrategyFinder:
         if not (name := pod.spec.node_name):
             return "is not scheduled, and strategies look only at pods on ready nodes"
         node = snapshot.get(NODES, name)
-        if objection := self.pool.objection(node) if node else "does not exist":
-            return f"its node {name} {objection}, so no strategy looks at it"
+        if block_reason := self.pool.block_reason(node) if node else "does not exist":
+            return f"its node {name} {block_reason}, so no strategy looks at it"
         if pod.finished and not self.strategy.sees_finished:
             return f"has finished ({pod.status.phase}), so this strategy does not look at it"
         return None
@@ -106,13 +106,13 @@ class StrategyFinder:
 class Survey:
     """One strategy at work on one snapshot."""
 
-    def __init__(self, finder: StrategyFinder, hearing: Hearing) -> None:
+    def __init__(self, source: StrategySource, hearing: Hearing) -> None:
         self.hearing = hearing
         self.snapshot = hearing.snapshot
         self.now = hearing.now
-        self.nodes = self.snapshot.derived(finder.pool.nodes)
-        self._finder = finder
-        self._code = finder.strategy.code
+        self.nodes = self.snapshot.derived(source.pool.nodes)
+        self._finder = source
+        self._code = source.strategy.code
 
     @cached_property
     def pods(self) -> list[Pod]:
@@ -133,17 +133,17 @@ class Survey:
 
     def spare(self, pods: Iterable[Pod], why: str | Callable[[Pod], str]) -> None:
         """`why` is asked only for a pod that someone watches."""
-        for pod in filter(self.hearing.is_watched, pods):
+        for pod in filter(self.hearing.is_traced, pods):
             self.hearing.spare(pod, {self._code: spare(why if isinstance(why, str) else why(pod))})
 
-    def submit(self, pod: Pod, answer: Answer, *, one_of_many: bool = False) -> bool:
+    def submit(self, pod: Pod, answer: RuleResult, *, one_of_many: bool = False) -> bool:
         """True if the strategy should go on as though the pod had gone."""
         answers = {self._code: answer}
         if answer.vote is not Vote.REAP:
             self.hearing.spare(pod, answers)
             return False
         if rules := self._finder.rules:
-            by_rules = rules.answers(pod, self.hearing.dice, self.now)
+            by_rules = rules.answers(pod, self.hearing.random, self.now)
             answers |= by_rules
             if not is_flagged(by_rules.values()):
                 self.hearing.spare(pod, answers)

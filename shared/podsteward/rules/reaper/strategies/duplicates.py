@@ -13,7 +13,7 @@ from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import reap_if
 from podsteward.rules.reaper.needs import Needs, Reach
 from podsteward.rules.reaper.strategies.base import Strategy, Survey
-from podsteward.rules.scheduling.affinity import Demands, demands_of
+from podsteward.rules.scheduling.affinity import NodeRequirements, node_requirements
 
 
 class _Group(NamedTuple):
@@ -35,7 +35,7 @@ class Duplicates(Strategy):
 
     def propose(self, survey: Survey) -> None:
         @cache
-        def targets(all_demands: frozenset[Demands]) -> int:
+        def targets(all_demands: frozenset[NodeRequirements]) -> int:
             choices = map(survey.nodes.allowing, all_demands)
             return len({node.name for nodes in choices if len(nodes) > 1 for node in nodes})
 
@@ -50,7 +50,7 @@ class Duplicates(Strategy):
             for group in groups:
                 copies[group].append(pod)
         for group, pods in sorted(copies.items()):
-            _thin_out(survey, group, pods[::-1], sizes[group], targets(frozenset(map(demands_of, pods))))
+            _thin_out(survey, group, pods[::-1], sizes[group], targets(frozenset(map(node_requirements, pods))))
 
     def _owned(self, survey: Survey) -> Iterable[Pod]:
         for pod in survey.pods:

@@ -7,19 +7,19 @@ from functools import cache, partial
 
 from podsteward.model.placement import PreferredTerm
 from podsteward.model.pod import Pod
-from podsteward.rules.reaper.conditions.results import Answer, Vote, reap_if, spare
+from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap_if, spare
 from podsteward.rules.reaper.needs import Needs, Reach
 from podsteward.rules.reaper.strategies.base import Strategy, Survey
-from podsteward.rules.scheduling.affinity import demands_of, preference_score, preferences
+from podsteward.rules.scheduling.affinity import node_requirements, preference_score, preferences
 from podsteward.rules.scheduling.indexes import NodeIndex
-from podsteward.rules.scheduling.node_fit import Fit
+from podsteward.rules.scheduling.node_fit import NodeFit
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 @dataclass(frozen=True)
-class NodeAffinity(Strategy):
+class NodeAffinityViolation(Strategy):
     code = "node-affinity"
 
     types: tuple[str, ...]
@@ -29,7 +29,7 @@ class NodeAffinity(Strategy):
         return Needs(reach=Reach.CLUSTER)
 
     def propose(self, survey: Survey) -> None:
-        fit = Fit(survey.snapshot, survey.nodes)
+        fit = NodeFit(survey.snapshot, survey.nodes)
         if not self.types:
             survey.spare(survey.pods, "nodeAffinityType lists no known type")
         pods = sorted(survey.pods, key=lambda pod: pod.spec.node_name)
@@ -40,17 +40,17 @@ class NodeAffinity(Strategy):
                     answer = reap_if(False, partial(_nowhere, answer, fit, pod, survey.hearing.in_full(pod)))
                 survey.submit(pod, answer)
 
-    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> Answer:
+    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
         answers = [judge(pod) for judge in self._judges(nodes)]
         flagged = any(answer.vote is Vote.REAP for answer in answers)
         return reap_if(flagged, lambda: "; ".join(answer.why() for answer in answers))
 
-    def _judges(self, nodes: NodeIndex) -> list[Callable[[Pod], Answer]]:
+    def _judges(self, nodes: NodeIndex) -> list[Callable[[Pod], RuleResult]]:
         @cache
         def best(terms: tuple[PreferredTerm, ...]) -> tuple[int, str]:
             return max(((preference_score(terms, node), node.name) for node in nodes), key=lambda scored: scored[0])
 
-        def preferred(pod: Pod) -> Answer:
+        def preferred(pod: Pod) -> RuleResult:
             if not (terms := preferences(pod)):
                 return spare("has no preferred node affinity")
             node = nodes.by_name[pod.spec.node_name]
@@ -58,8 +58,8 @@ class NodeAffinity(Strategy):
             rival = f"{leader} scores {top}" if top > score else "no node scores more"
             return reap_if(top > score, lambda: f"its node {node.name} scores {score} on its preferences, and {rival}")
 
-        def required(pod: Pod) -> Answer:
-            demands, node = demands_of(pod), nodes.by_name[pod.spec.node_name]
+        def required(pod: Pod) -> RuleResult:
+            demands, node = node_requirements(pod), nodes.by_name[pod.spec.node_name]
             if demands.required is None:
                 return spare("has no required node affinity")
             suits = demands.match(node)
@@ -70,5 +70,5 @@ class NodeAffinity(Strategy):
         return [required if kind == REQUIRED else preferred for kind in self.types]
 
 
-def _nowhere(violation: Answer, fit: Fit, pod: Pod, in_full: bool) -> str:
+def _nowhere(violation: RuleResult, fit: NodeFit, pod: Pod, in_full: bool) -> str:
     return f"{violation.why()}, but it fits no node: {fit.why_not(pod, in_full=in_full)}"

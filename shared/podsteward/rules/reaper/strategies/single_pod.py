@@ -9,7 +9,7 @@ from podsteward.model.durations import LONGEST, show_duration
 from podsteward.model.meta import Condition
 from podsteward.model.pod import ContainerStatus, Pod
 from podsteward.model.text import count
-from podsteward.rules.reaper.conditions.results import Answer, Vote, reap_if
+from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap_if
 from podsteward.rules.reaper.needs import Needs
 from podsteward.rules.reaper.strategies.base import Strategy, Survey
 from podsteward.rules.scheduling.indexes import NodeIndex
@@ -17,7 +17,7 @@ from podsteward.rules.scheduling.taints import show_taints, untolerated
 
 
 class SinglePodStrategy(Strategy):
-    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
         """All must flag the pod."""
         raise NotImplementedError
 
@@ -29,12 +29,12 @@ class SinglePodStrategy(Strategy):
         for pod in survey.arriving():
             if all(answer.vote is Vote.REAP for answer in self.criteria(pod, survey.node_of(pod), survey.now)):
                 flagged.append(pod)
-            elif survey.hearing.is_watched(pod):
+            elif survey.hearing.is_traced(pod):
                 survey.submit(pod, self.recheck(pod, survey.nodes, survey.now))
         for pod in sorted(flagged, key=lambda pod: (self.rank(pod), pod.key)):
             survey.submit(pod, self.recheck(pod, survey.nodes, survey.now))
 
-    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> Answer:
+    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
         answers = list(self.criteria(pod, nodes.by_name[pod.spec.node_name], now))
         against = [answer for answer in answers if answer.vote is Vote.SPARE]
         due = against[0].due if len(against) == 1 else None
@@ -61,7 +61,7 @@ class ConditionFilter:
 
 
 @dataclass(frozen=True)
-class PodLifeTime(SinglePodStrategy):
+class Lifetime(SinglePodStrategy):
     code = "pod-lifetime"
     sees_finished = True
 
@@ -78,7 +78,7 @@ class PodLifeTime(SinglePodStrategy):
         created = pod.metadata.creation_timestamp
         return (created.timestamp() if created else float("inf"),)
 
-    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
         statuses = _statuses(pod, self.init_containers)
         if self.max_seconds is not None:
             yield _aged(pod, now, self.max_seconds + 1, f"the limit is {_show_seconds(self.max_seconds)}")
@@ -93,7 +93,7 @@ class PodLifeTime(SinglePodStrategy):
             yield _listed("owner kind", [owner.kind for owner in pod.metadata.owner_references], self.owner_kinds)
         yield from _excluded_owner(pod, self.excluded_owner_kinds)
 
-    def _in_condition(self, pod: Pod, now: datetime) -> Answer:
+    def _in_condition(self, pod: Pod, now: datetime) -> RuleResult:
         met = [found for found in pod.status.conditions if any(one.matches(found, now) for one in self.conditions)]
 
         def show(condition: Condition) -> str:
@@ -124,7 +124,7 @@ class FailedPods(SinglePodStrategy):
     def needs(self) -> Needs:
         return Needs(phases=frozenset({"Failed"}))
 
-    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
         if pod.status.phase != "Failed":
             yield reap_if(False, lambda: f"its phase is {pod.status.phase or 'not set'}, not Failed")
             return
@@ -150,7 +150,7 @@ class TooManyRestarts(SinglePodStrategy):
     def rank(self, pod: Pod) -> tuple[float | str, ...]:
         return pod.spec.node_name, -self._restarts(pod)
 
-    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
         restarts = self._restarts(pod)
         yield reap_if(
             restarts >= self.threshold,
@@ -174,7 +174,7 @@ class NodeTaints(SinglePodStrategy):
     included: tuple[str, ...] | None = None  # None is every taint, and an empty list is none
     excluded: tuple[str, ...] = ()
 
-    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[Answer]:
+    def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
         strange = untolerated(node.spec.taints, pod.spec.tolerations, self.effects)
         if violated := list(filter(self._counts, strange)):
             yield reap_if(True, lambda: f"does not tolerate the taint {show_taints(violated)} of its node {node.name}")
@@ -201,7 +201,7 @@ def _exit_codes(statuses: Iterable[ContainerStatus]) -> list[int]:
     return [status.state.terminated.exit_code for status in statuses if status.state.terminated]
 
 
-def _listed(noun: str, found: Iterable[str | int], wanted: tuple[str | int, ...]) -> Answer:
+def _listed(noun: str, found: Iterable[str | int], wanted: tuple[str | int, ...]) -> RuleResult:
     present = [value for value in dict.fromkeys(found) if value != ""]
     if hits := [value for value in present if value in wanted]:
         return reap_if(True, lambda: f"has the {noun} {_join(hits)}")
@@ -212,12 +212,12 @@ def _join(values: Iterable[str | int]) -> str:
     return ", ".join(map(str, values))
 
 
-def _excluded_owner(pod: Pod, kinds: tuple[str, ...]) -> Iterator[Answer]:
+def _excluded_owner(pod: Pod, kinds: tuple[str, ...]) -> Iterator[RuleResult]:
     if excluded := [owner.kind for owner in pod.metadata.owner_references if owner.kind in kinds]:
         yield reap_if(False, lambda: f"the policy excludes its owner kind {_join(excluded)}")
 
 
-def _aged(pod: Pod, now: datetime, seconds: int, bound: str) -> Answer:
+def _aged(pod: Pod, now: datetime, seconds: int, bound: str) -> RuleResult:
     if (created := pod.metadata.creation_timestamp) is None:
         return reap_if(False, lambda: "has no creation time")
     age = now - created

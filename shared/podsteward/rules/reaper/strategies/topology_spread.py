@@ -15,9 +15,9 @@ from podsteward.model.selectors import Requirement, Selector
 from podsteward.rules.reaper.conditions.results import reap_if
 from podsteward.rules.reaper.needs import Needs, Reach
 from podsteward.rules.reaper.strategies.base import LAST_MOMENT_CHECKS, Strategy, Survey
-from podsteward.rules.scheduling.affinity import Demands, demands_of, node_affinity
+from podsteward.rules.scheduling.affinity import NodeRequirements, node_affinity, node_requirements
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
-from podsteward.rules.scheduling.node_fit import Occupancy, Shape, list_misfits
+from podsteward.rules.scheduling.node_fit import NodeAllocations, PodRequirements, list_unfit_nodes
 
 DOMAINS_NAMED = 8
 _ANY_TAINT = (Toleration(operator="Exists"),)
@@ -29,7 +29,7 @@ class _Constraint(NamedTuple):
     key: str
     max_skew: int
     selector: str
-    demands: Demands  # as far as its inclusion policies honour them
+    demands: NodeRequirements  # as far as its inclusion policies honour them
 
 
 @dataclass(frozen=True)
@@ -77,14 +77,14 @@ class TopologySpread(Strategy):
         return found
 
 
-def _honoured(constraint: SpreadConstraint, pod: Pod) -> Demands:
-    demands = demands_of(pod) if constraint.node_affinity_policy == "Honor" else Demands()
+def _honoured(constraint: SpreadConstraint, pod: Pod) -> NodeRequirements:
+    demands = node_requirements(pod) if constraint.node_affinity_policy == "Honor" else NodeRequirements()
     return demands._replace(
         tolerations=pod.spec.tolerations if constraint.node_taints_policy == "Honor" else _ANY_TAINT
     )
 
 
-def _domains(nodes: NodeIndex, key: str, demands: Demands) -> Domains:
+def _domains(nodes: NodeIndex, key: str, demands: NodeRequirements) -> Domains:
     domains = defaultdict(list)
     for node in nodes.allowing(demands):
         if key in node.labels:
@@ -99,7 +99,7 @@ class _Spread:
         self._survey = survey
         self._constraint = constraint
         self._domains = domains
-        self._occupancy = survey.snapshot.derived(Occupancy)
+        self._occupancy = survey.snapshot.derived(NodeAllocations)
         self._landings: dict[Hashable, list[str]] = {}
         self._pods: dict[str, list[Pod]] = {}
         for pod in members:
@@ -138,9 +138,9 @@ class _Spread:
         return not self.can_land(pod), choosy, -priority, pod.key
 
     def can_land(self, pod: Pod) -> bool:
-        shape = Shape(pod)
+        shape = PodRequirements(pod)
         if shape.identity not in self._landings:  # two are enough, since only one can be the pod's own
-            fitting = (node.name for node in self._landing_nodes() if not self._occupancy.misfit(shape, node))
+            fitting = (node.name for node in self._landing_nodes() if not self._occupancy.unfit_reason(shape, node))
             self._landings[shape.identity] = list(islice(fitting, 2))
         return any(name != pod.spec.node_name for name in self._landings[shape.identity])
 
@@ -166,11 +166,10 @@ class _Spread:
         if self._constraint.key not in node.labels:
             return f"{picture}; its node {node.name} has no such label"
         if pod.key in self._moved_keys:
-            shape, nodes = Shape(pod), [other for other in self._landing_nodes() if other is not node]
-            causes = ((other.name, self._occupancy.misfit(shape, other)) for other in nodes)
-            return (
-                f"{picture}; it fits no node in an emptier domain: {list_misfits(causes, len(nodes), in_full=in_full)}"
-            )
+            shape, nodes = PodRequirements(pod), [other for other in self._landing_nodes() if other is not node]
+            causes = ((other.name, self._occupancy.unfit_reason(shape, other)) for other in nodes)
+            unfit = list_unfit_nodes(causes, len(nodes), in_full=in_full)
+            return f"{picture}; it fits no node in an emptier domain: {unfit}"
         return f"{picture}; other pods were picked to move" if self.moved else picture
 
     @cached_property

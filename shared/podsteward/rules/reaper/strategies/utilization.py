@@ -14,7 +14,7 @@ from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import reap_if
 from podsteward.rules.reaper.needs import Needs, Reach, needing
 from podsteward.rules.reaper.strategies.base import Strategy, Survey, least_important_first
-from podsteward.rules.scheduling.node_fit import Occupancy
+from podsteward.rules.scheduling.node_fit import NodeAllocations
 from podsteward.rules.scheduling.requests import ONE_SLOT, Amounts, amounts, container_requests, pod_requests, total
 from podsteward.rules.scheduling.taints import REPELLING, untolerated
 
@@ -29,7 +29,7 @@ def _units(some: Amounts, resources: Iterable[str]) -> Units:
 
 
 @dataclass
-class Load:
+class NodeUsage:
     node: Node
     used: Units  # each tracked resource
     capacity: Units  # those of them that the node reports
@@ -44,22 +44,22 @@ class Load:
         return int(targets[resource] * 0.01 * capacity) if resource in targets else capacity
 
 
-class Meter:
+class UsageSource:
     def __init__(self, snapshot: Snapshot, resources: Iterable[str], *, measured: bool) -> None:
         self.tracked = tuple(dict.fromkeys((*ALWAYS_TRACKED, *resources)))
         self._snapshot = snapshot
         self._measured = measured
 
-    def node(self, node: Node) -> Load | None:
+    def node(self, node: Node) -> NodeUsage | None:
         """None if it has no metrics."""
-        used = self._snapshot.derived(Occupancy).used(node)
+        used = self._snapshot.derived(NodeAllocations).used(node)
         if self._measured:
             metrics = self._snapshot.get(NODE_METRICS, node.name)
             if metrics is None or not {"cpu", "memory"} <= metrics.usage.keys():
                 return None
             used = amounts(metrics.usage) | {"pods": used.get("pods", 0)}
         capacity = amounts(node.status.allocatable or node.status.capacity)
-        return Load(node, _units(used, self.tracked), _units(capacity, capacity.keys() & set(self.tracked)))
+        return NodeUsage(node, _units(used, self.tracked), _units(capacity, capacity.keys() & set(self.tracked)))
 
     def pod(self, pod: Pod) -> Units | None:
         if not self._measured:
@@ -71,16 +71,16 @@ class Meter:
 
 
 @dataclass(frozen=True)
-class _Roles:
+class _NodeClasses:
     """What a strategy makes of the nodes."""
 
     low: Percentages
     high: Percentages  # empty when nodes may be filled to the brim
-    under_used: list[Load]
-    sources: list[Load]  # in the order in which they give up pods
-    destinations: list[Load]
+    under_used: list[NodeUsage]
+    sources: list[NodeUsage]  # in the order in which they give up pods
+    destinations: list[NodeUsage]
 
-    def show(self, load: Load) -> str:
+    def show(self, load: NodeUsage) -> str:
         def one(name: str) -> str:
             target = f", target {self.high[name]:.4g}%" if self.high else ""
             return f"{load.percent(name):.4g}% of its {name} (threshold {self.low[name]:.4g}%{target})"
@@ -101,11 +101,11 @@ class Utilization(Strategy):
     def needs(self) -> Needs:
         return needing(*((NODE_METRICS, POD_METRICS) if self.measured else ()), reach=Reach.CLUSTER)
 
-    def roles(self, loads: list[Load]) -> _Roles:
+    def roles(self, loads: list[NodeUsage]) -> _NodeClasses:
         raise NotImplementedError
 
     def propose(self, survey: Survey) -> None:
-        meter = Meter(survey.snapshot, self.thresholds, measured=self.measured)
+        meter = UsageSource(survey.snapshot, self.thresholds, measured=self.measured)
         loads = [load for node in survey.nodes if (load := meter.node(node))]
         if unknown := sorted(survey.nodes.by_name.keys() - {load.node.name for load in loads}):
             why = f"metrics are missing for {count(len(unknown), 'node')}, such as {unknown[0]}, so no pod moves"
@@ -115,7 +115,7 @@ class Utilization(Strategy):
         roles, pods = self.roles(loads), group_by(survey.pods, lambda pod: pod.spec.node_name)
         idle = self._idle(roles, len(loads))
         if not idle:
-            shift = _Shift(self, survey, meter, roles)
+            shift = _Rebalancer(self, survey, meter, roles)
             for source in roles.sources:
                 shift.relieve(source, pods.pop(source.node.name, []))
         sources = {load.node.name for load in roles.sources}
@@ -124,7 +124,7 @@ class Utilization(Strategy):
             note = f"it is {in_role}, but {idle}" if load.node.name in sources else f"it is not {in_role}"
             survey.spare(pods.get(load.node.name, ()), f"{roles.show(load)}; {note}")
 
-    def _idle(self, roles: _Roles, nodes: int) -> str | None:
+    def _idle(self, roles: _NodeClasses, nodes: int) -> str | None:
         under_used = len(roles.under_used)
         if not under_used:
             return "no schedulable node is under-used"
@@ -142,51 +142,51 @@ class LowUtilization(Utilization):
     targets: Percentages = field(default_factory=dict)
     from_mean: bool = False
 
-    def roles(self, loads: list[Load]) -> _Roles:
+    def roles(self, loads: list[NodeUsage]) -> _NodeClasses:
         low, high = self.thresholds, self.targets
         if self.from_mean:
             low = {name: max(0.0, min(100.0, _mean(loads, name) - span)) for name, span in low.items()}
             high = {name: min(100.0, _mean(loads, name) + span) for name, span in high.items()}
         under_used, others = _split(loads, lambda load: not load.node.spec.unschedulable and _within(load, low))
         sources = sorted((load for load in others if not _within(load, high)), key=lambda load: -_bulk(load))
-        return _Roles(low, high, under_used, sources, under_used)
+        return _NodeClasses(low, high, under_used, sources, under_used)
 
 
 @dataclass(frozen=True)
 class HighUtilization(Utilization):
     code = "high-node-utilization"
 
-    def roles(self, loads: list[Load]) -> _Roles:
+    def roles(self, loads: list[NodeUsage]) -> _NodeClasses:
         under_used, others = _split(loads, lambda load: _within(load, self.thresholds))
         destinations = [load for load in others if not load.node.spec.unschedulable]
-        return _Roles(self.thresholds, {}, under_used, sorted(under_used, key=_bulk), destinations)
+        return _NodeClasses(self.thresholds, {}, under_used, sorted(under_used, key=_bulk), destinations)
 
 
-def _within(load: Load, limits: Percentages) -> bool:
+def _within(load: NodeUsage, limits: Percentages) -> bool:
     return all(load.percent(name) <= limit for name, limit in limits.items())
 
 
-def _bulk(load: Load) -> int:
+def _bulk(load: NodeUsage) -> int:
     """Millicores, bytes and pods in one sum, as the descheduler has it, so memory decides."""
     return sum(load.used.values())
 
 
-def _mean(loads: Sequence[Load], resource: str) -> float:
+def _mean(loads: Sequence[NodeUsage], resource: str) -> float:
     reported = [load.percent(resource) for load in loads if resource in load.capacity]
     return fsum(reported) / len(reported) if reported else 0.0
 
 
-def _split(loads: Iterable[Load], test: Callable[[Load], bool]) -> tuple[list[Load], list[Load]]:
-    sides: tuple[list[Load], list[Load]] = [], []
+def _split(loads: Iterable[NodeUsage], test: Callable[[NodeUsage], bool]) -> tuple[list[NodeUsage], list[NodeUsage]]:
+    sides: tuple[list[NodeUsage], list[NodeUsage]] = [], []
     for load in loads:
         sides[not test(load)].append(load)
     return sides
 
 
-class _Shift:
+class _Rebalancer:
     """Takes pods off the sources while the destinations, as one pool, have room."""
 
-    def __init__(self, strategy: Utilization, survey: Survey, meter: Meter, roles: _Roles) -> None:
+    def __init__(self, strategy: Utilization, survey: Survey, meter: UsageSource, roles: _NodeClasses) -> None:
         self._strategy = strategy
         self._survey = survey
         self._meter = meter
@@ -198,20 +198,20 @@ class _Shift:
         self._taint_sets = {load.node.spec.taints for load in roles.destinations}
         self._is_welcome = cache(self._tolerates_a_destination)
 
-    def relieve(self, source: Load, pods: list[Pod]) -> None:
-        shown, left, taken = self._roles.show(source), Load(source.node, dict(source.used), source.capacity), 0
+    def relieve(self, source: NodeUsage, pods: list[Pod]) -> None:
+        shown, left, taken = self._roles.show(source), NodeUsage(source.node, dict(source.used), source.capacity), 0
         answer = reap_if(True, lambda: f"{shown}, and {count(len(self._roles.destinations), 'node')} can take pods")
         for pod in sorted(pods, key=least_important_first):
-            objection = self._enough(left, taken) or self._objection(pod)
-            if objection or (usage := self._meter.pod(pod)) is None:
-                self._survey.spare([pod], f"{shown}, but {objection or 'the pod has no metrics'}")
+            block_reason = self._enough(left, taken) or self._block_reason(pod)
+            if block_reason or (usage := self._meter.pod(pod)) is None:
+                self._survey.spare([pod], f"{shown}, but {block_reason or 'the pod has no metrics'}")
             elif self._survey.submit(pod, answer, one_of_many=True):
                 taken += 1
                 for name, amount in usage.items():
                     left.used[name] -= amount
                     self._pool[name] -= amount
 
-    def _enough(self, left: Load, taken: int) -> str | None:
+    def _enough(self, left: NodeUsage, taken: int) -> str | None:
         high, limit = self._roles.high, self._strategy.node_limit
         if high and all(used <= left.cap(name, high) for name, used in left.used.items()):
             return f"it is within its targets after {count(taken, 'other eviction')}"
@@ -219,7 +219,7 @@ class _Shift:
             return f"the nodes that could take pods have no room left for {' or '.join(spent)}"
         return f"evictionLimits.node ({limit}) is reached" if limit is not None and taken >= limit else None
 
-    def _objection(self, pod: Pod) -> str | None:
+    def _block_reason(self, pod: Pod) -> str | None:
         strategy = self._strategy
         if pod.namespace in strategy.excluded_namespaces:
             return f"evictableNamespaces excludes {pod.namespace}"

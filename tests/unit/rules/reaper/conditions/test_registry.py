@@ -1,7 +1,7 @@
 import pytest
 
-from podsteward.rules.reaper.conditions.results import Answer, Vote, is_flagged
-from tests.support.pods import ago, container, env_policy, plan, pod, removed, ruling, text, unguarded
+from podsteward.rules.reaper.conditions.results import RuleResult, Vote, is_flagged
+from tests.support.pods import ago, container, decision, env_policy, plan, pod, removed, text, unguarded
 
 CRASHING = container(restarts=5, last={"terminated": {"exitCode": 137}}, waiting={"reason": "CrashLoopBackOff"})
 UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": ago("20m")}
@@ -77,7 +77,7 @@ ROWS = {
 
 @pytest.mark.parametrize(("rules", "subject", "flagged", "says"), ROWS.values(), ids=ROWS)
 def test_rule(rules, subject, flagged, says):
-    found = ruling(unguarded(rules=rules), subject)
+    found = decision(unguarded(rules=rules), subject)
     assert found.verdict == ("remove" if flagged else "spared")
     assert says in text(found)
 
@@ -87,11 +87,11 @@ def test_rule(rules, subject, flagged, says):
     [([], False), (["no opinion"], False), (["reap", "no opinion"], True), (["reap", "reap", "spare"], False)],
 )
 def test_any_spare_wins_and_one_reap_is_enough(votes, flagged):
-    assert is_flagged(Answer(Vote(vote), str) for vote in votes) is flagged
+    assert is_flagged(RuleResult(Vote(vote), str) for vote in votes) is flagged
 
 
 def test_pod_reapers_duration_never_flags_a_pod_that_has_not_started():
-    assert ruling(env_policy(MAX_DURATION="1m"), unscheduled()).verdict == "spared"
+    assert decision(env_policy(MAX_DURATION="1m"), unscheduled()).verdict == "spared"
 
 
 def test_chaos_takes_about_its_share_and_follows_the_seed():
@@ -112,7 +112,7 @@ def test_chaos_takes_about_its_share_and_follows_the_seed():
 )
 def test_stuck_terminating(force, since, finalizers, verdict, says):
     stuck = pod(age="9d", deletionTimestamp=ago(since), finalizers=finalizers)
-    found = ruling(unguarded(rules={"maxTerminating": "10m"}, force=force), stuck)
+    found = decision(unguarded(rules={"maxTerminating": "10m"}, force=force), stuck)
     assert found.verdict == verdict
     assert says in text(found)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.pods import env_policy, pod, ruling, text, unguarded
+from tests.support.pods import decision, env_policy, pod, text, unguarded
 
 
 def annotated(**notes):
@@ -25,7 +25,7 @@ ENVIRONMENT = {
 
 @pytest.mark.parametrize(("variables", "subject", "verdict", "says"), ENVIRONMENT.values(), ids=ENVIRONMENT)
 def test_annotations_in_the_environment_policy(variables, subject, verdict, says):
-    found = ruling(env_policy(**variables), subject)
+    found = decision(env_policy(**variables), subject)
     assert (found.verdict, found.doubts) == (verdict, [])
     assert says in text(found)
 
@@ -44,7 +44,7 @@ def test_annotations_in_the_environment_policy(variables, subject, verdict, says
     ids=str,
 )
 def test_an_unreadable_annotation_spares_with_a_warning(notes):
-    found = ruling(env_policy(MAX_DURATION="1h"), annotated(**notes))
+    found = decision(env_policy(MAX_DURATION="1h"), annotated(**notes))
     assert found.verdict == "spared"
     assert "unreadable" in found.doubts[0]
 
@@ -64,11 +64,11 @@ DOCUMENTS = {
 @pytest.mark.parametrize(("overrides", "asked", "age", "verdict", "says"), DOCUMENTS.values(), ids=DOCUMENTS)
 def test_a_tenant_cannot_annotate_its_way_out(overrides, asked, age, verdict, says):
     clean_up = unguarded(rules={"maxDuration": "1h"}, overrides=overrides)
-    found = ruling(clean_up, pod(age=age, annotations={"pod-reaper/max-duration": asked}))
+    found = decision(clean_up, pod(age=age, annotations={"pod-reaper/max-duration": asked}))
     assert found.verdict == verdict
     assert says in text(found)
 
 
 def test_an_unreadable_list_leaves_a_documents_own_list_in_force():
     clean_up = unguarded(rules={"podStatuses": ["Shutdown"]}, overrides={"podStatuses": {}})
-    assert ruling(clean_up, annotated(pod__statuses=",")).verdict == "remove"
+    assert decision(clean_up, annotated(pod__statuses=",")).verdict == "remove"

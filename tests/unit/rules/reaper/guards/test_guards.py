@@ -1,7 +1,7 @@
 import pytest
 
 from podsteward.model.operation import MAX_TARGETS
-from podsteward.rules.reaper.state import Memory, PolicyMemory
+from podsteward.rules.reaper.state import PolicyState, ReaperState
 from tests.support.pods import NOW, ago, budget, env_policy, holds, later, plan, plans, pod, policy, removed, unguarded
 
 OLD = {"maxDuration": "1h"}
@@ -52,7 +52,7 @@ def test_blocked_pods_use_no_cap():
 
 def test_refused_pods_go_to_the_back_and_are_tried_when_nothing_else_waits():
     capped = env_policy(MAX_DURATION="1h", MAX_PODS="1")
-    memory = Memory(policies={"env": PolicyMemory(refused={"ns-a": NOW})})
+    memory = ReaperState(policies={"env": PolicyState(refused={"ns-a": NOW})})
     assert removed(plan(capped, pod("a"), pod("b"), memory=memory)) == ["b"]
     assert removed(plan(capped, pod("a"), memory=memory)) == ["a"]
 
@@ -124,7 +124,7 @@ def test_protected_pods_make_no_mass_match():
 
 def test_an_accepted_mass_match_lasts_only_for_the_same_settings():
     accepted, edited = (unguarded(rules={"maxDuration": age}, guards={"massMatch": True}) for age in ("1h", "1m"))
-    memory = Memory(policies={"test": PolicyMemory(accepted.fingerprint, mass_match_accepted=True)})
+    memory = ReaperState(policies={"test": PolicyState(accepted.fingerprint, mass_match_accepted=True)})
     assert len(plan(accepted, *replicas(12), memory=memory).removals) == 12
     assert not plan(edited, *replicas(12), memory=memory).removals
 
@@ -137,7 +137,7 @@ def test_the_environment_policy_opts_in():
 
 def test_run_duration_counts_from_the_first_cycle_with_these_settings():
     brief = env_policy(MAX_DURATION="1h", RUN_DURATION="10m")
-    memory = Memory(policies={"env": PolicyMemory(brief.fingerprint, first_seen=NOW)})
+    memory = ReaperState(policies={"env": PolicyState(brief.fingerprint, first_seen=NOW)})
     assert removed(plan(brief, pod(), memory=memory, now=later("9m"))) == ["p"]
     assert holds(plan(brief, pod(), memory=memory, now=later("11m"))) == {"p": ["run-duration"]}
 

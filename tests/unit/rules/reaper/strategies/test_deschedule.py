@@ -4,7 +4,7 @@ import pytest
 
 from podsteward.rules.reaper.conditions.results import is_flagged
 from podsteward.rules.reaper.explain import explain_pod
-from podsteward.rules.reaper.hearing import Situation
+from podsteward.rules.reaper.hearing import PlanInput
 from tests.support.descheduler import (
     PREFERRED,
     REQUIRED,
@@ -68,7 +68,7 @@ DEAD = {"phase": "Failed"}
 def test_one_pod_is_judged_alike_by_the_plan_and_the_executor(plugin, arguments, parts, goes):
     policy, view = descheduler(plugin, arguments), snapshot(subject := pod("p", **parts), *NODES)
     assert removed(plan(policy, subject, *NODES)) == ["p"] * goes
-    assert is_flagged(policy.searches[0].finder.recheck(view.pods[0], view, NOW).values()) is goes
+    assert is_flagged(policy.profiles[0].source.recheck(view.pods[0], view, NOW).values()) is goes
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_pods_that_no_strategy_looks_at_are_explained():
 
 def test_a_cycle_with_one_ready_node_is_skipped_and_says_so():
     view = snapshot(pod("p"), node("a1"), node("b1", ready=False))
-    (story,) = explain_pod(view.pods[0], [descheduler()], Situation(view, NOW))["policies"]
+    (story,) = explain_pod(view.pods[0], [descheduler()], PlanInput(view, NOW))["policies"]
     assert story["verdict"] == "skipped"
     assert "1 ready node" in story["summary"]
 

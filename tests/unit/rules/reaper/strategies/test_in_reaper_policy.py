@@ -16,7 +16,7 @@ def test_a_pod_must_be_flagged_by_the_rules_and_proposed_by_a_strategy():
     result = plan(unguarded(strategies=TAINTS, rules={"maxDuration": "1h"}), *pods, *nodes)
 
     assert removed(result) == ["both"]
-    assert codes(result.rulings["ns/both"]) == ["node-taints", "max-duration"]
+    assert codes(result.decisions["ns/both"]) == ["node-taints", "max-duration"]
 
 
 def test_no_other_pod_goes_in_place_of_one_that_a_rule_spares():

@@ -5,8 +5,8 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from podsteward.rules.reaper.decisions import ordered_rulings, pod_report
-from podsteward.rules.reaper.hearing import Situation
+from podsteward.rules.reaper.decisions import ordered_decisions, pod_report
+from podsteward.rules.reaper.hearing import PlanInput
 from podsteward.rules.reaper.plan import plan_reaping
 from tests.support import descheduler as build
 from tests.support.pods import NOW, budget, container, plan, removed, snapshot, unguarded
@@ -57,7 +57,7 @@ def clusters(draw):
 
 
 def report(policy, objects):
-    return [pod_report(*entry) for entry in ordered_rulings([plan(policy, *objects)], spared=True)]
+    return [pod_report(*entry) for entry in ordered_decisions([plan(policy, *objects)], spared=True)]
 
 
 @settings(max_examples=25)
@@ -71,13 +71,13 @@ def test_victims_and_reasons_do_not_depend_on_the_order_of_the_snapshot(objects,
 @settings(max_examples=25)
 @given(clusters())
 def test_every_pod_is_explained_and_explaining_changes_no_victim(objects):
-    shared = Situation(view := snapshot(*objects), NOW)  # so that one strategy's indexes meet the next
+    shared = PlanInput(view := snapshot(*objects), NOW)  # so that one strategy's indexes meet the next
     for policy in POLICIES:
-        watched = plan(policy, *objects)
-        assert watched.rulings.keys() == {pod.key for pod in view.pods}
-        assert removed(plan_reaping([policy], shared)[0]) == removed(watched)
-        assert all(ruling.pod.controller for ruling in watched.removals)
-        assert set(Counter(ruling.pod.spec.node_name for ruling in watched.removals).values()) <= {1, 2}
+        traced = plan(policy, *objects)
+        assert traced.decisions.keys() == {pod.key for pod in view.pods}
+        assert removed(plan_reaping([policy], shared)[0]) == removed(traced)
+        assert all(decision.pod.controller for decision in traced.removals)
+        assert set(Counter(decision.pod.spec.node_name for decision in traced.removals).values()) <= {1, 2}
 
 
 @settings(max_examples=25)
