@@ -27,11 +27,12 @@ from bench.reaper import imported, pod_pages_served, server_of
 from bench.specimens import Object
 from podsteward.admin.deployment import open_stack
 from podsteward.clients.kube.connection import CONCURRENCY
+from podsteward.runtime import clock
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.aws_server import Call
 from podsteward.sandbox.functions import ExecutionEnvironment
 from podsteward.store import heartbeats
-from podsteward.store.schedulers import SchedulerRepository
+from podsteward.store.fleets import FleetRepository
 
 SCHEDULERS = 100
 NAMESPACES = 10
@@ -175,10 +176,10 @@ def _ping(sandbox: Sandbox, rooms: Sequence[str]) -> None:
 def _age_statuses(sandbox: Sandbox) -> None:
     """A scheduled cycle finds each status a minute old, and so writes it again."""
     with patch.dict(os.environ, sandbox.operator_env, clear=True):
-        states = SchedulerRepository(open_stack(sandbox.stack.name).stack.table).states
-        for name, stored in states.all().items():
+        fleets = FleetRepository(open_stack(sandbox.stack.name).table)
+        for name, stored in fleets.each().items():
             status = replace(stored.value.status, cycle_at=stored.value.status.cycle_at - timedelta(minutes=1))
-            states.swap(name, stored, replace(stored.value, status=status))
+            fleets.save(name, stored, replace(stored.value, status=status), clock.now())
 
 
 def _spare_moto(sandbox: Sandbox) -> None:

@@ -62,7 +62,7 @@ def test_policy_snippets_load(name):
     for snippet in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL):
         (raw,) = parse_documents(snippet, name)
         raw.data.update(least | raw.data)
-        assert load_document(raw).kind == "ReaperPolicy"
+        assert load_document(raw).kind.name == "ReaperPolicy"
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,44 @@
 """Compares each scheduler's rooms with what it should have, and queues the difference."""
 
-from typing import Any
+from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor.entry import with_doctor
-from podsteward.controllers.health.events import handle_event
-from podsteward.runtime.bootstrap import LambdaContext, begin
+from podsteward.clients.aws.functions import AsyncFunction
+from podsteward.clients.aws.sqs import Queue
+from podsteward.controllers.dispatch import Dispatcher
+from podsteward.controllers.health.cycle import HealthCycle
+from podsteward.controllers.health.events import HealthController
+from podsteward.controllers.health.writer import ReconciliationWriter
+from podsteward.controllers.recorder import CycleRecorder
+from podsteward.fleet.rooms import RoomPods
+from podsteward.fleet.schedulers import SchedulerEditor
+from podsteward.model.operation import AddRooms, RemoveRooms
+from podsteward.runtime.bootstrap import start
+from podsteward.runtime.replies import Reply
+from podsteward.store.control import PauseRepository
+from podsteward.store.cycles import LastCycleRepository
+from podsteward.store.fleets import FleetRepository
+from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.leases import LeaseRepository
+from podsteward.store.operations import OperationRepository
+from podsteward.store.schedulers import SchedulerRepository
 
 
 @with_doctor("health-controller")
-def handler(event: object, context: LambdaContext) -> dict[str, Any]:
-    return handle_event(begin(context), event)
+def handler(event: object, context: LambdaContext) -> Reply:
+    runtime = start(context)
+    settings, aws, table = runtime.settings, runtime.aws, runtime.table
+    schedulers, fleets, leases = SchedulerRepository(table), FleetRepository(table), LeaseRepository(table)
+    rooms = RoomPods(runtime.kubernetes, settings.name)
+    dispatcher = Dispatcher(
+        leases, {AddRooms: Queue(aws, settings.add_queue), RemoveRooms: Queue(aws, settings.remove_queue)}
+    )
+    upkeep = AsyncFunction(aws, settings.upkeep_function)
+    writer = ReconciliationWriter(schedulers, fleets, OperationRepository(table), dispatcher, upkeep)
+    return HealthController(
+        HealthCycle(schedulers, fleets, HeartbeatRepository(table), leases, PauseRepository(table), rooms, writer),
+        SchedulerEditor(schedulers, rooms),
+        CycleRecorder(LastCycleRepository(table, "health"), runtime.metrics),
+        settings.dry_run,
+        runtime.seconds_left,
+    ).handle(event)

@@ -1,12 +1,49 @@
 """Answers operators and matchmakers: schedulers, versions, operations and allocation, behind IAM."""
 
-from typing import Any
+from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor.entry import with_doctor
-from podsteward.api.management_routes import api
-from podsteward.runtime.bootstrap import LambdaContext, begin
+from podsteward.api.management_routes import ManagementUseCases, api
+from podsteward.clients.aws.eventbridge import EventBus
+from podsteward.clients.aws.functions import AsyncFunction
+from podsteward.fleet.allocation import Allocator
+from podsteward.fleet.operations import SchedulerOperations
+from podsteward.fleet.reports import RoomReports
+from podsteward.fleet.rooms import HostCache, RoomEvents, RoomLister, RoomPods
+from podsteward.fleet.schedulers import SchedulerEditor
+from podsteward.fleet.trigger import HealthTrigger
+from podsteward.runtime.bootstrap import start
+from podsteward.runtime.replies import Reply
+from podsteward.store.allocations import ClaimRepository
+from podsteward.store.control import DebounceRepository
+from podsteward.store.fleets import FleetRepository
+from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.leases import LeaseRepository
+from podsteward.store.operations import OperationRepository
+from podsteward.store.schedulers import SchedulerRepository
 
 
 @with_doctor("management-api")
-def handler(event: object, context: LambdaContext) -> dict[str, Any]:
-    return api.answer(begin(context), event)
+def handler(event: object, context: LambdaContext) -> Reply:
+    runtime = start(context)
+    settings, table = runtime.settings, runtime.table
+    schedulers, fleets, heartbeats = SchedulerRepository(table), FleetRepository(table), HeartbeatRepository(table)
+    rooms = RoomPods(runtime.kubernetes, settings.name, runtime.while_warm(HostCache))
+    events = RoomEvents(EventBus(runtime.aws, settings.event_bus), rooms)
+    health_controller = AsyncFunction(runtime.aws, settings.health_function)
+    trigger = HealthTrigger(health_controller, DebounceRepository(table), fleets, settings.dry_run)
+    use_cases = ManagementUseCases(
+        schedulers=schedulers,
+        fleets=fleets,
+        editor=SchedulerEditor(schedulers, rooms),
+        operations=SchedulerOperations(schedulers, OperationRepository(table), LeaseRepository(table)),
+        allocator=Allocator(
+            schedulers, heartbeats, ClaimRepository(table), rooms, events, trigger, runtime.seconds_left
+        ),
+        rooms=rooms,
+        lister=RoomLister(schedulers, fleets, heartbeats, rooms),
+        reports=RoomReports(schedulers, heartbeats, rooms, events),
+        trigger=trigger,
+        dry_run=settings.dry_run,
+    )
+    return api.answer(use_cases, event, context)

@@ -2,14 +2,47 @@
 
 import os
 
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
 from podsteward.admin.doctor.entry import with_doctor
-from podsteward.controllers.reaper.events import handle
-from podsteward.controllers.reaper.policies import environment_policy
-from podsteward.runtime.bootstrap import LambdaContext, begin
+from podsteward.clients.aws.sqs import Queue
+from podsteward.controllers.dispatch import Dispatcher
+from podsteward.controllers.reaper.cycle import ReaperCycle
+from podsteward.controllers.reaper.events import ReaperController, read_environment_policy
+from podsteward.controllers.reaper.planner import Planner
+from podsteward.controllers.recorder import CycleRecorder
+from podsteward.documents.pod_reaper.policy import policy_variables
+from podsteward.model.operation import RemovePods
+from podsteward.runtime.bootstrap import start
 from podsteward.runtime.replies import Reply
+from podsteward.store.control import PauseRepository
+from podsteward.store.cycles import LastCycleRepository
+from podsteward.store.history import HistoryRepository
+from podsteward.store.leases import LeaseRepository
+from podsteward.store.policies import PolicyRepository
+from podsteward.store.reaper_state import ReaperStateRepository
 
 
 @with_doctor("reaper")
 def handler(event: object, context: LambdaContext) -> Reply:
-    policy = environment_policy(os.environ)
-    return handle(event, begin(context), policy)
+    environment_policy = read_environment_policy(os.environ)
+    runtime = start(context)
+    settings, table = runtime.settings, runtime.table
+    leases = LeaseRepository(table)
+    cycle = ReaperCycle(
+        id=context.aws_request_id,
+        planner=Planner(runtime.kubernetes, settings.namespaces),
+        states=ReaperStateRepository(table),
+        leases=leases,
+        dispatcher=Dispatcher(leases, {RemovePods: Queue(runtime.aws, settings.remove_queue)}),
+        variables=policy_variables(os.environ),
+    )
+    return ReaperController(
+        cycle,
+        environment_policy,
+        PolicyRepository(table),
+        PauseRepository(table),
+        HistoryRepository(table),
+        CycleRecorder(LastCycleRepository(table, "reaper"), runtime.metrics),
+        settings.dry_run,
+    ).handle(event)

@@ -2,17 +2,47 @@
 
 from typing import Any
 
-from podsteward.admin.doctor.entry import with_doctor
-from podsteward.executors.consumer import Runners, execute
-from podsteward.executors.remove_pods import remove_pods
-from podsteward.executors.remove_rooms import remove_rooms
-from podsteward.model.operation import RemovePods, RemoveRooms
-from podsteward.runtime.bootstrap import LambdaContext, begin
+from aws_lambda_powertools.utilities.typing import LambdaContext
 
-RUNNERS: Runners = {RemovePods: remove_pods, RemoveRooms: remove_rooms}
+from podsteward.admin.doctor.entry import with_doctor
+from podsteward.clients.aws.sqs import Queue
+from podsteward.executors.batches import OutcomeRecorder
+from podsteward.executors.consumer import Consumer
+from podsteward.executors.remove import PodRemover
+from podsteward.executors.remove_pods import RemovePodsExecutor
+from podsteward.executors.remove_rooms import RemoveRoomsExecutor
+from podsteward.fleet.rooms import RoomPods
+from podsteward.model.operation import RemovePods, RemoveRooms
+from podsteward.runtime.bootstrap import start
+from podsteward.runtime.replies import Reply
+from podsteward.store.control import PauseRepository
+from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.history import HistoryRepository
+from podsteward.store.leases import LeaseRepository
+from podsteward.store.operations import OperationRepository
+from podsteward.store.policies import PolicyRepository
+from podsteward.store.reaper_state import ReaperStateRepository
+from podsteward.store.schedulers import SchedulerRepository
 
 
 @with_doctor("remove-executor")
-def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
-    invocation = begin(context)
-    return execute(invocation, event, invocation.stack.remove_queue, RUNNERS)
+def handler(event: dict[str, Any], context: LambdaContext) -> Reply:
+    runtime = start(context)
+    settings, table, kubernetes = runtime.settings, runtime.table, runtime.kubernetes
+    recorder = OutcomeRecorder(HistoryRepository(table), kubernetes, settings.name)
+    remover = PodRemover(kubernetes, recorder, PauseRepository(table), runtime.seconds_left)
+    remove_pods = RemovePodsExecutor(
+        remover, PolicyRepository(table), ReaperStateRepository(table), kubernetes, settings.namespaces
+    )
+    rooms = RoomPods(kubernetes, settings.name)
+    remove_rooms = RemoveRoomsExecutor(
+        remover, SchedulerRepository(table), HeartbeatRepository(table), OperationRepository(table), rooms
+    )
+    return Consumer(
+        {RemovePods: remove_pods.execute, RemoveRooms: remove_rooms.execute},
+        Queue(runtime.aws, settings.remove_queue),
+        LeaseRepository(table),
+        runtime.metrics,
+        settings.dry_run,
+        runtime.seconds_left,
+    ).handle(event)

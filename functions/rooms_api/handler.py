@@ -1,12 +1,27 @@
 """Answers rooms: pings, events and addresses, each checked against the room's token."""
 
-from typing import Any
+from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor.entry import with_doctor
-from podsteward.api.room_routes import answer
-from podsteward.runtime.bootstrap import LambdaContext, begin
+from podsteward.api.room_routes import RoomUseCases, answer
+from podsteward.clients.aws.eventbridge import EventBus
+from podsteward.fleet.reports import RoomReports
+from podsteward.fleet.rooms import HostCache, RoomEvents, RoomPods
+from podsteward.fleet.tokens import SigningKeyCache, TokenVerifier
+from podsteward.runtime.bootstrap import start
+from podsteward.runtime.replies import Reply
+from podsteward.store.control import SigningKeyRepository
+from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.schedulers import SchedulerRepository
 
 
 @with_doctor("rooms-api")
-def handler(event: object, context: LambdaContext) -> dict[str, Any]:
-    return answer(begin(context), event)
+def handler(event: object, context: LambdaContext) -> Reply:
+    runtime = start(context)
+    settings, table = runtime.settings, runtime.table
+    schedulers = SchedulerRepository(table)
+    rooms = RoomPods(runtime.kubernetes, settings.name, runtime.while_warm(HostCache))
+    events = RoomEvents(EventBus(runtime.aws, settings.event_bus), rooms)
+    tokens = TokenVerifier(SigningKeyRepository(table), runtime.while_warm(SigningKeyCache))
+    reports = RoomReports(schedulers, HeartbeatRepository(table), rooms, events)
+    return answer(RoomUseCases(tokens, schedulers, rooms, events, reports), event, context)

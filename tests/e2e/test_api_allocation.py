@@ -4,17 +4,25 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
-from podsteward.api.allocation import allocate
-from podsteward.api.errors import NoRoomReady
-from podsteward.clients.aws.session import Aws
+from podsteward.clients.aws.eventbridge import EventBus
+from podsteward.clients.aws.functions import AsyncFunction
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.model.errors import TransientError
-from podsteward.runtime.bootstrap import Invocation, Stack
-from podsteward.runtime.settings import load_stack_settings
+from podsteward.fleet.allocation import Allocator
+from podsteward.fleet.rooms import HostCache, RoomEvents, RoomPods
+from podsteward.fleet.trigger import HealthTrigger
+from podsteward.model.errors import NoRoomReady, TransientError
+from podsteward.model.kinds import NODES
+from podsteward.runtime.bootstrap import start
 from podsteward.sandbox.kube import wait_until
+from podsteward.store.allocations import ClaimRepository
+from podsteward.store.control import DebounceRepository
+from podsteward.store.fleets import FleetRepository
+from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.schedulers import SchedulerRepository
 from tests.support.api import ALLOCATE, ArenaApi
 from tests.support.rooms import buffer
 
@@ -33,17 +41,33 @@ def all_at_once(sandbox, monkeypatch):
         with monkeypatch.context() as patched:
             for name, value in environment.items():
                 patched.setenv(name, value)
-            stack = Stack(load_stack_settings(environment), Aws())
-            stack.cluster.connection().authorization()
-            stack.aws.client("dynamodb")
-            patched.setattr("podsteward.fleet.rooms.put_event", lambda *_: None)
+            context = SimpleNamespace(function_name="", aws_request_id="", get_remaining_time_in_millis=lambda: 29_000)
+            hosts = HostCache()
+            start(context).kubernetes.get(NODES, "node-a")  # so that the threads find the cluster looked up
+            start(context).aws.client("dynamodb")
+            patched.setattr(EventBus, "put", lambda *_: None)
+
+            def allocator():
+                runtime = start(context)
+                table, rooms = runtime.table, RoomPods(runtime.kubernetes, sandbox.stack.name, hosts)
+                health_controller = AsyncFunction(runtime.aws, runtime.settings.health_function)
+                return Allocator(
+                    SchedulerRepository(table),
+                    HeartbeatRepository(table),
+                    ClaimRepository(table),
+                    rooms,
+                    RoomEvents(EventBus(runtime.aws, ""), rooms),
+                    HealthTrigger(health_controller, DebounceRepository(table), FleetRepository(table), dry_run=False),
+                    runtime.seconds_left,
+                )
+
             gate = threading.Barrier(len(keys) + 1)
 
             def ask(key):
                 gate.wait()
                 for _ in range(5):  # as a matchmaker does after a 503
                     try:
-                        return allocate(Invocation(stack, key, lambda: 29, environment), "arena", key).room_id
+                        return allocator().allocate("arena", key).pod.name
                     except NoRoomReady:
                         return None
                     except TransientError:

@@ -148,4 +148,4 @@ def test_each_sample_event_runs(arena, sandbox):
 
     assert run("management_api/list-schedulers")["statusCode"] == run("management_api/allocate")["statusCode"] == 200
     assert run("rooms_api/ping")["statusCode"] == 403  # until ROOM and TOKEN are filled in
-    assert run("upkeep/upkeep") == {"summary": "arena is kept up."}
+    assert run("upkeep/upkeep") == {"summary": "The upkeep of arena is done."}

@@ -67,7 +67,7 @@ def test_a_ping_that_changes_nothing_costs_one_write_and_no_kubernetes_call(aren
 
     assert [call.action for call in sandbox.aws.calls[before:]] == ["dynamodb:UpdateItem"]
     assert asked == []
-    assert (clock.now() - HeartbeatRepository(arena.stack.table).of_room("arena", room).seen_at).total_seconds() < 50
+    assert (clock.now() - HeartbeatRepository(arena.table).of_room("arena", room).seen_at).total_seconds() < 50
 
 
 def test_a_change_whose_patch_fails_is_honoured_at_once_and_applied_later(arena, monkeypatch):
@@ -227,7 +227,7 @@ def test_a_dry_run_changes_no_pod_unasked_but_still_hears_its_rooms(arena, sandb
     allocated = arena.allocate().json["roomId"]
     (other,) = set(rooms) - {allocated}
     assert arena.ping(other, "occupied")
-    HeartbeatRepository(arena.stack.table).begin_change("arena", other, Report("ready"), clock.now())
+    HeartbeatRepository(arena.table).begin_change("arena", other, Report("ready"), clock.now())
     arena.skip(400)
     arena.upkeep()
 

@@ -13,18 +13,19 @@ from collections import defaultdict
 import pytest
 import yaml
 
+from podsteward.admin.apply import Catalog
 from podsteward.admin.doctor import findings
 from podsteward.admin.doctor.cluster import route_fix
 from podsteward.admin.doctor.needs import CLUSTER_SCOPED, NEEDS, rights_for
 from podsteward.clients.kube.probes import Right
 from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import document_from
-from podsteward.fleet import schedulers
+from podsteward.documents.scheduler.load import SCHEDULER
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.certificates import write_certificates
 from podsteward.stack import files, rbac
 from tests.support.cli import podsteward
-from tests.support.reaping import stack_of, store
+from tests.support.reaping import store, table_of
 from tests.support.rooms import document, raw
 
 EVENT = json.loads((files.EVENTS / "doctor.json").read_text())
@@ -53,7 +54,7 @@ def only_failure(reply, hop, skipped=()):
 
 
 def store_scheduler(sandbox):
-    schedulers.apply(stack_of(sandbox), raw(document(roomsReplicas=0)))
+    Catalog(table_of(sandbox)).apply(SCHEDULER.read(raw(document(roomsReplicas=0))))
 
 
 def table_items(sandbox):
@@ -371,7 +372,7 @@ def test_each_document_that_does_not_load_is_named(sandbox):
     sandbox.grant_rooms("arena")
     store_scheduler(sandbox)
     store(sandbox, "good", rules=TOO_OLD)
-    table = stack_of(sandbox).table
+    table = table_of(sandbox)
     table.put({"pk": "policy", "sk": "torn", "formatVersion": 1, "body": "{"})
     table.put({"pk": "scheduler", "sk": "newer", "formatVersion": 99})
     record = table.get("scheduler", "arena")

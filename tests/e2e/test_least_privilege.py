@@ -12,8 +12,9 @@ from podsteward.model.errors import ExternalError
 from podsteward.runtime import clock
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import deployment, manifest, pdb, pod, stateful_set
+from podsteward.store.leases import LeaseRepository
 from tests.support.arena import Arena
-from tests.support.reaping import OLD, cycle, last_codes, named, outcomes, stack_of, store
+from tests.support.reaping import OLD, cycle, last_codes, named, outcomes, store, table_of
 
 TOO_OLD = {"maxDuration": "1h"}
 
@@ -58,7 +59,7 @@ def test_a_cycle_frees_its_slot_when_the_queue_refuses(sandbox, monkeypatch, fun
     sandbox.aws.intercept = lambda call, carry_out: refusal if call.action == "sqs:SendMessage" else carry_out()
     with suppress(ExternalError):
         sandbox.invoke(function, {})
-    assert [lease.busy(clock.now()) for lease in stack_of(sandbox).leases.all().values()] == [False]
+    assert [lease.busy(clock.now()) for lease in LeaseRepository(table_of(sandbox)).all().values()] == [False]
 
 
 @pytest.mark.parametrize("function", ["add_executor", "remove_executor"])

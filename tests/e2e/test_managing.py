@@ -5,7 +5,7 @@ import pytest
 from podsteward.sandbox.builders import pod
 from tests.support.cli import podsteward
 from tests.support.pods import ROOT
-from tests.support.reaping import OLD, cycle, named, outcomes, stack_of, store
+from tests.support.reaping import OLD, cycle, named, outcomes, store, table_of
 
 POLICY = "kind: ReaperPolicy\nname: old\nrules:\n  maxDuration: {}\nprotections: {{noOwner: false}}\n"
 BARE = {"rules": {"maxDuration": "1h"}, "protections": {"noOwner": False}}
@@ -80,7 +80,7 @@ def test_every_kind_is_applied_and_one_refusal_stores_nothing(sandbox):
 def test_a_stored_policy_that_does_not_load_disables_only_itself(sandbox, namespace):
     store(sandbox, "good", **BARE)
     store(sandbox, "bad", **BARE)
-    stack_of(sandbox).table.update("policy", "bad", "SET body = :body", values={":body": '{"kind": "Future"}'})
+    table_of(sandbox).update("policy", "bad", "SET body = :body", values={":body": '{"kind": "Future"}'})
     sandbox.run(pod("old", namespace, **OLD))
 
     reply = cycle(sandbox)

@@ -5,14 +5,15 @@ from collections import defaultdict
 
 import pytest
 
-from podsteward.controllers.history import find_outcomes
-from podsteward.controllers.last_cycle import PARTITION
 from podsteward.model.errors import ExternalError
+from podsteward.runtime import clock
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import deployment, pdb, pod
+from podsteward.store import keys
+from podsteward.store.history import HistoryRepository
 from tests.support import watching
 from tests.support.arena import Arena
-from tests.support.reaping import OLD, stack_of, store
+from tests.support.reaping import OLD, store, table_of
 from tests.support.trouble import break_policy, stall_rollout, start_loop, start_mass_match
 from tests.support.watching import emitted, raised, tick
 
@@ -93,7 +94,7 @@ def test_the_reaper_s_alarms_stay_raised_between_a_policy_s_runs_and_end_with_th
         assert raised_by_a_tick(sandbox) == {"loop-guard", "mass-match-guard", "policy-disabled", "policy-skipped"}
 
     for name in ("looping", "mass", "bad", "blind"):
-        stack_of(sandbox).table.delete("policy", name)
+        table_of(sandbox).delete("policy", name)
     assert raised_by_a_tick(sandbox) == set()
 
 
@@ -162,7 +163,7 @@ def test_a_rehearsal_emits_and_records_nothing(sandbox, namespace, arena):
     assert "errors" in sandbox.invoke("reaper", {"policy": "nonesuch"})
 
     assert emitted(sandbox.logs()) == {}
-    assert not list(stack_of(sandbox).table.query(PARTITION))
+    assert not list(table_of(sandbox).query(keys.LAST_CYCLES))
 
 
 @pytest.mark.parametrize("work", ["reap", "add rooms", "remove rooms"])
@@ -185,7 +186,7 @@ def test_one_id_follows_a_decision_from_the_cycle_to_the_pod_s_event(sandbox, ku
     sandbox.deliver(executor, [message])
 
     (logged,) = [record for record in sandbox.logs() if record["message"] == "pod outcome"]
-    outcome = max(find_outcomes(stack_of(sandbox), pod=logged["pod"], removals_only=False), key=lambda one: one.time)
+    outcome = max(HistoryRepository(table_of(sandbox)).search(clock.now(), pod=logged["pod"]), key=lambda one: one.time)
     assert json.loads(message["body"])["cycle"] == logged["cycle"] == outcome.cycle == cycle
     events = kube.request("GET", "/apis/events.k8s.io/v1/namespaces/arena/events")["items"]
     assert [event["regarding"]["name"] for event in events if cycle in event.get("note", "")] == [logged["pod"]]

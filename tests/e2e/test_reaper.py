@@ -164,7 +164,7 @@ SAMPLES = {
     "scheduled": "1 pod to remove",
     "explain": "env: remove",
     "pause": "paused",
-    "resume": "goes on",
+    "resume": "is resumed",
     "preview": "1 spared",
 }
 
@@ -181,4 +181,4 @@ def test_sample_events(sandbox, path):
 def test_a_sample_message_opens_and_does_nothing_without_its_slot(sandbox, name):
     event = json.loads((ROOT / "events" / "remove_executor" / f"{name}.json").read_text())
     assert sandbox.invoke("remove_executor", event) == {"batchItemFailures": []}
-    assert any("lost its slot" in record["message"] for record in sandbox.logs())
+    assert any("lost its lease" in record["message"] for record in sandbox.logs())

@@ -6,14 +6,17 @@ from pathlib import Path
 import pytest
 
 from podsteward.controllers.health import events
-from podsteward.executors import add, consumer
-from podsteward.fleet import operations, schedulers
+from podsteward.documents.scheduler.load import SCHEDULER
+from podsteward.executors import add
+from podsteward.executors.batches import OutcomeRecorder
+from podsteward.fleet.schedulers import Verb
 from podsteward.model.errors import Conflict, NotFound
 from podsteward.rules.rooms.observe import Report
 from podsteward.runtime import clock
-from podsteward.runtime.pause import pause, resume
 from podsteward.sandbox.aws_server import error_reply
+from podsteward.store.control import PauseRepository
 from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.history import HistoryRepository
 from tests.support.arena import Arena
 from tests.support.rooms import document, raw
 
@@ -26,8 +29,10 @@ def arena(sandbox, monkeypatch):
 
 
 def results(arena):
-    latest = operations.list_operations(arena.stack, "arena")[0]
-    return sorted(str(outcome.result) for outcome in arena.stack.history.of_operation(latest.id, latest.created_at))
+    latest = arena.operations.all("arena")[0]
+    return sorted(
+        str(outcome.result) for outcome in HistoryRepository(arena.table).of_operation(latest.id, latest.created_at)
+    )
 
 
 def test_a_fleet_grows_heals_and_shrinks(arena, kube):
@@ -47,7 +52,7 @@ def test_a_fleet_grows_heals_and_shrinks(arena, kube):
     assert arena.apply(roomsReplicas=1)["version"] == "v1.1.0"
     arena.converge()
     assert arena.rooms() == [busy]
-    assert schedulers.status(arena.stack, "arena").rooms == {"v1.0.0": {"occupied": 1}}
+    assert arena.status("arena").rooms == {"v1.0.0": {"occupied": 1}}
     assert {"PodstewardCreated", "PodstewardRemoved"} <= {event["reason"] for event in kube.list("Event", "arena")}
 
 
@@ -75,7 +80,7 @@ def test_an_add_short_of_time_puts_no_room_on_record_that_it_will_not_try(arena,
         if len(arena.rooms()) == 3:
             monkeypatch.setattr(add, "WRAP_UP_SECONDS", 10**6)
 
-    monkeypatch.setattr(consumer, "record_event", slow_event)
+    monkeypatch.setattr(OutcomeRecorder, "create_event", slow_event)
     monkeypatch.setattr(add, "BATCH_SIZE", 2)
     arena.apply(roomsReplicas=6)
 
@@ -90,7 +95,7 @@ def test_w8_a_room_that_was_chosen_idle_and_is_in_use_since_stays(arena, sandbox
     arena.apply(roomsReplicas=0)
     allocated, unpatched, _ = arena.plan()["operation"]["rooms"]
     arena.mark(allocated, "allocated")
-    HeartbeatRepository(arena.stack.table).begin_change("arena", unpatched, Report("occupied", 1), clock.now())
+    HeartbeatRepository(arena.table).begin_change("arena", unpatched, Report("occupied", 1), clock.now())
 
     records = sandbox.receive("remove_executor")
     for _ in range(2):
@@ -131,7 +136,7 @@ def test_a_full_quota_causes_a_back_off_with_the_cause_on_show(arena, kube):
     refused = arena.cycle()
     assert (refused["phase"], refused["operation"]) == ("backing-off", None)
     assert "exceeded quota" in refused["trouble"][0]
-    assert operations.list_operations(arena.stack, "arena")[0].status == "error"
+    assert arena.operations.all("arena")[0].status == "error"
 
     limit("2")
     arena.skip(11)
@@ -151,7 +156,7 @@ def test_w13_silence_expires_one_room_but_not_all(arena, sandbox):
     assert "heartbeats stopped" in [record["message"] for record in sandbox.logs() if record["level"] == "ERROR"]
 
     arena.skip(250)
-    heartbeats = HeartbeatRepository(arena.stack.table)
+    heartbeats = HeartbeatRepository(arena.table)
     for room in others:
         heartbeats.finish_change("arena", room, heartbeats.begin_change("arena", room, Report("ready"), clock.now()))
     arena.converge()
@@ -160,7 +165,7 @@ def test_w13_silence_expires_one_room_but_not_all(arena, sandbox):
 
 def test_a_dry_run_enqueues_and_remembers_nothing(arena, sandbox):
     assert sandbox.invoke("health_controller", {"apply": document(), "dryRun": True})["action"] == "created"
-    assert schedulers.list_schedulers(arena.stack) == []
+    assert arena.schedulers.all() == []
     arena.apply()
     sandbox.aws.calls.clear()
 
@@ -175,21 +180,21 @@ def test_a_dry_run_enqueues_and_remembers_nothing(arena, sandbox):
 def test_broken_schedulers_do_not_stop_the_others(arena, sandbox):
     arena.apply()
     refused = sandbox.invoke("health_controller", {"apply": document(name="elsewhere")})
-    schedulers.create(arena.stack, raw(document(name="elsewhere")))
-    arena.stack.table.put({"pk": "scheduler", "sk": "damaged", "formatVersion": 1, "stamp": "x", "body": "{"})
+    arena.editor.store(SCHEDULER.read(raw(document(name="elsewhere"))), Verb.CREATE)
+    arena.table.put({"pk": "scheduler", "sk": "damaged", "formatVersion": 1, "stamp": "x", "body": "{"})
 
     reports = {report["name"]: report for report in sandbox.invoke("health_controller", {})["schedulers"]}
 
     grant = "podsteward rbac --stack podsteward --rooms elsewhere | kubectl apply -f -"
     assert grant in refused["errors"][0]
     assert grant in reports["elsewhere"]["error"]
-    assert schedulers.status(arena.stack, "elsewhere").phase == "blocked"
+    assert arena.status("elsewhere").phase == "blocked"
     assert "is damaged" in reports["damaged"]["error"]
     assert reports["arena"]["enqueued"]
 
-    schedulers.delete(arena.stack, "elsewhere")
+    arena.editor.delete("elsewhere")
     sandbox.invoke("health_controller", {})
-    assert [stored.record.name for stored in schedulers.list_schedulers(arena.stack)] == ["arena"]
+    assert [record.name for record in arena.schedulers.all()] == ["arena"]
 
 
 def test_a_scheduled_invocation_cycles_until_all_is_steady(arena, sandbox, monkeypatch):
@@ -212,15 +217,15 @@ def test_a_scheduled_invocation_cycles_until_all_is_steady(arena, sandbox, monke
 def test_a_queued_operation_can_be_canceled_once(arena):
     arena.apply()
     arena.plan()
-    queued = operations.list_operations(arena.stack, "arena")[0]
+    queued = arena.operations.all("arena")[0]
 
-    operations.cancel_operation(arena.stack, "arena", queued.id)
+    arena.operations.cancel("arena", queued.id)
     arena.execute()
 
     assert arena.rooms() == []
-    assert operations.get_operation(arena.stack, "arena", queued.id).status == "canceled"
+    assert arena.operations.get("arena", queued.id).status == "canceled"
     with pytest.raises(Conflict):
-        operations.cancel_operation(arena.stack, "arena", queued.id)
+        arena.operations.cancel("arena", queued.id)
 
 
 def test_deleting_waits_for_a_pause_and_for_matches_and_leaves_the_namespace(arena, kube):
@@ -228,11 +233,11 @@ def test_deleting_waits_for_a_pause_and_for_matches_and_leaves_the_namespace(are
     arena.cycle()
     busy, _ = arena.rooms()
     arena.mark(busy, "occupied")
-    deletion = schedulers.delete(arena.stack, "arena").operation_id
+    deletion = arena.editor.delete("arena").operation_id
 
-    pause(arena.stack)
+    PauseRepository(arena.table).pause(clock.now())
     assert "paused" in arena.cycle()["summary"]
-    resume(arena.stack)
+    PauseRepository(arena.table).resume()
     arena.converge()
     assert arena.rooms() == [busy]
 
@@ -240,9 +245,9 @@ def test_deleting_waits_for_a_pause_and_for_matches_and_leaves_the_namespace(are
     arena.converge()
     assert arena.rooms() == []
     assert "deletionTimestamp" not in kube.get("Namespace", "arena")["metadata"]
-    assert operations.get_operation(arena.stack, "arena", deletion).status == "finished"
+    assert arena.operations.get("arena", deletion).status == "finished"
     with pytest.raises(NotFound):
-        schedulers.get(arena.stack, "arena")
+        arena.schedulers.get("arena")
     assert arena.apply()["action"] == "created"
 
 

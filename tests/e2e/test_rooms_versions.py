@@ -6,9 +6,9 @@ import pytest
 
 from podsteward.cli.commands import rollout
 from podsteward.cli.main import main
-from podsteward.fleet import operations, schedulers
+from podsteward.documents.scheduler.load import SCHEDULER
+from podsteward.fleet.schedulers import Verb
 from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Conflict, NotFound
-from podsteward.store.schedulers import SchedulerRepository
 from tests.support.arena import Arena
 from tests.support.rooms import document, raw
 
@@ -66,7 +66,7 @@ def test_undo_to_a_version_that_does_not_drain_ends_no_match(arena):
     busy, _ = arena.rooms("v2.0.0")
     arena.mark(busy, "occupied")
 
-    schedulers.undo(arena.stack, "arena")
+    arena.editor.undo("arena")
 
     assert arena.apply()["action"] == "unchanged"
     assert (arena.converge()[-1]["phase"], arena.rooms("v2.0.0")) == ("draining", [busy])
@@ -94,7 +94,7 @@ def test_w14_scaling_goes_on_while_a_bad_version_fails_its_validation(arena, run
 
     assert (first["operation"]["amount"], first["validation"]["operation"]["amount"]) == (2, 1)
     assert len(arena.rooms("v1.0.0")) == len(arena.rooms()) == 2
-    assert [entry.version for entry, _ in schedulers.versions(arena.stack, "arena")] == ["v1.0.0"]
+    assert [entry.version for entry in arena.record().versions] == ["v1.0.0"]
     status, said = run("rollout", "status", "arena")
     assert status == 1
     assert "v2.0.0 failed its validation, and v1.0.0 stays active: container game: ImagePullBackOff" in said
@@ -126,7 +126,7 @@ def test_a_misspelt_key_in_a_template_fails_its_validation(arena):
         arena.cycle()
         arena.skip(30)
 
-    change = schedulers.get(arena.stack, "arena").record.changes[-1]
+    change = arena.record().changes[-1]
     assert change.status == "error"
     assert "readinesProbe" in change.history[-1].event
 
@@ -155,46 +155,45 @@ def test_w14_a_version_that_goes_bad_after_the_switch_rolls_back(arena, sandbox,
 
 
 def test_numbering_and_refusals(arena):
-    stack = arena.stack
-    assert schedulers.create(stack, raw(document(version="v7.0.0"))).version == "v1.0.0"
-    assert schedulers.new_version(stack, raw(document())).version == "v1.1.0"
-    assert schedulers.patch(stack, "arena", {"rooms_replicas": "4"}).version == "v1.2.0"
-    schedulers.switch(stack, "arena", "v1.0.0")
-    assert schedulers.patch(stack, "arena", {"game": "other"}).version == "v1.3.0"
-    assert schedulers.get(stack, "arena").scheduler.rooms_replicas == 0
-    assert schedulers.get(stack, "arena", "v1.2.0").scheduler.rooms_replicas == 4
+    assert arena.editor.store(SCHEDULER.read(raw(document(version="v7.0.0"))), Verb.CREATE).version == "v1.0.0"
+    assert arena.editor.store(SCHEDULER.read(raw(document())), Verb.REPLACE).version == "v1.1.0"
+    assert arena.editor.patch("arena", {"rooms_replicas": "4"}).version == "v1.2.0"
+    arena.editor.switch("arena", "v1.0.0")
+    assert arena.editor.patch("arena", {"game": "other"}).version == "v1.3.0"
+    assert arena.schedulers.active("arena").rooms_replicas == 0
+    assert arena.schedulers.load_version(arena.record(), arena.record().version("v1.2.0")).scheduler.rooms_replicas == 4
 
     for error, attempt in [
-        (AlreadyExists, lambda: schedulers.create(stack, raw(document()))),
-        (NotFound, lambda: schedulers.switch(stack, "arena", "v9.0.0")),
-        (NotFound, lambda: schedulers.delete(stack, "x" * 5000)),
-        (Conflict, lambda: schedulers.patch(stack, "arena", {"name": "arena"})),
-        (BadInput, lambda: schedulers.patch(stack, "arena", {"namespace": "elsewhere"})),
+        (AlreadyExists, lambda: arena.editor.store(SCHEDULER.read(raw(document())), Verb.CREATE)),
+        (NotFound, lambda: arena.editor.switch("arena", "v9.0.0")),
+        (NotFound, lambda: arena.editor.delete("x" * 5000)),
+        (Conflict, lambda: arena.editor.patch("arena", {"name": "arena"})),
+        (BadInput, lambda: arena.editor.patch("arena", {"namespace": "elsewhere"})),
     ]:
         with pytest.raises(error):
             attempt()
 
-    schedulers.patch(stack, "arena", {"occupiedRooms": "drain", "drainTimeout": "1h"})
-    schedulers.patch(stack, "arena", {"occupiedRooms": "replace", "drainTimeout": None})
-    assert not schedulers.get(stack, "arena").scheduler.drains
+    arena.editor.patch("arena", {"occupiedRooms": "drain", "drainTimeout": "1h"})
+    arena.editor.patch("arena", {"occupiedRooms": "replace", "drainTimeout": None})
+    assert not arena.schedulers.active("arena").drains
 
-    major = schedulers.patch(stack, "arena", {"spec": {"containers": [{"ports": []}]}})
+    major = arena.editor.patch("arena", {"spec": {"containers": [{"ports": []}]}})
     assert (major.action, major.version) == ("validating", "v2.0.0")
     with pytest.raises(ChangeUnderWay):
-        schedulers.switch(stack, "arena", "v1.0.0")
-    operations.cancel_operation(stack, "arena", major.operation_id)
-    assert schedulers.get(stack, "arena").record.state == "in-sync"
+        arena.editor.switch("arena", "v1.0.0")
+    arena.operations.cancel("arena", major.operation_id)
+    assert arena.record().state == "in-sync"
 
 
 def test_of_two_concurrent_edits_one_wins(arena, monkeypatch):
-    schedulers.create(arena.stack, raw(document()))
-    both_read = schedulers.read_record(arena.stack, "arena")
+    arena.editor.store(SCHEDULER.read(raw(document())), Verb.CREATE)
+    both_read = arena.schedulers.get("arena")
     with monkeypatch.context() as racing:
-        racing.setattr(schedulers, "read_record", lambda *_: both_read)
-        schedulers.patch(arena.stack, "arena", {"roomsReplicas": 1})
+        racing.setattr(arena.schedulers, "get", lambda *_: both_read)
+        arena.editor.patch("arena", {"roomsReplicas": 1})
         with pytest.raises(Conflict):
-            schedulers.patch(arena.stack, "arena", {"roomsReplicas": 2})
+            arena.editor.patch("arena", {"roomsReplicas": 2})
 
-    record = schedulers.get(arena.stack, "arena").record
-    assert SchedulerRepository(arena.stack.table).document("arena", record.find("v1.1.0"))["roomsReplicas"] == 1
-    assert sum("expiresAt" in item for item in arena.stack.table.query("version/arena")) == 1, "the loser's document"
+    record = arena.record()
+    assert arena.schedulers.document(record, record.find("v1.1.0"))["roomsReplicas"] == 1
+    assert sum("expiresAt" in item for item in arena.table.query("version/arena")) == 1, "the loser's document"

@@ -5,13 +5,13 @@ import shlex
 
 import pytest
 
-from podsteward.controllers.last_cycle import PARTITION
 from podsteward.model.errors import ExternalError
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import pod
+from podsteward.store import keys
 from tests.support.arena import Arena
 from tests.support.cli import podsteward
-from tests.support.reaping import OLD, stack_of, store
+from tests.support.reaping import OLD, store, table_of
 from tests.support.trouble import break_policy, stall_rollout, start_loop, start_mass_match
 from tests.support.watching import tick
 
@@ -122,7 +122,7 @@ def test_a_back_off_shows_its_cause(sandbox, arena):
 
 
 def test_the_record_costs_one_write_heals_itself_and_never_fails_a_cycle(sandbox):
-    stack_of(sandbox).table.put({"pk": PARTITION, "sk": "reaper", "formatVersion": 1, "body": "?"})
+    table_of(sandbox).put({"pk": keys.LAST_CYCLES, "sk": "reaper", "formatVersion": 1, "body": "?"})
     sandbox.invoke("reaper", tick())
     assert status()["cycles"][0]["scheduledAt"]
 

@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 from podsteward.fleet.tokens import room_token
-from podsteward.store.signing_key import read_or_make_key
+from podsteward.store.control import SigningKeyRepository
 from tests.faults.cluster import label
 from tests.faults.room_stories import IN_USE, STATUS, RoomStory
 from tests.support.api import ALLOCATE, http_event
@@ -37,7 +37,7 @@ class Matches(RoomStory):
     def begin(self):
         self._given = {}  # by match
         self._playing = {}  # by room
-        self._signing_key = read_or_make_key(self.run.stack.table)
+        self._signing_key = SigningKeyRepository(self.run.table).get_or_create()
         self.wish(1)
         for match in ("first", "second"):
             start = self.random.uniform(0, 3)

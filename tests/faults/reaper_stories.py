@@ -22,7 +22,8 @@ class ReaperStory(Story):
     def store(self, name, labels, rules, **settings):
         scope = {"namespaces": [self.name], "labels": {"matchLabels": labels}}
         document = {"kind": "ReaperPolicy", "name": name, "scope": scope, "rules": rules, **settings}
-        PolicyRepository(self.run.stack.table).put(name, document, self.timeline.now())
+        policies = PolicyRepository(self.run.table)
+        policies.put(name, policies.get(name), document, self.timeline.now())
 
     def pod(self, name, app=None, *, owned=True, node="node-a", labels=None, **options):
         pod = builders.pod(name, self.name, node=node, labels={"app": app or "none", **(labels or {})}, **options)

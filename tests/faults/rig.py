@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext, redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from functools import cache, partial
 from random import Random
 from types import SimpleNamespace
@@ -15,12 +15,11 @@ from botocore.httpsession import URLLib3Session
 from moto.backends import get_backend
 
 from podsteward.admin.deployment import open_stack
-from podsteward.api import allocation
 from podsteward.clients.aws import eks
 from podsteward.clients.kube import pod_cache
 from podsteward.controllers import dispatch
 from podsteward.executors import add, remove
-from podsteward.fleet import tokens
+from podsteward.fleet import allocation
 from podsteward.runtime import bootstrap, clock
 from tests.faults.quick_aws import shortcuts, to_aws
 from tests.faults.run import Run
@@ -34,10 +33,11 @@ class Rig:
         self.sources = [sandbox.queue(function) for function in ("add_executor", "remove_executor")]
         self.untouched = set()
         with patch.dict(os.environ, sandbox.operator_env, clear=True):
-            self.stack = open_stack(sandbox.stack.name).stack
-            self.stack.aws.client("dynamodb")  # made while the environment points to the sandbox
+            deployment = open_stack(sandbox.stack.name)
+            self.table = deployment.table
+            deployment.aws.client("dynamodb")  # made while the environment points to the sandbox
         account, region = sandbox.stack.account, sandbox.stack.region
-        self._table = get_backend("dynamodb")[account][region].get_table(self.stack.table.name)
+        self._table = get_backend("dynamodb")[account][region].get_table(self.table.name)
         self._queues = get_backend("sqs")[account][region].queues
         self._prepared = set()
         self._trusting = cache(eks.trusting)  # one pool of connections serves all containers
@@ -75,18 +75,17 @@ class Rig:
         def trusting(authority):
             return SimpleNamespace(request=partial(run.kubernetes.request, self._trusting(authority)))
 
-        def stack_for(*key):
+        def warm_state(*key):
             """Invocations that overlap have a container each, and one that dies takes its container with it."""
             container = run.lambdas.current.container
-            return container.get(key) or container.setdefault(key, make_stack(*key))
+            return container.get(key) or container.setdefault(key, new_warm_state(*key))
 
-        make_stack = bootstrap._stack_for.__wrapped__
+        new_warm_state = bootstrap._warm_state.__wrapped__
         yield patch.object(URLLib3Session, "send", send)
         yield patch.object(eks, "trusting", trusting)
         yield patch.object(pod_cache, "MIN_PODS", 0 if run.story.watches else pod_cache.MIN_PODS)
         yield from (patch.object(executor, "BATCH_SIZE", run.story.batch_size) for executor in (add, remove))
-        yield patch.object(bootstrap, "_stack_for", stack_for)
-        yield patch.object(tokens, "_lock", nullcontext())  # held across a call, and not shared by real containers
+        yield patch.object(bootstrap, "_warm_state", warm_state)
 
 
 def _simulated_time(run):

@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from podsteward.admin.apply import Catalog
 from podsteward.documents.parsing import RawDocument
-from podsteward.fleet import schedulers
+from podsteward.documents.scheduler.load import SCHEDULER
 from podsteward.sandbox import builders
 from tests.faults.cluster import is_leaving, is_ready, label
 from tests.faults.story import Story
@@ -48,7 +49,7 @@ class RoomStory(Story):
         self.timeline.note(f"the operator asks for {rooms} rooms of {image}")
         settings = {"roomsReplicas": rooms, "maxSurge": "1", "occupiedRooms": "drain", "timeouts": PATIENT}
         data = document(image, namespace=self.name, readiness=self.readiness, **settings)
-        schedulers.apply(self.run.stack, RawDocument("arena.yaml", data))
+        Catalog(self.run.table).apply(SCHEDULER.read(RawDocument("arena.yaml", data)))
         self._wishes.append((self.timeline.seconds, rooms, int(image != "game:1")))
         self._image = image
 

@@ -19,7 +19,7 @@ SECOND_FIRINGS = (0, 0.1, 0.3, 5, 30, 65)
 
 class Run:
     def __init__(self, rig, story, plan, seed):
-        self.sandbox, self.stack, self.plan = rig.sandbox, rig.stack, plan
+        self.sandbox, self.table, self.plan = rig.sandbox, rig.table, plan
         self.random = Random(f"world {seed}")
         self.timeline = Timeline()
         self.oracle = Oracle(self)
@@ -42,7 +42,7 @@ class Run:
         self.cluster.read_again()
         for what in self.story.unfinished():
             self.oracle.broken("converges", what)
-        items = self.sandbox.client("dynamodb").scan(TableName=self.stack.table.name)["Items"]
+        items = self.sandbox.client("dynamodb").scan(TableName=self.table.name)["Items"]
         self.oracle.close(items, *self.post.leftovers())
 
     def _tick(self, minute):

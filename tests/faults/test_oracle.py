@@ -3,10 +3,10 @@
 import pytest
 
 from podsteward.clients.kube.pod_cache import WarmKubernetes
-from podsteward.controllers.health import cycle as room_cycle
-from podsteward.executors import consumer
-from podsteward.executors import remove_pods as reaper_removal
-from podsteward.executors import remove_rooms as room_removal
+from podsteward.executors.consumer import Consumer
+from podsteward.executors.remove_pods import PodRevalidator
+from podsteward.executors.remove_rooms import RemoveRoomsExecutor
+from podsteward.fleet.rooms import RoomPods
 from podsteward.model.operation import Result
 from podsteward.rules.reaper.guards.table import CapCounter
 from podsteward.store.history import HistoryRepository
@@ -14,7 +14,7 @@ from podsteward.store.leases import Lease, LeaseRepository
 from tests.faults.cases import STORIES, Seed, failure
 from tests.faults.plans import Scripted
 
-RECORD, LIST_ROOMS, POD_PAGES = HistoryRepository.record, room_cycle.list_rooms, WarmKubernetes.pod_pages
+RECORD, LIST_ROOMS, POD_PAGES = HistoryRepository.record, RoomPods.list, WarmKubernetes.pod_pages
 
 
 def without_intents(history, operation, outcomes):
@@ -31,20 +31,20 @@ MUTATIONS = {
     "slot check": ((LeaseRepository, "renew", lambda *_: True), "grow", LATE_ADD, "slot"),
     "slot expiry": ((Lease, "busy", lambda lease, _: bool(lease.operation)), "grow", LATE_ADD, "converges"),
     "second check of pods": (
-        (reaper_removal.PodRevalidator, "block_reasons", lambda *_: {}),
+        (PodRevalidator, "block_reasons", lambda *_: {}),
         "crashes",
         {("remove_executor message", 1): "raced"},
         "allowed",
     ),
     "second check of rooms": (
-        (room_removal.RoomRevalidator, "block_reasons", lambda *_: {}),
+        (RemoveRoomsExecutor, "block_reasons", lambda *_: {}),
         "shrink",
         {("remove_executor message", 1): "raced"},
         "allowed",
     ),
     "caps": ((CapCounter, "add", lambda *_: None), "litter", {}, "cap"),
     "whole lists of pods": ((WarmKubernetes, "pod_pages", first_page), "outage", {}, "allowed"),
-    "whole lists of rooms": ((room_cycle, "list_rooms", lambda *given: LIST_ROOMS(*given)[:1]), "grow", {}, "once"),
+    "whole lists of rooms": ((RoomPods, "list", lambda *given: LIST_ROOMS(*given)[:1]), "grow", {}, "once"),
     "intent before the request": (
         (HistoryRepository, "record", without_intents),
         "litter",
@@ -52,13 +52,13 @@ MUTATIONS = {
         "history",
     ),
     "dead letters": (
-        (consumer, "_run", lambda *_: None),
+        (Consumer, "_run", lambda *_: None),
         "grow",
         {("add_executor message", 1): "garble"},
         "dead-letter",
     ),
     "workload guard": (
-        (reaper_removal.PodRevalidator, "block_reasons", lambda *_: {}),
+        (PodRevalidator, "block_reasons", lambda *_: {}),
         "guard",
         {("remove_executor message", 1): ("delay", 63)},
         "budget",

@@ -6,7 +6,7 @@ from uuid import uuid4
 import pytest
 
 from podsteward.model.operation import AddRooms
-from podsteward.store.leases import QUEUED_HOLD, Lease
+from podsteward.store.leases import QUEUED_DURATION, Lease, LeaseRepository
 from tests.faults.cases import STORIES
 from tests.faults.plans import Scripted
 from tests.faults.post import GARBLINGS
@@ -31,12 +31,12 @@ def times_of(run, words):
 
 
 def test_a_start_that_lands_after_a_cycle_saw_the_slot_run_out_voids_its_plan(rig):
-    leases, slow = rig.stack.leases, operation("late-start")
+    leases, slow = LeaseRepository(rig.table), operation("late-start")
     leases.acquire(Lease(slow.lease), slow, NOW)
-    seen, expiry = leases.all()[slow.lease], NOW + QUEUED_HOLD
+    seen, expiry = leases.all()[slow.lease], NOW + QUEUED_DURATION
     assert not seen.busy(expiry + SECOND)
 
-    assert leases.renew(slow, expiry - SECOND, expiry + QUEUED_HOLD)
+    assert leases.renew(slow, expiry - SECOND, expiry + QUEUED_DURATION)
     leases.release(slow)
 
     assert not leases.acquire(seen, operation(slow.lease), expiry + 5 * SECOND)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from podsteward.rules.rooms.scaling import plan_offline
+from podsteward.rules.rooms.reconcile import reconcile_offline
 from tests.support.rooms import NOW, asked, fleet, occupancy, scheduler
 
 ROWS = json.loads(Path(__file__).with_name("maestro_rollouts.json").read_text())
@@ -17,6 +17,6 @@ def test_each_cycle_asks_for_what_maestro_does(row):
     if flat := dict(settings.get("autoscaling", {})):
         settings["autoscaling"] = occupancy(flat.pop("readyTarget"), flat.pop("downThreshold"), **flat)
 
-    plan = plan_offline(scheduler(**settings), fleet(**row["rooms"]), NOW)
+    plan = reconcile_offline(scheduler(**settings), fleet(**row["rooms"]), NOW).plan
 
     assert asked(plan) == row["add"] - row["remove"]

@@ -10,11 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from podsteward.api.allocation import Claim
 from podsteward.clients.aws.dynamodb import UnknownFormat
-from podsteward.controllers.last_cycle import LastCycle
-from podsteward.controllers.reaper.policies import load_stored
-from podsteward.fleet import schedulers
 from podsteward.fleet.tokens import is_token_of
 from podsteward.model.durations import parse_time
 from podsteward.model.operation import Outcome, decode_operation, encode_operation
@@ -23,11 +19,15 @@ from podsteward.rules.reaper.state import OwnerState, PolicyState
 from podsteward.rules.rooms.observe import read_room
 from podsteward.rules.rooms.state import FleetState, Refusals
 from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord
-from podsteward.runtime.pause import Pause, why_paused
+from podsteward.store.allocations import Claim
+from podsteward.store.control import Pause, PauseRepository, SigningKeyRepository
+from podsteward.store.cycles import LastCycle
 from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.history import HistoryRepository
+from podsteward.store.leases import LeaseRepository
+from podsteward.store.policies import PolicyRepository
 from podsteward.store.schedulers import SchedulerRepository
-from podsteward.store.signing_key import read_key
-from tests.support.reaping import stack_of
+from tests.support.reaping import table_of
 
 SAMPLE = json.loads(Path(__file__).with_name("format-1.json").read_text())
 THEN = parse_time("2026-12-25T11:23:06Z")
@@ -55,10 +55,10 @@ def keeps(new, old):
 
 
 @pytest.fixture
-def stack(sandbox):
+def table(sandbox):
     for item in SAMPLE["items"]:
         sandbox.client("dynamodb").put_item(TableName=sandbox.stack.outputs["TableName"], Item=item)
-    return stack_of(sandbox)
+    return table_of(sandbox)
 
 
 @pytest.mark.parametrize("partition", BODIES)
@@ -76,24 +76,26 @@ def test_messages_lose_no_field():
         assert keeps(json.loads(encode_operation(decode_operation(body))), json.loads(body))
 
 
-def test_the_table_and_the_rooms_read_as_they_did(stack):
-    assert load_stored(stack).revisions == {"old": 1}
-    assert "zone outage" in why_paused(stack)
-    assert [name for name, lease in stack.leases.all().items() if lease.busy(THEN)] == ["policy/env"]
-    assert len(list(stack.history.search(THEN.replace(minute=0), {"namespace": "arena"}))) == 5
-    sizes = [schedulers.get(stack, "arena", f"v1.{minor}.0").scheduler.rooms_replicas for minor in range(3)]
+def test_the_table_and_the_rooms_read_as_they_did(table):
+    assert {policy.name: policy.revision for policy in PolicyRepository(table).load_all().policies} == {"old": 1}
+    assert "zone outage" in PauseRepository(table).why_paused()
+    assert [name for name, lease in LeaseRepository(table).all().items() if lease.busy(THEN)] == ["policy/env"]
+    assert len(list(HistoryRepository(table).search(THEN, namespace="arena"))) == 5
+    schedulers = SchedulerRepository(table)
+    record = schedulers.get("arena").value
+    sizes = [schedulers.load_version(record, record.version(f"v1.{n}.0")).scheduler.rooms_replicas for n in range(3)]
     assert sizes == [3, 2, 3]
 
-    arena, heard = schedulers.get(stack, "arena").scheduler, HeartbeatRepository(stack.table).of_scheduler("arena")
+    arena, heard = schedulers.active("arena"), HeartbeatRepository(table).of_scheduler("arena")
     rooms = [read_room(arena, msgspec.convert(room, Pod), THEN, heard) for room in SAMPLE["rooms"]]
     assert [room.status for room in rooms] == ["ready", "allocated"]
     for room in SAMPLE["rooms"]:
-        assert is_token_of(read_key(stack.table), "arena", room["metadata"]["name"], room["token"])
+        assert is_token_of(SigningKeyRepository(table).get(), "arena", room["metadata"]["name"], room["token"])
 
 
-def test_a_later_format_is_refused(stack):
-    stack.table.update("scheduler", "arena", "SET formatVersion = :later", values={":later": 2})
+def test_a_later_format_is_refused(table):
+    table.update("scheduler", "arena", "SET formatVersion = :later", values={":later": 2})
     with pytest.raises(UnknownFormat, match="upgrade podsteward"):
-        SchedulerRepository(stack.table).records.get("arena")
+        SchedulerRepository(table).get("arena")
     with pytest.raises(ValueError, match="format"):
         decode_operation(json.dumps(json.loads(SAMPLE["messages"][0]) | {"format": 2}))

@@ -3,8 +3,14 @@
 from datetime import UTC, datetime, timedelta
 
 from podsteward.admin.deployment import open_stack
+from podsteward.fleet.operations import SchedulerOperations
+from podsteward.fleet.schedulers import SchedulerEditor
 from podsteward.rules.rooms.patches import status_patch
 from podsteward.runtime import clock
+from podsteward.store.fleets import FleetRepository
+from podsteward.store.leases import LeaseRepository
+from podsteward.store.operations import OperationRepository
+from podsteward.store.schedulers import SchedulerRepository
 from tests.support.rooms import document
 
 
@@ -14,7 +20,16 @@ class Arena:
         self._ahead = timedelta()
         monkeypatch.setattr(clock, "now", lambda: datetime.now(UTC) + self._ahead)
         sandbox.grant_rooms("arena")
-        self.stack = open_stack(sandbox.stack.name).stack
+        self.table = table = open_stack(sandbox.stack.name).table
+        self.schedulers = SchedulerRepository(table)
+        self.editor = SchedulerEditor(self.schedulers)
+        self.operations = SchedulerOperations(self.schedulers, OperationRepository(table), LeaseRepository(table))
+
+    def record(self, name="arena"):
+        return self.schedulers.get(name).value
+
+    def status(self, name="arena"):
+        return FleetRepository(self.table).status(self.record(name))
 
     def skip(self, seconds):
         """Move podsteward's clock on; the cluster's stays."""

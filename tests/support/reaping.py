@@ -2,24 +2,24 @@
 
 from datetime import timedelta
 
-from podsteward.admin import apply
+from podsteward.admin.apply import Catalog
+from podsteward.clients.aws.dynamodb import Table
 from podsteward.clients.aws.session import Aws
 from podsteward.documents.kinds import load_document
 from podsteward.documents.parsing import document_from
 from podsteward.runtime import clock
-from podsteward.runtime.bootstrap import Stack
-from podsteward.runtime.settings import load_stack_settings
+from podsteward.store.history import HistoryRepository
 
 OLD = {"age": timedelta(hours=3)}
 
 
-def stack_of(sandbox):
-    return Stack(load_stack_settings(sandbox.environment("reaper")), Aws())
+def table_of(sandbox):
+    return Table(Aws(), sandbox.stack.outputs["TableName"])
 
 
 def store(sandbox, name="test", **document):
     raw = document_from({"kind": "ReaperPolicy", "name": name, **document}, "test")
-    apply.apply(stack_of(sandbox), load_document(raw))
+    Catalog(table_of(sandbox)).apply(load_document(raw))
 
 
 def cycle(sandbox, event=None, *, settle=True):
@@ -40,7 +40,7 @@ def last_codes(reply, verdict="held"):
 
 def outcomes(sandbox):
     """Each pod's latest result."""
-    found = stack_of(sandbox).history.search(clock.now() - timedelta(days=20), {})
+    found = HistoryRepository(table_of(sandbox)).search(clock.now())
     return {outcome.name: outcome.result for outcome in sorted(found, key=lambda outcome: outcome.time)}
 
 

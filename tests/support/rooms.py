@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from podsteward.documents.parsing import RawDocument
-from podsteward.documents.scheduler.load import load_scheduler
+from podsteward.documents.scheduler.load import SCHEDULER, at_version, load_scheduler
 from podsteward.model.durations import show_time
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.observe import read_room
@@ -114,17 +114,25 @@ def fleet(**groups):
     ]
 
 
-def cycle(subject, pods, *, now=NOW, heartbeats=None, **situation):
+def cycle(subject, pods, *, now=NOW, heartbeats=None, **inputs):
     return plan_scaling(
-        subject, [read_room(subject, pod, now, heartbeats) for pod in pods], ScalingInput(now, **situation)
+        subject, [read_room(subject, pod, now, heartbeats) for pod in pods], ScalingInput(now, **inputs)
     )
 
 
 def asked(plan):
     """A plan's operation as a signed number: 5 adds five rooms, and -5 removes five."""
-    operation = plan.report()["operation"]
+    operation = plan.step and plan.step.report()
     return 0 if not operation else operation["amount"] * (1 if operation["kind"] == "add" else -1)
 
 
 def removed(plan):
-    return (plan.report()["operation"] or {}).get("rooms", [])
+    return plan.step.report().get("rooms", []) if plan.step else []
+
+
+def trouble(plan):
+    return tuple(problem.message for problem in plan.problems)
+
+
+def stored_form(data, version):
+    return at_version(SCHEDULER.read(raw(data)).data, version)

@@ -1,12 +1,12 @@
 """Situations that need a person, for the alarms and for `podsteward status`."""
 
 from podsteward.sandbox.builders import deployment
-from tests.support.reaping import OLD, cycle, stack_of, store
+from tests.support.reaping import OLD, cycle, store, table_of
 
 
 def break_policy(sandbox, name):
     store(sandbox, name, rules={"maxDuration": "1h"})
-    stack_of(sandbox).table.update("policy", name, "SET body = :body", values={":body": '{"kind": "Future"}'})
+    table_of(sandbox).update("policy", name, "SET body = :body", values={":body": '{"kind": "Future"}'})
 
 
 def start_mass_match(sandbox, namespace, **settings):

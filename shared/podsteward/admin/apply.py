@@ -1,21 +1,23 @@
 """A stack's stored documents of every kind, behind one set of verbs: list, get, compare, apply and delete."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from podsteward.controllers.reaper.policies import open_policy
-from podsteward.documents.kinds import SCHEDULER, Document
-from podsteward.documents.scheduler.load import read_document, stored_form
-from podsteward.fleet import schedulers
+from podsteward.clients.aws.dynamodb import Table
+from podsteward.documents.document import Document, ResourceType
+from podsteward.documents.scheduler.load import SCHEDULER, at_version
+from podsteward.fleet.schedulers import SchedulerEditor
 from podsteward.model.errors import BadInput, NotFound, TransientError
 from podsteward.model.text import quote, suggest
+from podsteward.rules.rooms.scheduler import FIRST_VERSION
 from podsteward.runtime import clock
-from podsteward.runtime.bootstrap import Stack
 from podsteward.store.policies import PolicyRepository, StoredPolicy
+from podsteward.store.schedulers import SchedulerRepository
 
 Json = dict[str, Any]
-_FAMILIES = {"policy": "policy", "policies": "policy", "scheduler": "scheduler", "schedulers": "scheduler"}
+
+_PLURALS = {"policies": ResourceType.POLICY, "schedulers": ResourceType.SCHEDULER}
 
 
 @dataclass(frozen=True)
@@ -26,104 +28,161 @@ class Entry:
     state: str
 
 
-def entries(stack: Stack) -> list[Entry]:
-    rooms = [stored.record for stored in schedulers.list_schedulers(stack)]
-    return [
-        *map(_policy_entry, PolicyRepository(stack.table).all()),
-        *(Entry(f"scheduler/{record.name}", SCHEDULER, record.active, record.state) for record in rooms),
-    ]
+class StoredDocuments(Protocol):
+    """The documents of one resource type. A method that changes something returns a line that says what."""
+
+    def entries(self) -> list[Entry]: ...
+
+    def versions(self, name: str) -> list[Entry]:
+        """Newest first."""
+
+    def fetch(self, name: str, version: str | None) -> Json: ...
+
+    def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
+        """The document's data, in a form that equals `stored` if applying it would change nothing."""
+
+    def apply(self, document: Document[Any], dry_run: bool) -> str: ...
+
+    def delete(self, name: str) -> str: ...
 
 
-def _policy_entry(stored: StoredPolicy) -> Entry:
-    try:
-        policy, kind = open_policy(stored), str(stored.data()["kind"])
-        state = f"{'dry run, ' if policy.dry_run else ''}{policy.schedule.text}"
-    except BadInput as error:
-        kind, state = "", f"disabled: {error}"
-    return Entry(f"policy/{stored.name}", kind, str(stored.revision), state)
+class Catalog:
+    def __init__(self, table: Table) -> None:
+        self._types: Mapping[str, StoredDocuments] = {
+            ResourceType.POLICY: _Policies(PolicyRepository(table)),
+            ResourceType.SCHEDULER: _Schedulers(SchedulerRepository(table)),
+        }
+
+    def entries(self) -> list[Entry]:
+        return [entry for documents in self._types.values() for entry in documents.entries()]
+
+    def resolve(self, written: str) -> str:
+        """The title that `policy/NAME`, `scheduler/NAME` or a bare name stands for."""
+        word, slash, name = written.partition("/")
+        if slash and name and (resource_type := resource_type_named(word)):
+            return f"{resource_type}/{name}"
+        titles = [entry.title for entry in self.entries()]
+        found = [title for title in titles if title.partition("/")[2] == written]
+        if len(found) != 1:
+            fix = f"write {' or '.join(found)}" if found else suggest(written, titles)
+            raise BadInput(f"{quote(written)} does not name one stored document; {fix}")
+        return found[0]
+
+    def fetch(self, title: str, version: str | None = None) -> Json:
+        documents, name = self._split(title)
+        return documents.fetch(name, version)
+
+    def versions(self, title: str) -> list[Entry]:
+        documents, name = self._split(title)
+        return documents.versions(name)
+
+    def compare(self, document: Document[Any]) -> tuple[Json | None, Json]:
+        """What is stored now, and what `apply` would store."""
+        try:
+            stored = self.fetch(document.title)
+        except NotFound:
+            stored = None
+        return stored, self._types[document.kind.resource_type].as_applied(document, stored)
+
+    def apply(self, document: Document[Any], *, dry_run: bool = False) -> str:
+        return self._types[document.kind.resource_type].apply(document, dry_run)
+
+    def delete(self, titles: Sequence[str]) -> list[str]:
+        """Delete all of them, or none if one does not exist."""
+        stored = [entry.title for entry in self.entries()]
+        if missing := [f"there is no {title}; {suggest(title, stored)}" for title in titles if title not in stored]:
+            raise BadInput(*missing)
+        return [documents.delete(name) for documents, name in map(self._split, dict.fromkeys(titles))]
+
+    def _split(self, title: str) -> tuple[StoredDocuments, str]:
+        resource_type, _, name = title.partition("/")
+        return self._types[resource_type], name
 
 
-def family_named(word: str) -> str | None:
-    return _FAMILIES.get(word.lower())
+def resource_type_named(word: str) -> ResourceType | None:
+    return ({str(one): one for one in ResourceType} | _PLURALS).get(word.lower())
 
 
-def resolve(stack: Stack, written: str) -> str:
-    """The title that `policy/NAME`, `scheduler/NAME` or a bare name stands for."""
-    word, slash, name = written.partition("/")
-    if slash and name and (family := family_named(word)):
-        return f"{family}/{name}"
-    titles = [entry.title for entry in entries(stack)]
-    found = [title for title in titles if title.partition("/")[2] == written]
-    if len(found) != 1:
-        fix = f"write {' or '.join(found)}" if found else suggest(written, titles)
-        raise BadInput(f"{quote(written)} does not name one stored document; {fix}")
-    return found[0]
+@dataclass(frozen=True)
+class _Policies:
+    policies: PolicyRepository
 
+    def entries(self) -> list[Entry]:
+        return list(map(self._entry, self.policies.all()))
 
-def fetch(stack: Stack, title: str, version: str | None = None) -> Json:
-    family, _, name = title.partition("/")
-    if family == "scheduler":
-        return dict(schedulers.get(stack, name, version).document)
-    store = PolicyRepository(stack.table)
-    candidates = [stored for stored in store.revisions(name) if str(stored.revision) == version] if version else []
-    if not (stored := next(iter(candidates), None) if version else store.get(name)):
-        raise NotFound(f"there is no {title}{f' of version {version}' if version else ''}; see `podsteward get`")
-    return stored.data()
+    def _entry(self, stored: StoredPolicy) -> Entry:
+        try:
+            policy, kind = stored.load(), str(stored.data()["kind"])
+            state = f"{'dry run, ' if policy.dry_run else ''}{policy.schedule.text}"
+        except BadInput as error:
+            kind, state = "", f"disabled: {error}"
+        return Entry(f"policy/{stored.name}", kind, str(stored.revision), state)
 
+    def versions(self, name: str) -> list[Entry]:
+        current, revisions = self.policies.get(name), self.policies.revisions(name)
+        if not revisions:
+            raise NotFound(f"there is no policy/{name}; see `podsteward get`")
+        entries = []
+        for old in reversed(revisions):
+            state = f"{old.applied_at}, active" if current and old.revision == current.revision else old.applied_at
+            entries.append(Entry(f"policy/{name}", str(old.data()["kind"]), str(old.revision), state))
+        return entries
 
-def versions(stack: Stack, title: str) -> list[Entry]:
-    """Newest first."""
-    family, _, name = title.partition("/")
-    if family == "scheduler":
-        found = schedulers.versions(stack, name)
-        return [Entry(title, SCHEDULER, entry.version, "active" if active else "") for entry, active in found]
-    store = PolicyRepository(stack.table)
-    current, revisions = store.get(name), store.revisions(name)
-    if not revisions:
-        raise NotFound(f"there is no {title}; see `podsteward get`")
-    active = current.revision if current else None
-    return [
-        Entry(title, str(old.data()["kind"]), str(old.revision), old.applied_at + ", active" * (old.revision == active))
-        for old in reversed(revisions)
-    ]
-
-
-def compare(stack: Stack, document: Document) -> tuple[Json | None, Json]:
-    """What is stored now, and what `apply` would store, in the same spelling."""
-    try:
-        stored = fetch(stack, document.title)
-    except NotFound:
-        stored = None
-    if document.kind != SCHEDULER:
-        return stored, document.raw.data
-    return stored, stored_form(read_document(document.raw), stored["spec"]["version"] if stored else "v1.0.0")
-
-
-def apply(stack: Stack, document: Document, *, dry_run: bool = False) -> str:
-    """Says what was done, or in a dry run what would be."""
-    if document.kind == SCHEDULER:
-        return schedulers.apply(stack, document.raw, dry_run=dry_run).summary
-    store, name = PolicyRepository(stack.table), document.settings.name
-    stored = store.get(name)
-    if stored and stored.holds(document.raw.data):
-        return f"policy {name}: unchanged at version {stored.revision}"
-    if dry_run:
-        return f"policy {name}: {'updated' if stored else 'created'}"
-    if (revision := store.put(name, document.raw.data, clock.now())) is None:
-        raise TransientError(f"someone else has just changed the policy {name}; run `podsteward diff`, and apply again")
-    return f"policy {name}: {'updated to' if stored else 'created as'} version {revision}"
-
-
-def delete(stack: Stack, titles: Sequence[str]) -> list[str]:
-    """All of them, or none if one does not exist."""
-    stored = [entry.title for entry in entries(stack)]
-    if missing := [f"there is no {title}; {suggest(title, stored)}" for title in titles if title not in stored]:
-        raise BadInput(*missing)
-    done = []
-    for family, _, name in (title.partition("/") for title in dict.fromkeys(titles)):
-        if family == "scheduler":
-            done.append(schedulers.delete(stack, name).summary)
+    def fetch(self, name: str, version: str | None) -> Json:
+        if version:
+            stored = next((old for old in self.policies.revisions(name) if str(old.revision) == version), None)
         else:
-            PolicyRepository(stack.table).delete(name)
-            done.append(f"policy {name}: deleted; `podsteward get policy/{name} --versions` still has its versions")
-    return done
+            stored = self.policies.get(name)
+        if not stored:
+            raise NotFound(
+                f"there is no policy/{name}{f' of version {version}' if version else ''}; see `podsteward get`"
+            )
+        return stored.data()
+
+    def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
+        return document.data
+
+    def apply(self, document: Document[Any], dry_run: bool) -> str:
+        name = document.settings.name
+        stored = self.policies.get(name)
+        if stored and stored.holds(document.data):
+            return f"policy {name}: unchanged at version {stored.revision}"
+        if dry_run:
+            return f"policy {name}: {'updated' if stored else 'created'}"
+        if (revision := self.policies.put(name, stored, document.data, clock.now())) is None:
+            raise TransientError(
+                f"someone else has just changed the policy {name}; run `podsteward diff`, and apply again"
+            )
+        return f"policy {name}: {'updated to' if stored else 'created as'} version {revision}"
+
+    def delete(self, name: str) -> str:
+        self.policies.delete(name)
+        return f"policy {name}: deleted; `podsteward get policy/{name} --versions` still has its versions"
+
+
+@dataclass(frozen=True)
+class _Schedulers:
+    schedulers: SchedulerRepository
+
+    def entries(self) -> list[Entry]:
+        return [Entry(f"scheduler/{one.name}", SCHEDULER.name, one.active, one.state) for one in self.schedulers.all()]
+
+    def versions(self, name: str) -> list[Entry]:
+        record = self.schedulers.get(name).value
+        return [
+            Entry(f"scheduler/{name}", SCHEDULER.name, old.version, "active" if old.version == record.active else "")
+            for old in reversed(record.versions)
+        ]
+
+    def fetch(self, name: str, version: str | None) -> Json:
+        record = self.schedulers.get(name).value
+        return self.schedulers.document(record, record.version(version or record.active))
+
+    def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
+        return at_version(document.data, stored["spec"]["version"] if stored else FIRST_VERSION)
+
+    def apply(self, document: Document[Any], dry_run: bool) -> str:
+        return SchedulerEditor(self.schedulers).store(document, dry_run=dry_run).summary
+
+    def delete(self, name: str) -> str:
+        return SchedulerEditor(self.schedulers).delete(name).summary

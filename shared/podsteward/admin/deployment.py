@@ -5,22 +5,30 @@ from typing import Any
 
 from podsteward.clients.aws import functions
 from podsteward.clients.aws.cloudformation import stack_outputs
+from podsteward.clients.aws.dynamodb import Table
 from podsteward.clients.aws.session import Aws
 from podsteward.model.errors import BadInput
-from podsteward.runtime.bootstrap import Stack
-from podsteward.runtime.settings import StackSettings
 
 
 @dataclass(frozen=True)
 class Deployment:
-    stack: Stack
+    name: str
+    aws: Aws
     outputs: dict[str, str]
+
+    @property
+    def table(self) -> Table:
+        return Table(self.aws, self.outputs["TableName"])
+
+    @property
+    def dry_run(self) -> bool:
+        return self.outputs.get("DryRun", "true").lower() != "false"
 
     def invoke(self, output: str, event: dict[str, Any]) -> dict[str, Any]:
         """Invoke the function that this output names. An event that it refuses raises BadInput."""
         if output not in self.outputs:
-            raise BadInput(f"the stack {self.stack.settings.name} has no {output}; deploy it with Rooms=true")
-        reply = functions.invoke(self.stack.aws, self.outputs[output], event)
+            raise BadInput(f"the stack {self.name} has no {output}; deploy it with Rooms=true")
+        reply = functions.invoke(self.aws, self.outputs[output], event)
         if errors := reply.get("errors"):
             raise BadInput(*errors)
         return reply
@@ -33,12 +41,4 @@ def open_stack(name: str, profile: str | None = None, region: str | None = None)
     outputs = stack_outputs(aws, name)
     if "TableName" not in outputs:
         raise BadInput(f"--stack: {name} is not a podsteward stack, or is still being made; check the name")
-    settings = StackSettings(
-        name=name,
-        cluster=outputs.get("ClusterName", ""),
-        table=outputs["TableName"],
-        dry_run=outputs.get("DryRun", "true").lower() != "false",
-        add_queue=outputs.get("AddQueueUrl", ""),
-        remove_queue=outputs.get("RemoveQueueUrl", ""),
-    )
-    return Deployment(Stack(settings, aws), outputs)
+    return Deployment(name, aws, outputs)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from podsteward.fleet import schedulers
 from podsteward.model.text import count
 from podsteward.rules.rooms.observe import SERVING
 from podsteward.rules.rooms.scheduler import major
 from podsteward.rules.rooms.state import FleetStatus
 from podsteward.rules.rooms.versions import SchedulerRecord
-from podsteward.runtime.bootstrap import Stack
+from podsteward.store.fleets import FleetRepository
+from podsteward.store.schedulers import SchedulerRepository
 
 _LIVE = SERVING | {"pending", "unready"}
 
@@ -45,9 +45,11 @@ def progress_of(record: SchedulerRecord, status: FleetStatus | None, revision: s
     return Progress("complete", f"{record.active} is rolled out to {count(updated, 'room')}", *numbers)
 
 
-def rollout_progress(stack: Stack, name: str) -> tuple[Progress, tuple[str, ...]]:
+def rollout_progress(
+    schedulers: SchedulerRepository, fleets: FleetRepository, name: str
+) -> tuple[Progress, tuple[str, ...]]:
     """With the trouble that the last cycle saw."""
-    stored = schedulers.read_record(stack, name, even_deleted=True)
-    status = schedulers.status(stack, name)
+    stored = schedulers.get(name, even_deleted=True)
+    status = fleets.status(stored.value)
     progress = progress_of(stored.value, status, stored.stamp)
     return progress, tuple(line for line in (status.trouble if status else ()) if line != progress.message)

@@ -5,22 +5,21 @@ from typing import Any
 from msgspec.structs import asdict
 
 from podsteward.api import replies
-from podsteward.fleet.schedulers import StoredScheduler
 from podsteward.model import room_labels
 from podsteward.model.durations import show_time
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.allocation import ports_of
 from podsteward.rules.rooms.observe import Heartbeat, Room
 from podsteward.rules.rooms.state import FleetStatus
-from podsteward.rules.rooms.versions import OperationRecord, SchedulerVersion
+from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, SchedulerVersion, StoredDocument
 
 
-def document(stored: StoredScheduler) -> dict[str, Any]:
-    return stored.document | {"state": stored.record.state, "createdAt": show_time(stored.record.created_at)}
+def document(record: SchedulerRecord, data: StoredDocument) -> dict[str, Any]:
+    return data | {"state": record.state, "createdAt": show_time(record.created_at)}
 
 
-def summary(stored: StoredScheduler) -> replies.SchedulerSummary:
-    record, given = stored.record, stored.document
+def summary(record: SchedulerRecord) -> replies.SchedulerSummary:
+    given = record.document
     return replies.SchedulerSummary(
         name=record.name,
         game=given["game"],
@@ -34,19 +33,17 @@ def summary(stored: StoredScheduler) -> replies.SchedulerSummary:
     )
 
 
-def info(stored: StoredScheduler, status: FleetStatus | None) -> replies.SchedulerInfo:
-    record, scaling = stored.record, stored.document["autoscaling"]
-    if status and status.cycle_at < record.created_at:  # of a deleted namesake
-        status = None
+def info(record: SchedulerRecord, status: FleetStatus | None) -> replies.SchedulerInfo:
+    scaling = record.document["autoscaling"]
 
     def count(*statuses: str) -> int:
         return status.count(*statuses) if status else 0
 
     return replies.SchedulerInfo(
         name=record.name,
-        game=stored.document["game"],
+        game=record.document["game"],
         state=record.state,
-        rooms_replicas=stored.document["roomsReplicas"],
+        rooms_replicas=record.document["roomsReplicas"],
         autoscaling=scaling
         and replies.AutoscalingInfo(*(scaling[key] for key in ("enabled", "min", "max", "cooldown"))),
         rooms_ready=count("ready"),

@@ -19,6 +19,7 @@ from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.hearing import PlanInput, every_pod, no_pod
 from podsteward.rules.reaper.plan import plan_reaping
 from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.reaper.state import ReaperState
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
 
@@ -117,13 +118,19 @@ class LiveCluster:
         from podsteward.controllers.reaper.planner import Planner
 
         self._kubernetes = connect(kubeconfig, context)
-        self._decider = Planner(self._kubernetes, now, show_time(now))
+        self._planner, self._now = Planner(self._kubernetes), now
 
     def plan(self, policies: list[Policy], *, spared: bool) -> list[PolicyPlan]:
-        return self._decider.plan(policies, every_pod if spared else no_pod) if policies else []
+        return (
+            self._planner.plan(
+                policies, ReaperState(), self._now, show_time(self._now), every_pod if spared else no_pod
+            )
+            if policies
+            else []
+        )
 
     def explain(self, namespace: str, name: str, policies: list[Policy]) -> dict[str, Any] | None:
-        return self._decider.explain(namespace, name, policies)
+        return self._planner.explain(namespace, name, policies, ReaperState(), self._now, show_time(self._now))
 
     def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
         return self._kubernetes.list(PODS, scheduler.namespace, f"{room_labels.SCHEDULER}={scheduler.name}")

@@ -19,7 +19,8 @@ def show_simulation(frames: Sequence[Frame], totals: Totals, scenario: Scenario)
     ]
     if scenario.rollout_at is not None:
         took = totals.rollout_took
-        lines.append(("Rollout", "unfinished at the end" if took is None else f"took {show_duration(took)}"))
+        outcome = "unfinished at the end" if took is None else f"took {show_duration(took)}"
+        lines.append(("Rollout", totals.rollout_failure or outcome))
     say()
     print_table(("", ""), lines)
 
@@ -27,7 +28,7 @@ def show_simulation(frames: Sequence[Frame], totals: Totals, scenario: Scenario)
 def _row(frame: Frame) -> tuple[object, ...]:
     old = sum(sum(rooms.values()) for version, rooms in frame.rooms.items() if version != frame.version)
     numbers = (frame.demand, frame.waiting, frame.desired, *map(frame.count, GROUPS), old)
-    return show_duration(frame.elapsed), *numbers, frame.action
+    return show_duration(frame.elapsed), *numbers, "; ".join(filter(None, [frame.event, frame.action]))
 
 
 def simulation_report(frames: Sequence[Frame], totals: Totals) -> dict[str, Any]:
@@ -40,6 +41,8 @@ def simulation_report(frames: Sequence[Frame], totals: Totals) -> dict[str, Any]
                 "desired": frame.desired,
                 "rooms": frame.rooms,
                 "operation": frame.action or None,
+                "version": frame.version,
+                "event": frame.event or None,
             }
             for frame in frames
         ],
@@ -51,5 +54,6 @@ def simulation_report(frames: Sequence[Frame], totals: Totals) -> dict[str, Any]
             "shortSeconds": totals.short_for.total_seconds(),
             "matchesCutShort": totals.matches_ended,
             "rolloutSeconds": None if totals.rollout_took is None else totals.rollout_took.total_seconds(),
+            "rolloutFailure": totals.rollout_failure or None,
         },
     }

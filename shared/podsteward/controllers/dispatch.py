@@ -1,16 +1,18 @@
-"""A cycle's last step: take the slot, then enqueue the operation."""
+"""A cycle's last step: acquire the lease, then enqueue the operation."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TypedDict
 from uuid import uuid4
 
+from podsteward.clients.aws.sqs import Queue
 from podsteward.model.errors import ExternalError
-from podsteward.model.operation import AddRooms, Operation
+from podsteward.model.operation import Operation
 from podsteward.runtime import clock
-from podsteward.runtime.bootstrap import Stack
 from podsteward.runtime.logging import log
-from podsteward.store.leases import Lease
+from podsteward.store.leases import Lease, LeaseRepository
 
 
 class Header(TypedDict):
@@ -26,17 +28,22 @@ def header(cycle: str, lease: Lease, source: str) -> Header:
     return Header(id=uuid4().hex, cycle=cycle, lease=lease.name, source=source, created_at=clock.now())
 
 
-def dispatch(stack: Stack, seen: Lease, operation: Operation) -> bool:
-    """`seen` was read, and free, before the cluster was. False means that another cycle was first: drop the plan."""
-    if not stack.leases.acquire(seen, operation, clock.now()):
-        log.info("plan dropped: another cycle took the slot", slot=seen.name)
-        return False
-    try:
-        (stack.add_queue if isinstance(operation, AddRooms) else stack.remove_queue).send(operation)
-    except ExternalError:
-        # The message may have arrived all the same, so free the slot only if no executor has begun.
-        with suppress(ExternalError):
-            stack.leases.release(operation, only_unstarted=True)
-        raise
-    log.info("operation enqueued", operation=operation.id, slot=seen.name)
-    return True
+@dataclass(frozen=True)
+class Dispatcher:
+    leases: LeaseRepository
+    queues: Mapping[type[Operation], Queue]
+
+    def dispatch(self, seen: Lease, operation: Operation) -> bool:
+        """`seen` was read, and was free, before the cluster was read. False means that another cycle was first."""
+        if not self.leases.acquire(seen, operation, clock.now()):
+            log.info("plan dropped: another cycle took the lease", slot=seen.name)
+            return False
+        try:
+            self.queues[type(operation)].send(operation)
+        except ExternalError:
+            # The message may have arrived despite the error, so release the lease only if no executor has begun.
+            with suppress(ExternalError):
+                self.leases.release(operation, only_unstarted=True)
+            raise
+        log.info("operation enqueued", operation=operation.id, slot=seen.name)
+        return True

@@ -1,17 +1,21 @@
-"""What the health cycle asks for, since it cannot patch: late reports, expired allocations, and the PDB."""
+"""Room maintenance that the health cycle asks for, since the cycle itself may not change a pod or a PDB.
+
+It applies reports whose patch failed, releases expired allocations, and keeps each scheduler's PodDisruptionBudget.
+"""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import msgspec
 
+from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.documents.events import UpkeepEvent
-from podsteward.fleet import schedulers
-from podsteward.fleet.reports import apply_report
-from podsteward.fleet.rooms import RoomPods, list_rooms
+from podsteward.fleet.reports import RoomReports
+from podsteward.fleet.rooms import RoomEvents, RoomPods
 from podsteward.model import room_labels
 from podsteward.model.cluster import BudgetSpec
 from podsteward.model.errors import Conflict, ExternalError, NotFound, TransientError
@@ -20,98 +24,114 @@ from podsteward.model.pod import Pod
 from podsteward.rules.rooms.manifests import budget_manifest, budget_name
 from podsteward.rules.rooms.observe import allocation_expired, may_release
 from podsteward.rules.rooms.patches import status_patch
+from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
-from podsteward.runtime.bootstrap import Invocation
 from podsteward.runtime.logging import log
 from podsteward.runtime.replies import Reply, answer
 from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.schedulers import SchedulerRepository
 
-WRAP_UP_SECONDS = 15  # the cycle asks again for what is left
+WRAP_UP_SECONDS = 15  # with less time left, stop; the cycle asks again for the rest
 BUDGET_ATTEMPTS = 3
 
-
-def handle_event(invocation: Invocation, event: object) -> Reply:
-    return answer(event, UpkeepEvent, partial(_upkeep, invocation))
+Task = tuple[str, str, Callable[[], object]]  # its counter in the reply, the room, and the work
 
 
-def _upkeep(invocation: Invocation, event: UpkeepEvent) -> Reply:
-    if invocation.stack.settings.dry_run:
-        return {"summary": "The stack is in a dry run, so nothing was changed."}
-    stored = None
-    with suppress(NotFound):
-        stored = schedulers.get(invocation.stack, event.scheduler)
-    # The event may be late, so the record decides: a namesake may have been created since.
-    if not stored or stored.scheduler.namespace != event.namespace or (event.deleted and stored.record.deletion):
-        _set_budget(invocation, event, wanted=False)
-        return {"summary": f"{event.scheduler} is deleted, and has no PodDisruptionBudget."}
-    try:
-        if not stored.record.deletion:
-            _set_budget(invocation, event, wanted=True)
-    finally:
-        done = _tend_rooms(RoomPods(invocation, stored.scheduler))
-    return {"summary": f"{event.scheduler} is kept up.", **done}
+@dataclass(frozen=True)
+class RoomBudgets:
+    kubernetes: Kubernetes
+    stack: str
+
+    def set(self, scheduler: str, namespace: str, *, wanted: bool) -> None:
+        for _ in range(BUDGET_ATTEMPTS):
+            try:
+                return self._write(scheduler, namespace, wanted)
+            except ApiStatusError as error:
+                if error.status == 403 and not wanted:  # a deleted namespace takes its grant and its PDB along
+                    return None
+                if error.status not in (404, 409):  # those mean that Kubernetes or another upkeep got in between
+                    raise
+        raise TransientError(f"the PodDisruptionBudget of {scheduler} keeps changing")
+
+    def _write(self, scheduler: str, namespace: str, wanted: bool) -> None:
+        manifest = budget_manifest(self.stack, scheduler, namespace)
+        if found := self.kubernetes.get(BUDGETS, budget_name(self.stack, scheduler), namespace):
+            if found.labels.get(room_labels.STACK) != self.stack:
+                log.warning("budget left alone: it is not this stack's", budget=found.key)
+                return
+            if wanted and found.spec == msgspec.convert(manifest["spec"], BudgetSpec):
+                return
+            self.kubernetes.delete(BUDGETS, found)
+        if wanted:
+            self.kubernetes.create(BUDGETS, namespace, manifest)
 
 
-def _set_budget(invocation: Invocation, event: UpkeepEvent, *, wanted: bool) -> None:
-    for _ in range(BUDGET_ATTEMPTS):
+@dataclass(frozen=True)
+class RoomMaintenance:
+    heartbeats: HeartbeatRepository
+    rooms: RoomPods
+    reports: RoomReports
+    events: RoomEvents
+    seconds_left: Callable[[], float]
+
+    def run(self, scheduler: Scheduler) -> Counter[str]:
+        done: Counter[str] = Counter()
+        for counter, room, work in list(self._tasks(scheduler)):
+            if self.seconds_left() < WRAP_UP_SECONDS:
+                break
+            try:
+                with suppress(NotFound, Conflict):
+                    work()
+                    done[counter] += 1
+            except ExternalError as error:
+                log.warning("upkeep of a room failed", scheduler=scheduler.name, room=room, error=str(error))
+        return done
+
+    def _tasks(self, scheduler: Scheduler) -> Iterator[Task]:
+        # Heartbeats are read first: a room that had pinged by then, and is missing from the later list, is gone.
+        heartbeats, unapplied = self.heartbeats.of_scheduler(scheduler.name), self.heartbeats.unapplied(scheduler.name)
+        pods, now = {pod.name: pod for pod in self.rooms.list(scheduler.namespace, [scheduler.name])}, clock.now()
+        for room, pod in pods.items():
+            releasable = may_release(scheduler, pod, heartbeats.get(room), now)
+            if room in unapplied:
+                report, change_id = unapplied[room]
+                # An old `ready` must not release an expired allocation that `may_release` keeps.
+                if releasable or report.status != "ready" or not allocation_expired(scheduler, pod, now):
+                    yield "reportsApplied", room, partial(self.reports.apply, scheduler, room, report, change_id)
+            elif releasable and not pod.terminating:
+                yield "allocationsReleased", room, partial(self._release, scheduler, pod)
+        for room in heartbeats.keys() - pods:
+            yield "heartbeatsForgotten", room, partial(self.heartbeats.forget, scheduler.name, room)
+
+    def _release(self, scheduler: Scheduler, pod: Pod) -> None:
+        if not (released := self.rooms.patch(pod, status_patch("ready", clock.now()))):
+            raise Conflict("the room has changed, perhaps by being confirmed")
+        self.events.publish_change(scheduler, pod, released)
+
+
+@dataclass(frozen=True)
+class UpkeepController:
+    schedulers: SchedulerRepository
+    budgets: RoomBudgets
+    maintenance: RoomMaintenance
+    dry_run: bool
+
+    def handle(self, event: object) -> Reply:
+        return answer(event, UpkeepEvent, self._run)
+
+    def _run(self, event: UpkeepEvent) -> Reply:
+        if self.dry_run:
+            return {"summary": "The stack is in a dry run, so nothing was changed."}
+        stored = self.schedulers.find(event.scheduler)
+        deleting = bool(stored and stored.value.deletion)
+        scheduler = self.schedulers.load_active(stored.value) if stored and not stored.value.deleted else None
+        # The event may be late, and a namesake may have been created since, so the record decides.
+        if not scheduler or scheduler.namespace != event.namespace or (event.deleted and deleting):
+            self.budgets.set(event.scheduler, event.namespace, wanted=False)
+            return {"summary": f"{event.scheduler} is deleted, and has no PodDisruptionBudget."}
         try:
-            return _write_budget(invocation, event, wanted=wanted)
-        except ApiStatusError as refusal:
-            if refusal.status == 403 and not wanted:  # a namespace that is deleted takes its grant and its budget along
-                return None
-            if refusal.status not in (404, 409):  # those mean that Kubernetes or another upkeep got in between
-                raise
-    raise TransientError(f"the PodDisruptionBudget of {event.scheduler} keeps changing")
-
-
-def _write_budget(invocation: Invocation, event: UpkeepEvent, *, wanted: bool) -> None:
-    kubernetes, stack = invocation.kubernetes, invocation.stack.settings.name
-    manifest = budget_manifest(stack, event.scheduler, event.namespace)
-    if found := kubernetes.get(BUDGETS, budget_name(stack, event.scheduler), event.namespace):
-        if found.labels.get(room_labels.STACK) != stack:
-            log.warning("budget left alone: it is not this stack's", budget=found.key)
-            return
-        if wanted and found.spec == msgspec.convert(manifest["spec"], BudgetSpec):
-            return
-        kubernetes.delete(BUDGETS, found)
-    if wanted:
-        kubernetes.create(BUDGETS, event.namespace, manifest)
-
-
-def _tend_rooms(rooms: RoomPods) -> dict[str, int]:
-    name, heartbeats = rooms.scheduler.name, HeartbeatRepository(rooms.stack.table)
-    # Heartbeats first: a room that had pinged by then, and is missing from the later list, is gone for good.
-    heard, unapplied = heartbeats.of_scheduler(name), heartbeats.unapplied(name)
-    pods = {pod.name: pod for pod in list_rooms(rooms.invocation, rooms.scheduler.namespace, [name])}
-    chores: list[tuple[str, str, Callable[[], object]]] = []
-    for room, pod in pods.items():
-        now = clock.now()
-        releasable = may_release(rooms.scheduler, pod, heard.get(room), now)
-        if room in unapplied:
-            if (
-                unapplied[room][0].status == "ready"
-                and allocation_expired(rooms.scheduler, pod, now)
-                and not releasable
-            ):
-                continue  # this old report would release it all the same
-            chores.append(("reportsApplied", room, partial(apply_report, rooms, room, *unapplied[room])))
-        elif releasable and not pod.terminating:
-            chores.append(("allocationsReleased", room, partial(_release, rooms, pod)))
-    chores += [("heartbeatsForgotten", room, partial(heartbeats.forget, name, room)) for room in heard.keys() - pods]
-    done: Counter[str] = Counter()
-    for kind, room, chore in chores:
-        if rooms.invocation.seconds_left() < WRAP_UP_SECONDS:
-            break
-        try:
-            with suppress(NotFound, Conflict):
-                chore()
-                done[kind] += 1
-        except ExternalError as fault:
-            log.warning("upkeep of a room failed", scheduler=name, room=room, error=str(fault))
-    return dict(done)
-
-
-def _release(rooms: RoomPods, pod: Pod) -> None:
-    if not (released := rooms.patch(pod, status_patch("ready", clock.now()))):
-        raise Conflict("the room has changed, perhaps by being confirmed")
-    rooms.announce_change(pod, released)
+            if not deleting:
+                self.budgets.set(event.scheduler, event.namespace, wanted=True)
+        finally:
+            done = self.maintenance.run(scheduler)
+        return {"summary": f"The upkeep of {event.scheduler} is done.", **done}

@@ -1,6 +1,6 @@
 """Users' files as text, however their editor or shell saved them."""
 
-import codecs
+import json
 import sys
 from pathlib import Path
 
@@ -8,13 +8,6 @@ from podsteward.model.errors import BadInput
 
 STDIN = "-"
 MAX_FILE_BYTES = 1024 * 1024
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def source_name(path: str | Path) -> str:
@@ -37,25 +30,15 @@ def read_bytes(path: str | Path, limit: int | None = MAX_FILE_BYTES) -> bytes:
     return data
 
 
-def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:  # UTF-16 without a mark: ASCII letters alternate with zero bytes
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
 def decode_text(data: bytes, source: str) -> str:
-    encoding = encoding_of(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, with or without a byte order mark
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{source}:{line}: is not UTF-8 or UTF-16 text; save the file as UTF-8") from error
-    # A mark at the start of a later line is what joining two saved files leaves.
+    # Joining two files can leave a byte order mark at the start of a later line.
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")
 
 
-def read_text(path: str | Path) -> str:
-    return decode_text(read_bytes(path), source_name(path))
+def read_text(path: str | Path, limit: int | None = MAX_FILE_BYTES) -> str:
+    return decode_text(read_bytes(path, limit), source_name(path))

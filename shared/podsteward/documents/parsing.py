@@ -15,6 +15,9 @@ MAX_DEPTH = 40
 MAX_VALUES = 20_000  # in one file, counted after aliases are expanded
 MAX_DOCUMENT_BYTES = 128 * 1024  # as JSON; a stored document must fit a DynamoDB item
 
+# A JSON string may hold these unescaped. YAML would refuse them, or take them for line breaks.
+_RAW_ONLY_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+
 KeyPath = tuple[str | int, ...]
 
 
@@ -41,6 +44,8 @@ def parse_documents(text: str, source: str) -> list[RawDocument]:
     """Every document in the text. Empty ones are dropped, and a top-level list holds several."""
     if text.lstrip().startswith(("{", "[")):
         text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not
+        if _RAW_ONLY_IN_JSON.search(text) and _is_json(text):
+            text = _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
     reader = _Reader(source)
     try:
         roots = list(yaml.compose_all(text, Loader=_Loader))
@@ -59,12 +64,44 @@ def parse_documents(text: str, source: str) -> list[RawDocument]:
     return documents
 
 
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 def document_from(value: object, source: str) -> RawDocument:
     """One document that came inside an event or a request: an object, or the text of one."""
-    documents = parse_documents(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), source)
+    if isinstance(value, str):
+        documents = parse_documents(value, source)
+    else:
+        items = value if isinstance(value, list) else [value]
+        documents = [RawDocument(source, _checked(item, source)) for item in items if item is not None]
     if len(documents) != 1:
         raise BadInput(f"{source}: holds {len(documents)} documents; give exactly one")
-    return documents[0] if isinstance(value, str) else RawDocument(source, documents[0].data)
+    return documents[0]
+
+
+def _checked(data: object, source: str) -> dict[str, Any]:
+    """A copy of an object that is already data. It must keep the same limits as a file."""
+    if not isinstance(data, dict):
+        raise BadInput(f"{source}: is not a document; give a JSON object")
+    level, values = [data], 0
+    for _ in range(MAX_DEPTH + 1):
+        values += len(level)
+        lists = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        level = [child for children in lists for child in children]
+    if level or values > MAX_VALUES:
+        raise BadInput(f"{source}: {_TOO_DEEP if level else _TOO_MANY}")
+    try:
+        text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    except ValueError:
+        raise BadInput(f"{source}: holds half of a surrogate pair, or a number that is not finite; remove it") from None
+    if len(json.dumps(data, separators=(",", ":"))) > MAX_DOCUMENT_BYTES:
+        raise BadInput(f"{source}: {_TOO_LARGE}")
+    return dict(json.loads(text))
 
 
 def write_yaml(data: Any, *, sort_keys: bool = False) -> str:
@@ -74,6 +111,7 @@ def write_yaml(data: Any, *, sort_keys: bool = False) -> str:
 
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep; flatten it"
+_TOO_LARGE = f"the document is larger than {MAX_DOCUMENT_BYTES // 1024} KiB; split it"
 _TOO_MANY = f"holds more than {MAX_VALUES} values, with aliases expanded; split the file or use fewer aliases"
 
 
@@ -165,7 +203,7 @@ class _Reader:
         text: str = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         self._characters += len(json.dumps(text)) + 1
         if self._characters > MAX_DOCUMENT_BYTES:
-            raise BadInput(self._at(node, f"the document is larger than {MAX_DOCUMENT_BYTES // 1024} KiB; split it"))
+            raise BadInput(self._at(node, _TOO_LARGE))
         return text
 
     def _scalar(self, node: yaml.Node) -> Any:

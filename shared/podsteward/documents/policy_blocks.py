@@ -1,16 +1,21 @@
 """What all three ways of writing a policy share: its name, its schedule and the `guards` block."""
 
+import json
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, date, timedelta, tzinfo
+from hashlib import sha256
 from typing import Annotated, Any, Self
 
 import pydantic
 
+from podsteward.documents.parsing import RawDocument
 from podsteward.documents.schema import Count, Duration, Integer, Name, Schema, from_list, from_text
 from podsteward.model.windows import Window, Windows, parse_dates, parse_days, parse_hours
 from podsteward.rules.reaper.guards.loop import LoopGuard
 from podsteward.rules.reaper.guards.table import Cap, Guards, MassMatchGuard
 from podsteward.rules.reaper.guards.workload import WorkloadGuard
-from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
+from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
 from podsteward.rules.reaper.schedule import parse_schedule, parse_zone
 
 Positive = Annotated[Integer, pydantic.Field(ge=1, le=2**31)]
@@ -140,3 +145,14 @@ class GuardsBlock(Schema):
             mass_match=built(self.mass_match, MassMatchBlock),
             windows=self.windows.build() if self.windows else None,
         )
+
+
+def stored_as_written(load: Callable[[RawDocument], Policy]) -> Callable[[RawDocument], tuple[Policy, dict[str, Any]]]:
+    """A `DocumentKind.load` for a policy: its data is stored unchanged, and gives the policy its fingerprint."""
+
+    def with_data(raw: RawDocument) -> tuple[Policy, dict[str, Any]]:
+        policy = load(raw)
+        fingerprint = sha256(json.dumps(raw.data, sort_keys=True).encode()).hexdigest()[:16]
+        return replace(policy, fingerprint=fingerprint), raw.data
+
+    return with_data

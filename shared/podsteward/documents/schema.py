@@ -25,6 +25,7 @@ class _Refused:
     """Stands in for a value, so that pydantic reports it in its place, with our message."""
 
     message: str
+    unknown_key: bool = False
 
 
 class Schema(pydantic.BaseModel):
@@ -45,7 +46,7 @@ class Schema(pydantic.BaseModel):
         for written, value in data.items():
             key = str(aliases.get(written, written) if cls.accepts_snake_case else written)
             if key not in aliases.values():
-                checked[key] = _Refused(f"unknown key; {suggest(key, aliases.values())}")
+                checked[key] = _Refused(f"unknown key; {suggest(key, aliases.values())}", unknown_key=True)
             elif key in checked:
                 checked[key] = _Refused("is given twice, in two spellings; keep one")
             elif value is not None:
@@ -63,9 +64,24 @@ def validate(schema: type[S], document: RawDocument, data: Any = None, at: tuple
     try:
         return schema.model_validate(document.data if data is None else data)
     except pydantic.ValidationError as failure:
-        errors = failure.errors()[:MAX_PROBLEMS]
-        paths = [[*at, *(part for part in error["loc"] if part != "[key]")] for error in errors]
-        raise BadInput(*(document.problem(p, _explain(e)) for p, e in zip(paths, errors, strict=True))) from None
+        raise BadInput(*_problems(failure.errors(), document, at)) from None
+
+
+def unknown_keys(schema: type[Schema], document: RawDocument) -> list[str]:
+    """A problem for each key that the schema lacks, whatever else is wrong with the document."""
+    try:
+        schema.model_validate(document.data)
+    except pydantic.ValidationError as failure:
+        unknown = [one for one in failure.errors() if isinstance(one["input"], _Refused) and one["input"].unknown_key]
+        return _problems(unknown, document, ())
+    return []
+
+
+def _problems(errors: list[ErrorDetails], document: RawDocument, at: tuple[str | int, ...]) -> list[str]:
+    return [
+        document.problem([*at, *(part for part in error["loc"] if part != "[key]")], _explain(error))
+        for error in errors[:MAX_PROBLEMS]
+    ]
 
 
 def _explain(error: ErrorDetails) -> str:

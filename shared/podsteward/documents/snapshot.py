@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from podsteward.documents.files import decode_text, encoding_of, read_bytes, source_name
+from podsteward.documents.files import read_text, source_name
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import PODS, SNAPSHOT_KINDS, Kind
 from podsteward.model.snapshot import Snapshot
@@ -21,9 +21,8 @@ class _ObjectList(msgspec.Struct):
 
 
 def read_snapshot_file(path: str | Path) -> Snapshot:
-    source, data = source_name(path), read_bytes(path, limit=None)
-    if encoding_of(data) != "utf-8-sig" or not data.lstrip().startswith(b"{"):
-        data = decode_text(data, source).encode()
+    source = source_name(path)
+    data = read_text(path, limit=None).encode()
     objects: dict[Kind[Any], dict[str, Any]] = defaultdict(dict, {PODS: {}})
     place = "the file"
     try:

@@ -1,14 +1,15 @@
 """The remove executor's work for a reaper policy."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from podsteward.controllers.reaper.policies import open_policy
-from podsteward.controllers.reaper.state import OWNER_KEPT, change_policy_memory, owner_records
+from podsteward.clients.kube.client import Kubernetes
 from podsteward.documents.pod_reaper.policy import load_environment_policy
-from podsteward.executors.remove import FreshPod, RemovalOptions, remove_targets
+from podsteward.executors.remove import FreshPod, PodRemover, RemovalOptions
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import PODS, Kind
 from podsteward.model.operation import Outcome, RemovePods, Result
@@ -19,37 +20,46 @@ from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.revalidate import Recheck, for_recheck
 from podsteward.rules.reaper.state import OwnerState, PolicyState
 from podsteward.runtime import clock
-from podsteward.runtime.bootstrap import Invocation
 from podsteward.runtime.snapshots import EVERYWHERE, MAX_NAMESPACE_LISTS, list_in, with_controllers
 from podsteward.store.policies import PolicyRepository
+from podsteward.store.reaper_state import ReaperStateRepository
 from podsteward.store.records import Stored
 
 MAX_REFUSALS_KEPT = 2000
 _STAYED = (Result.REFUSED, Result.SKIPPED, Result.GONE)
 
 
-def remove_pods(invocation: Invocation, operation: RemovePods) -> None:
-    policy = _policy_of(invocation, operation)
-    method = RemovalOptions(policy.evict, policy.grace_seconds, policy.force) if policy else RemovalOptions()
-    outcomes = remove_targets(invocation, operation, method, PodRevalidator(invocation, operation))
-    if refused := {outcome.uid: outcome.time for outcome in outcomes if outcome.result is Result.REFUSED}:
+@dataclass(frozen=True)
+class RemovePodsExecutor:
+    remover: PodRemover
+    policies: PolicyRepository
+    states: ReaperStateRepository
+    kubernetes: Kubernetes
+    granted: tuple[str, ...]  # the only namespaces that may be read; empty means all
 
-        def with_refusals(memory: PolicyState) -> PolicyState:
-            by_age = sorted((memory.recent_refusals(clock.now()) | refused).items(), key=lambda entry: entry[1])
-            return replace(memory, refused=dict(by_age[-MAX_REFUSALS_KEPT:]))
+    def execute(self, operation: RemovePods) -> None:
+        policy = self._policy_of(operation)
+        options = RemovalOptions(policy.evict, policy.grace_seconds, policy.force) if policy else RemovalOptions()
+        revalidator = PodRevalidator(partial(self._policy_of, operation), self.states, self.kubernetes, self.granted)
+        outcomes = self.remover.remove(operation, options, revalidator.block_reasons, revalidator.after_batch)
+        refused = {outcome.uid: outcome.time for outcome in outcomes if outcome.result is Result.REFUSED}
 
-        change_policy_memory(invocation.stack, operation.source, with_refusals)
+        def with_refusals(state: PolicyState) -> PolicyState:
+            by_age = sorted((state.recent_refusals(clock.now()) | refused).items(), key=lambda entry: entry[1])
+            return replace(state, refused=dict(by_age[-MAX_REFUSALS_KEPT:]))
 
+        if refused and policy:
+            self.states.change_policy(policy.name, policy.uid, with_refusals)
 
-def _policy_of(invocation: Invocation, operation: RemovePods) -> Policy | None:
-    """The policy that made the plan, or None if it has been changed or deleted since."""
-    try:
-        if operation.environment is not None:
-            return load_environment_policy(operation.environment)
-        stored = PolicyRepository(invocation.stack.table).get(operation.source)
-        return open_policy(stored) if stored and stored.revision == operation.revision else None
-    except BadInput:
-        return None
+    def _policy_of(self, operation: RemovePods) -> Policy | None:
+        """The policy that made the plan, or None if it has been changed or deleted since."""
+        try:
+            if operation.environment is not None:
+                return load_environment_policy(operation.environment)
+            stored = self.policies.get(operation.source)
+            return stored.load() if stored and stored.revision == operation.revision else None
+        except BadInput:
+            return None
 
 
 class PodRevalidator:
@@ -58,41 +68,46 @@ class PodRevalidator:
     That write is conditional, so two executors can never both take the one replica that a workload can spare.
     """
 
-    def __init__(self, invocation: Invocation, operation: RemovePods) -> None:
-        self._invocation = invocation
-        self._operation = operation
-        self._records = owner_records(invocation.stack)
+    def __init__(
+        self,
+        read_policy: Callable[[], Policy | None],
+        states: ReaperStateRepository,
+        kubernetes: Kubernetes,
+        granted: tuple[str, ...],
+    ) -> None:
+        self._read_policy, self._states = read_policy, states
+        self._kubernetes, self._granted = kubernetes, granted
         self._cluster_objects: dict[Kind[Any], list[Any]] = {}
         self._written: dict[str, tuple[OwnerState, Stored[OwnerState], set[str]]] = {}
 
     def block_reasons(self, found: Sequence[FreshPod]) -> Mapping[str, str]:
         self._written = {}
-        if not (policy := _policy_of(self._invocation, self._operation)):
+        if not (policy := self._read_policy()):
             return {pod.uid: "the policy was changed or deleted after the plan" for _, pod in found}
         policy = for_recheck(policy)
         guarded = policy.guards.remember_owners and not all(pod.finished for _, pod in found)
-        stored = self._records.all() if guarded else {}  # before the pods, as a cycle reads its slot first
+        stored = self._states.owners() if guarded else {}  # before the pods, as a cycle reads its slot first
         owners = {name: record.value for name, record in stored.items()}
         recheck = Recheck(policy, self._snapshot(policy, found), owners, now := clock.now())
         block_reasons = {pod.uid: why for target, pod in found if (why := recheck.block_reason(pod, target.chosen_as))}
         for workload, memory in recheck.remembered.items():
             going = {pod.uid for _, pod in found if workload_of(pod) == workload and pod.uid not in block_reasons}
-            if written := self._records.swap(workload, stored.get(workload), memory, now + OWNER_KEPT):
+            if written := self._states.swap_owner(workload, stored.get(workload), memory, now):
                 self._written[workload] = owners.get(workload, OwnerState()), written, going
             else:
                 block_reasons |= dict.fromkeys(going, f"another operation is removing pods of {workload}")
         return block_reasons
 
-    def note(self, outcomes: Sequence[Outcome]) -> None:
+    def after_batch(self, outcomes: Sequence[Outcome]) -> None:
         """A removal that did not happen is no round of a loop, and leaves no replacement to wait for."""
         stayed = {outcome.uid for outcome in outcomes if outcome.result in _STAYED}
         for workload, (before, written, going) in self._written.items():
             if going <= stayed:
-                self._records.swap(workload, written, before, clock.now() + OWNER_KEPT)
+                self._states.swap_owner(workload, written, before, clock.now())
         self._written = {}
 
     def _snapshot(self, policy: Policy, found: Sequence[FreshPod]) -> Snapshot:
-        kubernetes, pods = self._invocation.kubernetes, [pod for _, pod in found]
+        kubernetes, pods = self._kubernetes, [pod for _, pod in found]
         chosen_as = {target.chosen_as for target, _ in found}
         profiles = [search for search in policy.profiles if search.name in chosen_as]
         namespaces = self._to_list({pod.namespace for pod in pods})
@@ -107,5 +122,5 @@ class PodRevalidator:
         return with_controllers(kubernetes, objects)
 
     def _to_list(self, namespaces: set[str]) -> Iterable[str]:
-        few = len(namespaces) <= MAX_NAMESPACE_LISTS or self._invocation.stack.settings.namespaces
+        few = len(namespaces) <= MAX_NAMESPACE_LISTS or self._granted
         return sorted(namespaces) if few else EVERYWHERE

@@ -1,12 +1,14 @@
-"""One scheduler's rooms on the cluster: finding one, patching it, and telling the event bus."""
+"""A stack's rooms on the cluster: listing and patching their pods, and telling the event bus of changes."""
 
 import re
 import time
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from podsteward.clients.aws.eventbridge import put_event
+from podsteward.clients.aws.eventbridge import EventBus
+from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.model import room_labels
 from podsteward.model.errors import ExternalError, NotFound
@@ -14,95 +16,127 @@ from podsteward.model.kinds import NODES, PODS
 from podsteward.model.pod import Pod
 from podsteward.model.text import quote
 from podsteward.rules.rooms.allocation import host_of, ports_of
-from podsteward.rules.rooms.observe import belongs_to
+from podsteward.rules.rooms.observe import Heartbeat, Room, belongs_to
+from podsteward.rules.rooms.patches import ENDINGS
+from podsteward.rules.rooms.reconcile import ReconcileInput, observe_rooms, reconcile
 from podsteward.rules.rooms.scheduler import Scheduler
-from podsteward.runtime.bootstrap import Invocation, Stack
+from podsteward.runtime import clock
 from podsteward.runtime.logging import log
+from podsteward.store.fleets import FleetRepository
+from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.schedulers import SchedulerRepository
 
 EVENT_FORMAT = 1
 HOSTS_KEPT_SECONDS = 300
+
 _POD_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
+_NOT_FREE = ",".join([*sorted(room_labels.IN_USE), *ENDINGS])
 
 
 class NotGranted(ExternalError):
     """The operator has not let this stack run rooms in the namespace."""
 
 
-def list_rooms(invocation: Invocation, namespace: str, schedulers: Collection[str]) -> Sequence[Pod]:
-    stack = invocation.stack.settings.name
-    selector = f"{room_labels.STACK}={stack},{room_labels.SCHEDULER} in ({','.join(sorted(schedulers))})"
-    try:
-        return invocation.kubernetes.list(PODS, namespace, selector)
-    except ApiStatusError as refusal:
-        if refusal.status != 403:
-            raise
-        grant = f"podsteward rbac --stack {stack} --rooms {namespace} | kubectl apply -f -"
-        raise NotGranted(f"the namespace {namespace} is not granted for rooms; grant it with `{grant}`") from refusal
+class HostCache:
+    """Nodes' addresses, kept for a few minutes while the function is warm."""
+
+    def __init__(self) -> None:
+        self._hosts: dict[str, str] = {}
+        self._expires = 0.0
+
+    def current(self) -> dict[str, str]:
+        if time.time() >= self._expires:
+            self._hosts, self._expires = {}, time.time() + HOSTS_KEPT_SECONDS
+        return self._hosts
 
 
 class RoomPods:
-    def __init__(self, invocation: Invocation, scheduler: Scheduler) -> None:
-        self.invocation = invocation
-        self.stack = invocation.stack
-        self.scheduler = scheduler
+    def __init__(self, kubernetes: Kubernetes, stack: str, hosts: HostCache | None = None) -> None:
+        self._kubernetes = kubernetes
+        self._stack = stack
+        self._hosts = hosts or HostCache()
 
-    def find(self, name: str) -> Pod | None:
-        """Never another scheduler's or stack's pod, or one that is not a room."""
-        if not _POD_NAME.fullmatch(name):
-            return None
-        pod = self.invocation.kubernetes.get(PODS, name, self.scheduler.namespace)
-        ours = pod and belongs_to(self.scheduler, pod) and pod.labels.get(room_labels.STACK) == self.stack.settings.name
-        return pod if ours else None
+    def list(self, namespace: str, schedulers: Collection[str]) -> Sequence[Pod]:
+        selector = f"{room_labels.STACK}={self._stack},{room_labels.SCHEDULER} in ({','.join(sorted(schedulers))})"
+        try:
+            return self._kubernetes.list(PODS, namespace, selector)
+        except ApiStatusError as error:
+            if error.status != 403:
+                raise
+            grant = f"podsteward rbac --stack {self._stack} --rooms {namespace} | kubectl apply -f -"
+            raise NotGranted(f"the namespace {namespace} is not granted for rooms; grant it with `{grant}`") from error
 
-    def get(self, name: str) -> Pod:
-        if not (pod := self.find(name)):
-            raise NotFound(f"the scheduler {self.scheduler.name} has no room {quote(name)}")
+    def list_unused(self, scheduler: Scheduler) -> Sequence[Pod]:
+        """The rooms whose label says neither that they are in use nor that they have ended."""
+        selector = (
+            f"{room_labels.STACK}={self._stack},{room_labels.SCHEDULER}={scheduler.name},"
+            f"{room_labels.STATUS} notin ({_NOT_FREE})"
+        )
+        return self._kubernetes.list(PODS, scheduler.namespace, selector)
+
+    def find(self, scheduler: Scheduler, name: str) -> Pod | None:
+        """None unless the pod is a room of this scheduler and this stack."""
+        pod = self._kubernetes.get(PODS, name, scheduler.namespace) if _POD_NAME.fullmatch(name) else None
+        return pod if pod and belongs_to(scheduler, pod) and pod.labels.get(room_labels.STACK) == self._stack else None
+
+    def get(self, scheduler: Scheduler, name: str) -> Pod:
+        if not (pod := self.find(scheduler, name)):
+            raise NotFound(f"the scheduler {scheduler.name} has no room {quote(name)}")
         return pod
 
     def host(self, pod: Pod) -> str:
-        """Empty while the pod has no node, or the node no address."""
-        name, known = pod.spec.node_name, _hosts(self.stack, int(time.time() // HOSTS_KEPT_SECONDS))
+        """Empty while the pod has no node, or the node has no address."""
+        name, known = pod.spec.node_name, self._hosts.current()
         if name and not known.get(name):
-            node = self.invocation.kubernetes.get(NODES, name)
+            node = self._kubernetes.get(NODES, name)
             known[name] = host_of(node) if node else ""
         return known.get(name, "")
 
     def patch(self, pod: Pod, change: Mapping[str, Any]) -> Pod | None:
         """None if the pod has changed or gone since it was read."""
         try:
-            return self.invocation.kubernetes.patch(PODS, pod, change)
-        except ApiStatusError as refusal:
-            if refusal.status in (404, 409):
+            return self._kubernetes.patch(PODS, pod, change)
+        except ApiStatusError as error:
+            if error.status in (404, 409):
                 return None
-            # An admission webhook's message may quote the pod, and with it the room's token.
-            raise ExternalError(
-                f"Kubernetes answered {refusal.status} to a patch of {pod.key}; {_hint(refusal)}"
-            ) from None
+            # The server's message is left out: an admission webhook may quote the pod, and with it the room's token.
+            fix = "check the cluster's admission policies"
+            if "cannot patch resource" in error.message:
+                fix = "apply the output of `podsteward rbac --rooms` again"
+            raise ExternalError(f"Kubernetes answered {error.status} to a patch of {pod.key}; {fix}") from None
 
-    def announce_change(self, before: Pod, after: Pod, metadata: Mapping[str, Any] | None = None) -> None:
+
+class RoomEvents:
+    def __init__(self, bus: EventBus, rooms: RoomPods) -> None:
+        self._bus = bus
+        self._rooms = rooms
+
+    def publish_change(
+        self, scheduler: Scheduler, before: Pod, after: Pod, metadata: Mapping[str, Any] | None = None
+    ) -> None:
         (was, had), (status, matches) = _state(before), _state(after)
         if (was, had) != (status, matches):
-            log.info("room changed", scheduler=self.scheduler.name, room=after.name, status=status, matches=matches)
+            log.info("room changed", scheduler=scheduler.name, room=after.name, status=status, matches=matches)
             fields = {"status": status, "previousStatus": was, "runningMatches": matches, "metadata": metadata or {}}
-            self.announce("Room Status Changed", after, fields)
+            self.publish(scheduler, "Room Status Changed", after, fields)
 
-    def announce(self, kind: str, pod: Pod, fields: Mapping[str, Any]) -> bool:
-        """Never fails: False means that the event is lost. Nobody hears of a validation room."""
+    def publish(self, scheduler: Scheduler, kind: str, pod: Pod, fields: Mapping[str, Any]) -> bool:
+        """Returns False, and does not raise, if the event is lost. Validation rooms have no events."""
         if room_labels.VALIDATION in pod.labels:
             return True
         try:
             room = {
                 "formatVersion": EVENT_FORMAT,
-                "game": self.scheduler.game,
-                "scheduler": self.scheduler.name,
+                "game": scheduler.game,
+                "scheduler": scheduler.name,
                 "version": pod.labels.get(room_labels.VERSION, ""),
                 "roomId": pod.name,
-                "host": self.host(pod),
+                "host": self._rooms.host(pod),
                 "ports": ports_of(pod),
             }
-            put_event(self.stack.aws, self.stack.settings.event_bus, kind, room | dict(fields))
-        except ExternalError as fault:
-            log.warning("event lost", scheduler=self.scheduler.name, room=pod.name, kind=kind, error=str(fault))
+            self._bus.put(kind, room | dict(fields))
+        except ExternalError as error:
+            log.warning("event lost", scheduler=scheduler.name, room=pod.name, kind=kind, error=str(error))
             return False
         return True
 
@@ -112,13 +146,27 @@ def _state(pod: Pod) -> tuple[str, int]:
     return pod.labels.get(room_labels.STATUS, ""), int(matches[:9]) if matches.isdecimal() else 0
 
 
-def _hint(refusal: ApiStatusError) -> str:
-    if "cannot patch resource" in refusal.message:
-        return "apply the output of `podsteward rbac --rooms` again"
-    return "check the cluster's admission policies"
+class ListedRoom(NamedTuple):
+    room: Room
+    pod: Pod
+    heartbeat: Heartbeat | None
 
 
-@lru_cache(maxsize=4)
-def _hosts(stack: Stack, period: int) -> dict[str, str]:
-    """By node. The arguments are only the cache's key."""
-    return {}
+@dataclass(frozen=True)
+class RoomLister:
+    schedulers: SchedulerRepository
+    fleets: FleetRepository
+    heartbeats: HeartbeatRepository
+    rooms: RoomPods
+
+    def list(self, name: str) -> Sequence[ListedRoom]:
+        """By name, each with the status that a health cycle would give it now."""
+        loaded = self.schedulers.load(self.schedulers.get(name).value)
+        pods = {pod.name: pod for pod in self.rooms.list(loaded.active.namespace, [name])}
+        heartbeats, now = self.heartbeats.of_scheduler(name), clock.now()
+        observed = observe_rooms(loaded, pods.values(), heartbeats, now)
+        rooms = reconcile(loaded, observed, ReconcileInput(now, self.fleets.state(loaded.record))).rooms
+        return [
+            ListedRoom(room, pods[room.name], heartbeats.get(room.name))
+            for room in sorted(rooms, key=attrgetter("name"))
+        ]

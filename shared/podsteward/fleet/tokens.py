@@ -1,18 +1,16 @@
-"""Room tokens: signing one for each new room, and checking the one that a room presents."""
+"""Room tokens: signing one for each new room, and checking the one that a room presents.
+
+A token is a signature of the room's name, so checking one needs no look-up.
+"""
 
 import hmac
+from dataclasses import dataclass
 from threading import Lock
-from weakref import WeakKeyDictionary
 
-from podsteward.rules.rooms.scheduler import Scheduler
-from podsteward.runtime.bootstrap import Invocation, Stack
-from podsteward.store.signing_key import read_key, read_or_make_key
+from podsteward.store.control import SigningKeyRepository
 
 FORMAT = "r1"
 URL_PREFIX = "/token/"
-_signing: WeakKeyDictionary[Invocation, str] = WeakKeyDictionary()  # read anew by each add: a token cannot be replaced
-_checking: WeakKeyDictionary[Stack, str] = WeakKeyDictionary()  # kept while warm, so that a ping reads nothing
-_lock = Lock()
 
 
 def room_token(key: str, scheduler: str, room: str) -> str:
@@ -24,21 +22,45 @@ def is_token_of(key: str, scheduler: str, room: str, token: str) -> bool:
     return hmac.compare_digest(room_token(key, scheduler, room).encode(), token.encode(errors="replace"))
 
 
-def room_environment(invocation: Invocation, scheduler: Scheduler, room_name: str) -> dict[str, str]:
-    """Variables for every container, beside MAESTRO_SCHEDULER_NAME and MAESTRO_ROOM_ID. Called from several threads."""
-    if not (url := invocation.stack.settings.api_url):
-        return {}
-    with _lock:
-        if invocation not in _signing:
-            _signing[invocation] = read_or_make_key(invocation.stack.table)
-    token = room_token(_signing[invocation], scheduler.name, room_name)
-    return {"PODSTEWARD_API_URL": url, "PODSTEWARD_ROOM_TOKEN": token, "PODSTEWARD_ROOM_URL": url + URL_PREFIX + token}
+class TokenIssuer:
+    """Reads the key anew in each invocation, because a room's token cannot be replaced later. Threads may share it."""
+
+    def __init__(self, keys: SigningKeyRepository, api_url: str) -> None:
+        self._keys = keys
+        self._url = api_url
+        self._key = ""
+        self._lock = Lock()
+
+    def environment(self, scheduler: str, room: str) -> dict[str, str]:
+        """The variables with which a room reaches the rooms API."""
+        if not (url := self._url):
+            return {}
+        with self._lock:
+            self._key = self._key or self._keys.get_or_create()
+        token = room_token(self._key, scheduler, room)
+        return {
+            "PODSTEWARD_API_URL": url,
+            "PODSTEWARD_ROOM_TOKEN": token,
+            "PODSTEWARD_ROOM_URL": url + URL_PREFIX + token,
+        }
 
 
-def is_genuine(stack: Stack, scheduler: str, room: str, token: str) -> bool:
-    if stack in _checking and is_token_of(_checking[stack], scheduler, room, token):
-        return True
-    if not (key := read_key(stack.table)):
-        return False
-    _checking[stack] = key
-    return is_token_of(key, scheduler, room, token)
+@dataclass
+class SigningKeyCache:
+    """Kept while the function is warm, so that checking a ping's token reads nothing."""
+
+    key: str = ""
+
+
+class TokenVerifier:
+    def __init__(self, keys: SigningKeyRepository, cache: SigningKeyCache) -> None:
+        self._keys = keys
+        self._cache = cache
+
+    def is_valid(self, scheduler: str, room: str, token: str) -> bool:
+        if self._cache.key and is_token_of(self._cache.key, scheduler, room, token):
+            return True
+        if not (key := self._keys.get()):
+            return False
+        self._cache.key = key
+        return is_token_of(key, scheduler, room, token)

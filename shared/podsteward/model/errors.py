@@ -31,3 +31,7 @@ class Conflict(BadInput):
 
 class ChangeUnderWay(Conflict):
     """A version is being validated, or the scheduler is being deleted."""
+
+
+class NoRoomReady(TransientError):
+    """Nothing is wrong, but every room is taken or still starting."""

@@ -57,7 +57,7 @@ class AddRooms(BaseOperation, frozen=True, kw_only=True, tag="add-rooms"):
     version: str
     amount: int
     validation: bool = False
-    trial: str = ""  # for a validation room: the id of the change that it tries
+    validates: str = msgspec.field(default="", name="trial")  # for a validation room: the id of the change
     reason: str = ""
 
 

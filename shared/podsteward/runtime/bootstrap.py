@@ -1,84 +1,80 @@
-"""A deployed stack's parts, and one invocation's hold on them."""
+"""The settings and clients from which a handler builds its use cases.
+
+Only handlers import this module. Everything else is given the few things that it uses.
+"""
 
 import os
-from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.clients.aws.dynamodb import Table
 from podsteward.clients.aws.eks import EksCluster
 from podsteward.clients.aws.session import Aws, with_quick_queries
-from podsteward.clients.aws.sqs import Queue
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.clients.kube.pod_cache import PodCaches, WarmKubernetes
+from podsteward.clients.kube.pod_cache import WarmKubernetes
 from podsteward.clients.kube.transport import Transport
 from podsteward.runtime.logging import log
+from podsteward.runtime.metrics import Metrics
 from podsteward.runtime.settings import StackSettings, load_stack_settings
-from podsteward.store.history import HistoryRepository
-from podsteward.store.leases import LeaseRepository
 
 RESERVE_SECONDS = 5  # kept back from Kubernetes calls, to record what happened before Lambda stops the function
 
+T = TypeVar("T")
 
-class Stack:
-    """Lives as long as a warm container, or one command. Making it calls nothing."""
+
+class _WarmState:
+    """Lives as long as the function stays warm. Creating it makes no call."""
 
     def __init__(self, settings: StackSettings, aws: Aws) -> None:
-        self.settings = settings
         self.aws = aws
         self.cluster = EksCluster(aws, settings.cluster)
-        self.table = Table(aws, settings.table)
-        self.leases = LeaseRepository(self.table)
-        self.history = HistoryRepository(self.table)
-        self.add_queue = Queue(aws, settings.add_queue)
-        self.remove_queue = Queue(aws, settings.remove_queue)
-        self.caches: PodCaches = {}
+        self.pod_cache: Any = {}
+        self.kept: dict[object, Any] = {}
 
 
-class LambdaContext(Protocol):
-    @property
-    def aws_request_id(self) -> str: ...
+@dataclass(frozen=True)
+class Runtime:
+    settings: StackSettings
+    aws: Aws
+    table: Table
+    kubernetes: Kubernetes  # connects at its first request
+    metrics: Metrics
+    seconds_left: Callable[[], float]
+    _warm: _WarmState
 
-    @property
-    def function_name(self) -> str: ...
-
-    def get_remaining_time_in_millis(self) -> int: ...
-
-
-class Invocation:
-    def __init__(
-        self, stack: Stack, id: str, seconds_left: Callable[[], float], environment: Mapping[str, str]
-    ) -> None:
-        self.stack = stack
-        self.id = id
-        self.seconds_left = seconds_left
-        self.environment = environment
-
-    @cached_property
-    def kubernetes(self) -> Kubernetes:
-        cluster = self.stack.cluster
-        transport = Transport(
-            lambda fresh: cluster.connection(fresh=fresh), lambda: self.seconds_left() - RESERVE_SECONDS
-        )
-        return WarmKubernetes(transport, self.stack.caches, log.info)
+    def while_warm(self, make: Callable[[], T]) -> T:
+        """The object that `make` created in an earlier invocation, or else a new one."""
+        if make not in self._warm.kept:
+            self._warm.kept[make] = make()
+        return cast(T, self._warm.kept[make])
 
 
-def begin(context: LambdaContext) -> Invocation:
-    """What each handler calls first."""
-    environment = dict(os.environ)
+def start(context: LambdaContext) -> Runtime:
     log.clear_state()
     log.append_keys(function=context.function_name, request=context.aws_request_id)
-    stack = _stack_for(load_stack_settings(environment), environment.get("AWS_ACCESS_KEY_ID"))
-    log.setLevel(stack.settings.log_level)
-    return Invocation(stack, context.aws_request_id, lambda: context.get_remaining_time_in_millis() / 1000, environment)
+    settings = load_stack_settings(os.environ)
+    log.setLevel(settings.log_level)
+    warm = _warm_state(settings, os.environ.get("AWS_ACCESS_KEY_ID"))
+
+    def seconds_left() -> float:
+        return context.get_remaining_time_in_millis() / 1000
+
+    transport = Transport(lambda fresh: warm.cluster.connection(fresh=fresh), lambda: seconds_left() - RESERVE_SECONDS)
+    kubernetes = WarmKubernetes(transport, warm.pod_cache, log.info)
+    table = Table(warm.aws, settings.table)
+    return Runtime(settings, warm.aws, table, kubernetes, Metrics(settings.name), seconds_left, warm)
 
 
 @lru_cache(maxsize=32)
-def _stack_for(settings: StackSettings, identity: str | None) -> Stack:
-    return Stack(settings, _aws_for(identity, os.environ.get("AWS_ENDPOINT_URL")))
+def _warm_state(settings: StackSettings, identity: str | None) -> _WarmState:
+    return _WarmState(settings, _session(identity, os.environ.get("AWS_ENDPOINT_URL")))
 
 
 @lru_cache(maxsize=32)
-def _aws_for(identity: str | None, endpoint: str | None) -> Aws:
+def _session(identity: str | None, endpoint: str | None) -> Aws:
     """The arguments are only the cache's key: a session keeps the credentials and endpoint that it was made with."""
     return with_quick_queries(Aws())

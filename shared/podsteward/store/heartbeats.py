@@ -10,6 +10,7 @@ from uuid import uuid4
 from podsteward.clients.aws.dynamodb import Item, Table, check_format, epoch
 from podsteward.rules.rooms.observe import Heartbeat, Report
 from podsteward.rules.rooms.patches import later_than
+from podsteward.store import keys
 
 FORMAT = 1
 KEPT_FOR = timedelta(hours=6)  # after the last ping; a room without a heartbeat is timed from its creation
@@ -29,7 +30,7 @@ class HeartbeatRepository:
         }
         unchanged = "roomStatus = :status AND runningMatches = :matches AND attribute_not_exists(changeId)"
         return self._table.update(
-            _partition(scheduler), room, "SET seenAt = :now, expiresAt = :expires", unchanged, values
+            keys.heartbeats(scheduler), room, "SET seenAt = :now, expiresAt = :expires", unchanged, values
         )
 
     def begin_change(self, scheduler: str, room: str, report: Report, now: datetime) -> str:
@@ -39,7 +40,7 @@ class HeartbeatRepository:
         """
         change_id = uuid4().hex
         item = {
-            "pk": _partition(scheduler),
+            "pk": keys.heartbeats(scheduler),
             "sk": room,
             "formatVersion": FORMAT,
             "seenAt": epoch(now),
@@ -54,32 +55,28 @@ class HeartbeatRepository:
 
     def is_latest(self, scheduler: str, room: str, change_id: str) -> bool:
         """Whether this change is still the one that waits to be applied."""
-        return (self._table.get(_partition(scheduler), room) or {}).get("changeId") == change_id
+        return (self._table.get(keys.heartbeats(scheduler), room) or {}).get("changeId") == change_id
 
     def finish_change(self, scheduler: str, room: str, change_id: str) -> bool:
         """The pod shows the report. False if a later ping has begun a change."""
         return self._table.update(
-            _partition(scheduler), room, "REMOVE changeId", "changeId = :own", {":own": change_id}
+            keys.heartbeats(scheduler), room, "REMOVE changeId", "changeId = :own", {":own": change_id}
         )
 
     def of_room(self, scheduler: str, room: str) -> Heartbeat | None:
-        item = self._table.get(_partition(scheduler), room)
+        item = self._table.get(keys.heartbeats(scheduler), room)
         return _heartbeat(item) if item else None
 
     def of_scheduler(self, scheduler: str) -> dict[str, Heartbeat]:
-        return {item["sk"]: _heartbeat(item) for item in self._table.query(_partition(scheduler))}
+        return {item["sk"]: _heartbeat(item) for item in self._table.query(keys.heartbeats(scheduler))}
 
     def unapplied(self, scheduler: str) -> dict[str, tuple[Report, str]]:
         """By room: the report that may not be on its pod, and the id for `finish_change`."""
-        items = (check_format(item, FORMAT) for item in self._table.query(_partition(scheduler)))
+        items = (check_format(item, FORMAT) for item in self._table.query(keys.heartbeats(scheduler)))
         return {item["sk"]: (_report(item), item["changeId"]) for item in items if "changeId" in item}
 
     def forget(self, scheduler: str, room: str) -> None:
-        self._table.delete(_partition(scheduler), room)
-
-
-def _partition(scheduler: str) -> str:
-    return f"heartbeat/{scheduler}"
+        self._table.delete(keys.heartbeats(scheduler), room)
 
 
 def _report(item: Item) -> Report:

@@ -1,18 +1,16 @@
 """What happened to each pod of each operation, kept after the pod is gone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 import msgspec
 
 from podsteward.clients.aws.dynamodb import Item, Table, check_format, epoch
-from podsteward.model.durations import show_time
-from podsteward.model.operation import Operation, Outcome
+from podsteward.model.operation import Operation, Outcome, Result
+from podsteward.store import keys
 
-PARTITION = "history"
 FORMAT = 1
 KEPT_FOR = timedelta(days=30)
-_LAST = "\x7f"  # sorts after every character of a key
 
 
 class HistoryRepository:
@@ -24,22 +22,24 @@ class HistoryRepository:
         self._table.put_all([_item(operation, outcome) for outcome in outcomes])
 
     def of_operation(self, operation_id: str, created_at: datetime) -> list[Outcome]:
-        prefix = _prefix(operation_id, created_at)
-        return [_outcome(item) for item in self._table.query(PARTITION, (prefix, prefix + _LAST))]
+        prefix = keys.history_entry(created_at, operation_id)
+        return [_outcome(item) for item in self._table.query(keys.HISTORY, (prefix, prefix + keys.LAST))]
 
-    def search(self, since: datetime, where: Mapping[str, str]) -> Iterator[Outcome]:
-        """Newest first. `where` may name `namespace`, `pod` and `lease`."""
-        return map(_outcome, self._table.query(PARTITION, (show_time(since), _LAST), where, newest_first=True))
+    def search(self, now: datetime, since: timedelta = KEPT_FOR, **where: str | None) -> Iterator[Outcome]:
+        """Newest first. `where` may name `namespace`, `pod` and `slot`."""
+        between = keys.history_since(now - min(since, KEPT_FOR)), keys.LAST
+        given = {name: value for name, value in where.items() if value}
+        return map(_outcome, self._table.query(keys.HISTORY, between, given, newest_first=True))
 
-
-def _prefix(operation_id: str, created_at: datetime) -> str:
-    return f"{show_time(created_at)}#{operation_id}#"
+    def last_removal(self, namespace: str, pod: str, now: datetime) -> Outcome | None:
+        outcomes = self.search(now, timedelta(days=1), namespace=namespace, pod=pod)
+        return next((outcome for outcome in outcomes if outcome.result is Result.REMOVED), None)
 
 
 def _item(operation: Operation, outcome: Outcome) -> Item:
     return {
-        "pk": PARTITION,
-        "sk": f"{_prefix(operation.id, operation.created_at)}{outcome.namespace}/{outcome.name}",
+        "pk": keys.HISTORY,
+        "sk": keys.history_entry(operation.created_at, operation.id, f"{outcome.namespace}/{outcome.name}"),
         "formatVersion": FORMAT,
         "namespace": outcome.namespace,
         "pod": outcome.name,

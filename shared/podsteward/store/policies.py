@@ -1,26 +1,40 @@
-"""Stored policy documents: the current revision of each, and all earlier ones."""
+"""Stored policies: the current revision of each, and all earlier ones.
+
+A policy gets a UID when it is created, and keeps it through updates. All that is remembered about a policy names that
+UID, so a policy that is deleted and applied again starts afresh.
+"""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
+from uuid import uuid4
 
 from podsteward.clients.aws.dynamodb import Item, Table, UnknownFormat, check_format
+from podsteward.documents.kinds import load_policy
+from podsteward.documents.parsing import RawDocument
 from podsteward.model.durations import show_time
+from podsteward.model.errors import BadInput
+from podsteward.rules.reaper.policy import Policy
+from podsteward.store import keys
 
-CURRENT = "policy"
 FORMAT = 1
 
 
 @dataclass(frozen=True)
 class StoredPolicy:
-    """Opened only on demand, so that one damaged item cannot hide the others."""
+    """Its body is opened only on demand, so that one damaged item cannot hide the others."""
 
     item: Item
 
     @property
     def name(self) -> str:
         return str(self.item.get("name", self.item["sk"]))
+
+    @property
+    def uid(self) -> str:
+        """Empty for a policy that was created without one. Its state then has an empty UID too."""
+        return str(self.item.get("policyUid", ""))
 
     @property
     def revision(self) -> int:
@@ -42,37 +56,68 @@ class StoredPolicy:
         except UnknownFormat:
             return False
 
+    def load(self) -> Policy:
+        """Raises BadInput if it does not load."""
+        try:
+            policy = load_policy(RawDocument(f"stored policy {self.name}", self.data()))
+        except UnknownFormat as error:
+            raise BadInput(str(error)) from error
+        return replace(policy, uid=self.uid, revision=self.revision)
+
+
+@dataclass
+class LoadedPolicies:
+    policies: list[Policy] = field(default_factory=list)
+    broken: dict[str, str] = field(default_factory=dict)  # each policy that does not load, and why
+
 
 class PolicyRepository:
     def __init__(self, table: Table) -> None:
         self._table = table
 
     def all(self) -> list[StoredPolicy]:
-        return [StoredPolicy(item) for item in self._table.query(CURRENT)]
+        return [StoredPolicy(item) for item in self._table.query(keys.POLICIES)]
+
+    def load_all(self) -> LoadedPolicies:
+        """A policy that does not load disables only itself."""
+        loaded = LoadedPolicies()
+        for stored in self.all():
+            try:
+                loaded.policies.append(stored.load())
+            except BadInput as error:
+                loaded.broken[stored.name] = str(error)
+        return loaded
 
     def get(self, name: str) -> StoredPolicy | None:
-        item = self._table.get(CURRENT, name)
+        item = self._table.get(keys.POLICIES, name)
         return StoredPolicy(item) if item else None
 
     def revisions(self, name: str) -> list[StoredPolicy]:
         """Oldest first. They outlive a delete, so that it can be undone."""
-        return [StoredPolicy(item) for item in self._table.query(f"{CURRENT}#{name}")]
+        return [StoredPolicy(item) for item in self._table.query(keys.policy_revisions(name))]
 
-    def put(self, name: str, data: dict[str, Any], now: datetime) -> int | None:
-        """The new revision, or None if another writer took that number first."""
-        newest = next(self._table.query(f"{CURRENT}#{name}", newest_first=True), {})
+    def put(self, name: str, seen: StoredPolicy | None, data: dict[str, Any], now: datetime) -> int | None:
+        """Store the next revision and return its number, or None if another writer was first."""
+        newest = next(self._table.query(keys.policy_revisions(name), newest_first=True), {})
         revision = int(newest.get("revision", 0)) + 1
-        body = json.dumps(data, separators=(",", ":"))
         fields = {
             "formatVersion": FORMAT,
             "name": name,
+            "policyUid": seen.uid if seen else uuid4().hex,
             "revision": revision,
             "appliedAt": show_time(now),
-            "body": body,
+            "body": json.dumps(data, separators=(",", ":")),
         }
-        archived = {"pk": f"{CURRENT}#{name}", "sk": f"{revision:09}", **fields}
-        writes = [(archived, "attribute_not_exists(pk)", None), ({"pk": CURRENT, "sk": name, **fields}, "", None)]
+        archived = {"pk": keys.policy_revisions(name), "sk": keys.revision(revision), **fields}
+        current = {"pk": keys.POLICIES, "sk": name, **fields}
+        # A concurrent update takes the revision's number. A concurrent delete must not be undone under the old UID.
+        same_policy = "attribute_exists(pk) AND (attribute_not_exists(policyUid) OR policyUid = :uid)"
+        as_seen = same_policy if seen else "attribute_not_exists(pk)"
+        writes = [
+            (archived, "attribute_not_exists(pk)", None),
+            (current, as_seen, {":uid": seen.uid} if seen else None),
+        ]
         return revision if self._table.put_together(writes) else None
 
     def delete(self, name: str) -> None:
-        self._table.delete(CURRENT, name)
+        self._table.delete(keys.POLICIES, name)

@@ -1,4 +1,4 @@
-"""Small typed records that are remembered between invocations, such as cooldowns and guards."""
+"""Typed records in one partition, with conditional writes. Most repositories are built on these."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,6 +37,16 @@ class Records(Generic[T]):
     def all(self) -> dict[str, Stored[T]]:
         return {item["sk"]: self._open(item) for item in self._table.query(self._partition)}
 
+    def each(self) -> dict[str, Stored[T] | UnknownFormat]:
+        """As `all`, but an unreadable record is given as its error, and so does not hide the others."""
+        found: dict[str, Stored[T] | UnknownFormat] = {}
+        for item in self._table.query(self._partition):
+            try:
+                found[item["sk"]] = self._open(item)
+            except UnknownFormat as error:
+                found[item["sk"]] = error
+        return found
+
     def put(self, name: str, value: T, expires: datetime | None = None) -> None:
         self._table.put(self._item(name, value, expires))
 
@@ -57,8 +67,8 @@ class Records(Generic[T]):
                 return value
         raise TransientError(f"the record {self._partition} {name} keeps changing; try again")
 
-    def delete(self, name: str) -> None:
-        self._table.delete(self._partition, name)
+    def expire(self, name: str, at: datetime) -> None:
+        self._table.update(self._partition, name, "SET expiresAt = :at", "attribute_exists(pk)", {":at": epoch(at)})
 
     def _item(self, name: str, value: T, expires: datetime | None) -> Item:
         body = msgspec.json.encode(value).decode()

@@ -1,46 +1,74 @@
-"""Where schedulers are kept: their ledgers, each version's document, the fleets' state, and recent operations."""
+"""Stored schedulers: the record of each, and the document of each of its versions."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import TypeVar
 
-from podsteward.clients.aws.dynamodb import Table, UnknownFormat, epoch
-from podsteward.rules.rooms.state import FleetState, Refusals
-from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, SchedulerVersion, StoredDocument
+from podsteward.clients.aws.dynamodb import Table, UnknownFormat
+from podsteward.documents.parsing import RawDocument
+from podsteward.documents.scheduler.load import load_scheduler
+from podsteward.model.errors import NotFound
+from podsteward.model.text import quote
+from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.versions import (
+    LoadedScheduler,
+    LoadedVersion,
+    SchedulerRecord,
+    SchedulerVersion,
+    StoredDocument,
+)
+from podsteward.store import keys
 from podsteward.store.records import Records, Stored
 
-KEPT_FOR = timedelta(days=1)  # operations, and what a deleted scheduler leaves
-STATE_KEPT_FOR = timedelta(days=7)  # after its last write
-T = TypeVar("T")
-
-
-class SeparateRecords(Records[T]):
-    def each(self) -> dict[str, Stored[T] | UnknownFormat]:
-        """As `all`, but one unreadable record does not hide the others."""
-        found: dict[str, Stored[T] | UnknownFormat] = {}
-        for item in self._table.query(self._partition):
-            try:
-                found[item["sk"]] = self._open(item)
-            except UnknownFormat as error:
-                found[item["sk"]] = error
-        return found
+DELETED_KEPT_FOR = timedelta(days=1)
+MAX_NAME_LENGTH = 63
 
 
 class SchedulerRepository:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self.records = SeparateRecords(table, "scheduler", SchedulerRecord)
-        self.states = SeparateRecords(table, "fleet", FleetState)
-        self.refusals = SeparateRecords(table, "refusals", Refusals)  # by slot
+        self._records = Records(table, keys.SCHEDULERS, SchedulerRecord)
 
-    def operations(self, scheduler: str) -> Records[OperationRecord]:
-        """Its adds and removes. Changes to the scheduler itself are in its ledger."""
-        return Records(self._table, f"operation/{scheduler}", OperationRecord)
+    def find(self, name: str) -> Stored[SchedulerRecord] | None:
+        """The record, even of a scheduler that has been deleted."""
+        return self._records.get(name) if 0 < len(name) <= MAX_NAME_LENGTH else None
 
-    def document(self, scheduler: str, version: SchedulerVersion) -> StoredDocument:
-        if not (stored := self._documents(scheduler).get(version.key)):
-            raise UnknownFormat(f"the document of {scheduler} {version.version} is missing; apply it again")
+    def get(self, name: str, *, even_deleted: bool = False) -> Stored[SchedulerRecord]:
+        stored = self.find(name)
+        if not stored or (stored.value.deleted and not even_deleted):
+            raise NotFound(f"there is no scheduler {quote(name)}; `podsteward get` lists those that are stored")
+        return stored
+
+    def each(self) -> dict[str, Stored[SchedulerRecord] | UnknownFormat]:
+        """Every scheduler that is not deleted, by name. An unreadable record is given as its error."""
+        found = self._records.each().items()
+        return {name: one for name, one in found if isinstance(one, UnknownFormat) or not one.value.deleted}
+
+    def all(self) -> list[SchedulerRecord]:
+        """As `each`, without the unreadable records. The health cycle reports those."""
+        return [stored.value for stored in self.each().values() if isinstance(stored, Stored)]
+
+    def document(self, record: SchedulerRecord, version: SchedulerVersion) -> StoredDocument:
+        if version.version == record.active:
+            return record.document
+        if not (stored := self._documents(record.name).get(version.key)):
+            raise UnknownFormat(f"the document of {record.name} {version.version} is missing; apply it again")
         return stored.value
+
+    def load_version(self, record: SchedulerRecord, version: SchedulerVersion | None = None) -> LoadedVersion:
+        """Without `version`, the active one, which needs no read."""
+        document = self.document(record, version) if version else record.document
+        return LoadedVersion(document, load_scheduler(RawDocument(f"the stored scheduler {record.name}", document)))
+
+    def load_active(self, record: SchedulerRecord) -> Scheduler:
+        return LoadedScheduler(record, {record.active: self.load_version(record)}).active
+
+    def active(self, name: str) -> Scheduler:
+        return self.load_active(self.get(name).value)
+
+    def load(self, record: SchedulerRecord) -> LoadedScheduler:
+        """With every version that `reconcile` may make the active one."""
+        others = filter(None, (record.candidate, record.find(record.fallback)))
+        versions = {entry.version: self.load_version(record, entry) for entry in others}
+        return LoadedScheduler(record, versions | {record.active: self.load_version(record)})
 
     def save(
         self,
@@ -49,26 +77,19 @@ class SchedulerRepository:
         now: datetime,
         new: tuple[SchedulerVersion, StoredDocument] | None = None,
     ) -> Stored[SchedulerRecord] | None:
-        """None if another change was first. A new document is written before the ledger that points to it."""
-        added = [new[0]] if new else []
+        """None if another change was first. A new document is written before the record that points to it."""
+        documents, known = self._documents(record.name), _versions(seen)
         if new:
-            self._documents(record.name).put(new[0].key, new[1])
-        saved = self.records.swap(record.name, seen, record, now + KEPT_FOR if record.deleted else None)
-        # A write that seems lost may have landed before a retry failed, so ask the table what is in use.
-        current = saved or self.records.get(record.name)
-        known = _versions(seen) | set(added)
-        self._let_expire(record.name, known - _versions(current), now)
+            documents.put(new[0].key, new[1])
+            known.add(new[0])
+        saved = self._records.swap(record.name, seen, record, now + DELETED_KEPT_FOR if record.deleted else None)
+        # A write that seems lost may have landed before a retry failed, so ask the table which versions are in use.
+        for version in known - _versions(saved or self._records.get(record.name)):
+            documents.expire(version.key, now + DELETED_KEPT_FOR)
         return saved
 
     def _documents(self, scheduler: str) -> Records[StoredDocument]:
-        return Records(self._table, f"version/{scheduler}", StoredDocument)
-
-    def _let_expire(self, scheduler: str, versions: Iterable[SchedulerVersion], now: datetime) -> None:
-        for version in versions:
-            expiry = {":at": epoch(now + KEPT_FOR)}
-            self._table.update(
-                f"version/{scheduler}", version.key, "SET expiresAt = :at", "attribute_exists(pk)", expiry
-            )
+        return Records(self._table, keys.scheduler_versions(scheduler), StoredDocument)
 
 
 def _versions(stored: Stored[SchedulerRecord] | None) -> set[SchedulerVersion]:

@@ -12,13 +12,13 @@ from podsteward.api.replies import Acknowledgement
 from podsteward.model.errors import BadInput, ExternalError, TransientError
 from tests.support.api import http_event, reply_of
 
-INVOCATION = SimpleNamespace(id="request-1")
+CONTEXT = SimpleNamespace(aws_request_id="request-1")
 
 
 def through(view, event):
     api = Api(guard=lambda _: None)
     api.route("PUT", "/ping")(view)
-    return reply_of(api.answer(INVOCATION, event))
+    return reply_of(api.answer(None, event, CONTEXT))
 
 
 def echo(request):
@@ -81,7 +81,7 @@ def test_only_a_signed_caller_sees_a_fault_s_cause(error, signed, status, shown)
 def test_management_refuses_a_request_that_no_authorizer_has_seen():
     for route in management_routes.api.routes:
         event = http_event(route.method, route.path.replace("{", "").replace("}", ""))
-        assert management_routes.api.answer(INVOCATION, event)["statusCode"] == 403
+        assert management_routes.api.answer(None, event, CONTEXT)["statusCode"] == 403
 
 
 def test_an_event_that_is_no_request_says_so():

@@ -45,10 +45,13 @@ def test_a_rollout_is_printed_and_drawn(simulate):
 
     assert status == 0
     assert [line.split("  ")[-1].strip() for line in printed.splitlines()[1:32] if "room" in line] == [
+        "waiting for a validation room",
+        "the validation room is ready; v2.0.0 is active; add 2 rooms",
+        "remove 2 rooms",
         "add 2 rooms",
         "remove 2 rooms",
-    ] * 2
-    assert "took 3m20s" in printed  # two rounds, each with the example's minReadySeconds
+    ]
+    assert "took 3m50s" in printed  # the validation, and two rounds, each with the example's minReadySeconds
     labels = {element.text for element in ElementTree.parse("arena-simulation.svg").iter()}
     assert {"ready, v1.0.0", "pending, v2.0.0", "desired"} <= labels
 

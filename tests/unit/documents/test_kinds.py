@@ -126,6 +126,6 @@ def test_what_get_prints_apply_reads_back(data):
 def test_the_schemas_accept_every_example_and_refuse_a_typo():
     schemas = {kind: json_schema(kind) for kind in KINDS}
     for document in load_files([str(ROOT / "examples" / "policies"), str(ROOT / "examples" / "schedulers")]):
-        jsonschema.validate(document.raw.data, schemas[document.kind])
+        jsonschema.validate(document.raw.data, schemas[document.kind.name])
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(DATA | {"scope": {"namespace": "ci"}}, schemas["ReaperPolicy"])

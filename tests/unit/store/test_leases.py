@@ -4,16 +4,16 @@ import pytest
 
 from podsteward.controllers.dispatch import header
 from podsteward.model.operation import RemovePods
-from podsteward.store.leases import Lease
+from podsteward.store.leases import Lease, LeaseRepository
 from tests.support.pods import MINUTE, NOW
-from tests.support.reaping import stack_of
+from tests.support.reaping import table_of
 
 FREE = Lease("policy/a")
 
 
 @pytest.fixture
 def leases(sandbox):
-    return stack_of(sandbox).leases
+    return LeaseRepository(table_of(sandbox))
 
 
 def operation():

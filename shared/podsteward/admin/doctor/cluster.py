@@ -5,10 +5,12 @@ from typing import Any
 
 from podsteward.admin.doctor import findings
 from podsteward.admin.doctor.findings import TRY_AGAIN, CheckRunner, Finding, Hop, Severity, aws_fix
+from podsteward.clients.aws.eks import EksCluster
+from podsteward.clients.aws.session import Aws
 from podsteward.clients.kube import probes
 from podsteward.clients.kube.probes import ApiServer, Unauthorized, Untrusted
 from podsteward.model.errors import ExternalError
-from podsteward.runtime.bootstrap import Stack
+from podsteward.runtime.settings import StackSettings
 
 _MODES_WITH_ENTRIES = ("API", "API_AND_CONFIG_MAP")
 _ANYWHERE = "0.0.0.0/0"
@@ -23,10 +25,10 @@ class ClusterChecks:
 
     server: ApiServer  # once TLS has passed
 
-    def __init__(self, stack: Stack, function: str) -> None:
-        self._stack = stack
-        self._name = stack.settings.cluster
-        self._group = f"{stack.settings.name}:{function}"
+    def __init__(self, aws: Aws, settings: StackSettings, function: str) -> None:
+        self._eks = EksCluster(aws, settings.cluster)
+        self._name = settings.cluster
+        self._group = f"{settings.name}:{function}"
         self._cluster: dict[str, Any] = {}
         self._addresses: list[tuple[str, int]] = []
 
@@ -45,7 +47,7 @@ class ClusterChecks:
         check(Hop.TOKEN, self._present_token, self._token_fix, after=[Hop.TLS, Hop.AUTHENTICATION_MODE])
 
     def _describe(self) -> str:
-        self._cluster = self._stack.cluster.describe()
+        self._cluster = self._eks.describe()
         state = f"the cluster {self._name} is {self._cluster.get('status')}"
         if not self._cluster.get("endpoint"):
             raise _NotReady(f"{state}, and has no endpoint")
@@ -71,7 +73,7 @@ class ClusterChecks:
         return "the endpoint takes connections"
 
     def _shake_hands(self) -> str:
-        self.server = ApiServer(self._stack.cluster.connection(), findings.CALL_SECONDS)
+        self.server = ApiServer(self._eks.connection(), findings.CALL_SECONDS)
         self.server.shake_hands()
         return "the cluster's CA signed the endpoint's certificate"
 

@@ -4,22 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from podsteward.admin.doctor.findings import Finding, Hop, Severity
 from podsteward.admin.doctor.needs import FunctionNeeds
-from podsteward.clients.aws.dynamodb import UnknownFormat
-from podsteward.controllers.reaper.policies import load_stored as load_policies
+from podsteward.clients.aws.dynamodb import Table, UnknownFormat
 from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy
-from podsteward.fleet.schedulers import load_stored as load_scheduler
 from podsteward.model.errors import BadInput
 from podsteward.model.text import clip, count
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.rooms.versions import SchedulerRecord
-from podsteward.runtime.bootstrap import Stack
+from podsteward.store.policies import PolicyRepository
 from podsteward.store.records import Stored
 from podsteward.store.schedulers import SchedulerRepository
 
 
 class DocumentChecks:
-    def __init__(self, stack: Stack, needs: FunctionNeeds) -> None:
-        self._stack = stack
+    def __init__(self, table: Table, granted: tuple[str, ...], needs: FunctionNeeds) -> None:
+        self._policies, self._schedulers = PolicyRepository(table), SchedulerRepository(table)
+        self._granted = granted
         self._needs = needs
         self.policies: list[Policy] = []  # those that can run
         self.room_namespaces: set[str] = set()
@@ -45,7 +44,7 @@ class DocumentChecks:
         return found
 
     def _load_policies(self) -> Iterator[Finding]:
-        loaded = load_policies(self._stack)
+        loaded = self._policies.load_all()
         for name, problem in loaded.broken.items():
             fix = f"apply the policy again with `podsteward apply -f FILE`, or run `podsteward delete policy/{name}`"
             yield Finding(Hop.DOCUMENTS, Severity.FAILED, clip(f"policy/{name} does not load: {problem}", 1000), fix)
@@ -54,7 +53,7 @@ class DocumentChecks:
         yield Finding(Hop.DOCUMENTS, Severity.OK, f"{count(len(loaded.policies), 'policy document')} loaded")
 
     def _admit(self, policy: Policy, hop: Hop) -> Iterator[Finding]:
-        if why := policy.why_out_of_sight(self._stack.settings.namespaces):
+        if why := policy.why_out_of_sight(self._granted):
             detail = f"policy/{policy.name} never runs: {why}"
             yield Finding(hop, Severity.FAILED, detail, "clear WatchNamespaces, or change or delete the policy")
         else:
@@ -67,22 +66,21 @@ class DocumentChecks:
                 yield _broken(name, record, f"upgrade podsteward, or delete the table's item scheduler/{name}")
             elif record and not record.value.deleted:
                 try:
-                    self.room_namespaces.add(load_scheduler(name, record.value.document).namespace)
+                    self.room_namespaces.add(self._schedulers.load_active(record.value).namespace)
                     loaded += 1
                 except BadInput as error:
                     yield _broken(name, error, "apply the scheduler again with `podsteward apply -f FILE`")
         yield Finding(Hop.DOCUMENTS, Severity.OK, f"{count(loaded, 'scheduler')} loaded")
 
     def _records(self, names: Sequence[str]) -> Mapping[str, Stored[SchedulerRecord] | UnknownFormat | None]:
-        records = SchedulerRepository(self._stack.table).records
 
         def by_name(name: str) -> Stored[SchedulerRecord] | UnknownFormat | None:
             try:
-                return records.get(name)
+                return self._schedulers.find(name)
             except UnknownFormat as error:
                 return error
 
-        return records.each() if self._needs.lists_schedulers else {name: by_name(name) for name in names}
+        return self._schedulers.each() if self._needs.lists_schedulers else {name: by_name(name) for name in names}
 
 
 def _broken(name: str, error: Exception, fix: str) -> Finding:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from podsteward.runtime.bootstrap import LambdaContext
+from aws_lambda_powertools.utilities.typing import LambdaContext
 
 Handler = Callable[[Any, LambdaContext], dict[str, Any]]
 

@@ -7,25 +7,30 @@ from dataclasses import asdict
 from functools import partial
 from typing import Literal
 
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
 from podsteward.admin.doctor import findings
 from podsteward.admin.doctor.cluster import ClusterChecks
 from podsteward.admin.doctor.documents import DocumentChecks
 from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, CheckRunner, Finding, Hop, Severity, aws_fix
 from podsteward.admin.doctor.needs import NEEDS, REAPER, FunctionNeeds
 from podsteward.admin.doctor.permissions import PermissionChecks
-from podsteward.clients.aws.probes import PROBE_KEY, SingleAttemptAws, try_invoking, try_writing, waiting_messages
+from podsteward.clients.aws.dynamodb import Table
+from podsteward.clients.aws.probes import SingleAttemptAws, try_invoking, try_writing
+from podsteward.clients.aws.session import Aws
+from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.dispatch import header
 from podsteward.documents.pod_reaper.policy import policy_variables
 from podsteward.documents.schema import Schema
 from podsteward.documents.variables import Variables
 from podsteward.model.operation import AddRooms, RemovePods
-from podsteward.runtime.bootstrap import LambdaContext, Stack
 from podsteward.runtime.replies import Reply, answer
-from podsteward.runtime.settings import load_stack_settings
+from podsteward.runtime.settings import StackSettings, load_stack_settings
+from podsteward.store import keys
 from podsteward.store.leases import Lease
 
 _CORRECT_SETTINGS = f"correct the stack's parameter of that name (MaxPods for MAX_PODS), and {REDEPLOY}"
-DOCTOR = "doctor"  # as a slot it is never claimed, so executors drop its operations
+DOCTOR = "doctor"  # no lease of this name is ever acquired, so executors drop its operations
 
 
 class DoctorEvent(Schema):
@@ -40,7 +45,9 @@ def answer_doctor(function: str, event: object, context: LambdaContext) -> Reply
 
 
 class _FunctionChecks:
-    _stack: Stack  # once the settings have passed
+    # These are set once the settings have passed.
+    _settings: StackSettings
+    _aws: Aws
 
     def __init__(self, function: str, event: DoctorEvent, environment: Mapping[str, str], runner: CheckRunner) -> None:
         self._function = function
@@ -70,35 +77,40 @@ class _FunctionChecks:
         for name in filter(None, [needs.invokes, *(f"{q.upper()}_QUEUE_URL" for q in needs.sends_to + needs.fed_by)]):
             variables.require(name)
         variables.finish()
-        self._stack = Stack(settings, SingleAttemptAws(findings.CALL_SECONDS))
+        self._settings, self._aws = settings, SingleAttemptAws(findings.CALL_SECONDS)
         return "the stack's settings are valid"
 
     def _examine(self) -> None:
-        runner, stack, needs = self._runner, self._stack, self._needs
-        route, documents = ClusterChecks(stack, self._function), DocumentChecks(stack, needs)
+        runner, settings, aws, needs = self._runner, self._settings, self._aws, self._needs
+        table = Table(aws, settings.table)
+        queues = {"add": Queue(aws, settings.add_queue), "remove": Queue(aws, settings.remove_queue)}
+        route, documents = (
+            ClusterChecks(aws, settings, self._function),
+            DocumentChecks(table, settings.namespaces, needs),
+        )
         # Side by side, so that several black holes cost the time of one.
         branches: list[Callable[[], None]] = [
             lambda: route.examine(runner),
-            lambda: examine_queues(runner, stack, needs),
-            lambda: self._examine_documents(documents),
+            lambda: examine_queues(runner, queues, needs),
+            lambda: self._examine_documents(table, documents),
         ]
         if needs.invokes:
             name = self._environment[needs.invokes]
-            branches.append(lambda: examine_next_function(runner, stack, name))
+            branches.append(lambda: examine_next_function(runner, aws, name))
         with ThreadPoolExecutor(len(branches)) as pool:
             list(pool.map(lambda branch: branch(), branches))
 
         def permissions() -> list[Finding]:
-            return PermissionChecks(route.server, stack.settings, self._function, documents).findings()
+            return PermissionChecks(route.server, settings, self._function, documents).findings()
 
         runner.check(Hop.PERMISSIONS, permissions, TRY_AGAIN, after=[Hop.TOKEN])
 
-    def _examine_documents(self, documents: DocumentChecks) -> None:
+    def _examine_documents(self, table: Table, documents: DocumentChecks) -> None:
         check = self._runner.check
         variables = self._environment if self._function == REAPER else self._event.environment
         if variables is not None and self._needs.for_every_policy:
             check(Hop.ENVIRONMENT_POLICY, lambda: documents.load_environment(variables), _CORRECT_SETTINGS)
-        examine_table(self._runner, self._stack, self._needs)
+        examine_table(self._runner, table, self._needs)
         fix = aws_fix("dynamodb:Query" if self._needs.lists_schedulers else "dynamodb:GetItem")
         check(Hop.DOCUMENTS, lambda: documents.load_stored(self._event.schedulers), fix, after=[Hop.TABLE_READ])
 
@@ -107,42 +119,39 @@ def queue_hop(queue: str) -> Hop:
     return Hop(f"{queue}-queue")
 
 
-def examine_queues(runner: CheckRunner, stack: Stack, needs: FunctionNeeds) -> None:
+def examine_queues(runner: CheckRunner, queues: Mapping[str, Queue], needs: FunctionNeeds) -> None:
     for queue in needs.sends_to:
-        runner.check(queue_hop(queue), partial(_send_nothing, stack, queue), aws_fix("sqs:SendMessage"))
+        runner.check(queue_hop(queue), partial(_send_nothing, queues[queue], queue), aws_fix("sqs:SendMessage"))
     for queue in needs.fed_by:
-        runner.check(queue_hop(queue), partial(_look_at, stack, queue), aws_fix("sqs:GetQueueAttributes"))
+        runner.check(queue_hop(queue), partial(_look_at, queues[queue]), aws_fix("sqs:GetQueueAttributes"))
 
 
-def _send_nothing(stack: Stack, queue: str) -> str:
+def _send_nothing(queue: Queue, name: str) -> str:
     fields = header(DOCTOR, Lease(DOCTOR), DOCTOR)
-    if queue == "add":
-        stack.add_queue.send(AddRooms(**fields, version="", amount=0))
-    else:
-        stack.remove_queue.send(RemovePods(**fields, targets=()))
+    queue.send(AddRooms(**fields, version="", amount=0) if name == "add" else RemovePods(**fields, targets=()))
     return "takes messages"
 
 
-def _look_at(stack: Stack, queue: str) -> str:
-    waiting_messages(stack.aws, stack.settings.add_queue if queue == "add" else stack.settings.remove_queue)
+def _look_at(queue: Queue) -> str:
+    queue.depth()
     return "can be read"
 
 
-def examine_next_function(runner: CheckRunner, stack: Stack, name: str) -> None:
+def examine_next_function(runner: CheckRunner, aws: Aws, name: str) -> None:
     def probe() -> str:
-        try_invoking(stack.aws, name)
+        try_invoking(aws, name)
         return f"may invoke {name}"
 
     runner.check(Hop.NEXT_FUNCTION, probe, aws_fix("lambda:InvokeFunction"))
 
 
-def examine_table(runner: CheckRunner, stack: Stack, needs: FunctionNeeds) -> None:
+def examine_table(runner: CheckRunner, table: Table, needs: FunctionNeeds) -> None:
     def read() -> str:
-        stack.table.get(needs.partition, PROBE_KEY)
+        table.get(needs.partition, keys.DOCTOR)
         return "the table can be read"
 
     def write() -> str:
-        try_writing(stack.table, needs.partition)
+        try_writing(table, needs.partition, keys.DOCTOR)
         return "the table can be written"
 
     runner.check(Hop.TABLE_READ, read, aws_fix("dynamodb:GetItem"))

@@ -9,6 +9,7 @@ from podsteward.model.kinds import Kind
 from podsteward.rules.reaper.guards.workload import SCALABLE
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.revalidate import for_recheck
+from podsteward.store import keys
 
 Rights = frozenset[Right]
 
@@ -38,12 +39,12 @@ class FunctionNeeds:
     sends_to: tuple[str, ...] = ()  # queues: add, remove
     fed_by: tuple[str, ...] = ()
     invokes: str = ""  # the variable that names the function
-    partition: str = "slot"  # one that it may read and write
+    partition: str = keys.LEASES  # one that it may read and write
     lists_schedulers: bool = True  # otherwise it may only get one by name
 
 
 REAPER, REMOVE_EXECUTOR = "reaper", "remove-executor"
-_HEARTBEATS = "heartbeat/_doctor"  # no scheduler can have that name
+_HEARTBEATS = keys.heartbeats(keys.DOCTOR)
 
 NEEDS = {
     REAPER: FunctionNeeds(

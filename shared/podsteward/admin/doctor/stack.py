@@ -7,40 +7,40 @@ from typing import Any
 
 from podsteward.admin.deployment import Deployment
 from podsteward.admin.doctor.findings import REDEPLOY, CheckRunner, Finding, Hop, Severity, in_order
-from podsteward.clients.aws.probes import waiting_messages
+from podsteward.clients.aws.sqs import Queue
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import count
-from podsteward.runtime.pause import why_paused
+from podsteward.store.control import PauseRepository
 from podsteward.store.schedulers import SchedulerRepository
 
 _REAPER, _REMOVE_EXECUTOR = "ReaperFunction", "RemoveExecutorFunction"
 
 
-def function_names(remote: Deployment) -> dict[str, str]:
+def function_names(deployment: Deployment) -> dict[str, str]:
     """By output, and without the stack's name."""
-    prefix = f"{remote.stack.settings.name}-"
-    return {key: name.removeprefix(prefix) for key, name in remote.outputs.items() if key.endswith("Function")}
+    prefix = f"{deployment.name}-"
+    return {key: name.removeprefix(prefix) for key, name in deployment.outputs.items() if key.endswith("Function")}
 
 
-def examine_stack(remote: Deployment) -> dict[Finding, list[str]]:
+def examine_stack(deployment: Deployment) -> dict[Finding, list[str]]:
     """Each finding, with the functions that made it; with none, if it is about the stack."""
-    names = function_names(remote)
-    replies = _ask_functions(remote, list(names))
-    folded: dict[Finding, list[str]] = {finding: [] for finding in _stack_findings(remote)}
+    names = function_names(deployment)
+    replies = _ask_functions(deployment, list(names))
+    folded: dict[Finding, list[str]] = {finding: [] for finding in _stack_findings(deployment)}
     for output, name in sorted(names.items()):
-        for finding in _findings_in(replies[output], remote.outputs[output]):
+        for finding in _findings_in(replies[output], deployment.outputs[output]):
             folded.setdefault(finding, []).append(name)
     return {finding: folded[finding] for finding in in_order(folded)}
 
 
-def _ask_functions(remote: Deployment, outputs: list[str]) -> dict[str, dict[str, Any] | Exception]:
+def _ask_functions(deployment: Deployment, outputs: list[str]) -> dict[str, dict[str, Any] | Exception]:
     event: dict[str, Any] = {"doctor": True}
     with suppress(ExternalError):  # the functions say what is wrong with the table, or that they lack the names
-        event["schedulers"] = list(SchedulerRepository(remote.stack.table).records.each())
+        event["schedulers"] = list(SchedulerRepository(deployment.table).each())
 
     def ask(output: str, **more: Any) -> dict[str, Any] | Exception:
         try:
-            return remote.invoke(output, event | more)
+            return deployment.invoke(output, event | more)
         except (ExternalError, BadInput) as error:
             return error
 
@@ -65,20 +65,20 @@ def _findings_in(reply: dict[str, Any] | Exception, function: str) -> list[Findi
     return [Finding(Hop.INVOKE, Severity.FAILED, "the reply is not one that this doctor knows", fix)]
 
 
-def _stack_findings(remote: Deployment) -> list[Finding]:
+def _stack_findings(deployment: Deployment) -> list[Finding]:
     def dead_letters() -> str | list[Finding]:
-        urls = (url for key, url in remote.outputs.items() if key.endswith("DeadLetterQueueUrl"))
-        found = [_dead_letters(url, depth) for url in urls if (depth := waiting_messages(remote.stack.aws, url))]
+        urls = (url for key, url in deployment.outputs.items() if key.endswith("DeadLetterQueueUrl"))
+        found = [_dead_letters(url, depth) for url in urls if (depth := Queue(deployment.aws, url).depth())]
         return found or "there is none"
 
     def dry_run() -> str | list[Finding]:
-        if not remote.stack.settings.dry_run:
+        if not deployment.dry_run:
             return "the stack is live"
         detail = "the stack is in a dry run: no pod is made or removed"
         return [Finding(Hop.DRY_RUN, Severity.WARNING, detail, "to go live, deploy with DryRun=false")]
 
     def pause() -> str | list[Finding]:
-        why = why_paused(remote.stack)
+        why = PauseRepository(deployment.table).why_paused()
         return (
             [Finding(Hop.PAUSE, Severity.WARNING, why, "run `podsteward resume`")] if why else "removal is not paused"
         )

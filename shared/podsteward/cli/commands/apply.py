@@ -11,7 +11,7 @@ from podsteward.stack.files import DEFAULT_STACK
 
 if TYPE_CHECKING:
     from podsteward.admin.deployment import Deployment
-    from podsteward.documents.kinds import Document
+    from podsteward.documents.document import Document
 
 EXIT_DIFFERENT = 1  # as `diff` and `kubectl diff` have it
 
@@ -31,34 +31,35 @@ def apply(
     region: options.RegionOption = None,
 ) -> None:
     """Store documents in a stack, and show what they would remove now. If one is invalid, none is stored."""
-    from podsteward.admin import apply
+    from podsteward.admin.apply import Catalog
     from podsteward.admin.deployment import open_stack
 
     documents = _documents(files)
-    remote = open_stack(stack, profile, region)
-    rehearsed = [apply.apply(remote.stack, document, dry_run=True) for document in documents]
+    deployment = open_stack(stack, profile, region)
+    catalog = Catalog(deployment.table)
+    previews = [catalog.apply(document, dry_run=True) for document in documents]
     for document in documents:
         for warning in document.settings.warnings:
             warn(f"{document.title}: {warning}")
     if preview:
-        _preview(remote, documents)
-    for document, would in zip(documents, rehearsed, strict=True):
-        say(f"{would} (dry run)" if dry_run else apply.apply(remote.stack, document))
-    if remote.stack.settings.dry_run:
+        _preview(deployment, documents)
+    for document, would in zip(documents, previews, strict=True):
+        say(f"{would} (dry run)" if dry_run else catalog.apply(document))
+    if deployment.dry_run:
         warn(f"the stack {stack} is in a dry run, and changes no pod until it is deployed with DryRun=false")
 
 
-def _preview(remote: "Deployment", documents: list["Document"]) -> None:
+def _preview(deployment: "Deployment", documents: list["Document[Any]"]) -> None:
     from podsteward.cli.plan_view import print_plan
-    from podsteward.documents.kinds import SCHEDULER
+    from podsteward.documents.document import ResourceType
 
-    policies = [document.raw.data for document in documents if document.kind != SCHEDULER]
+    policies = [document.raw.data for document in documents if document.kind.resource_type is ResourceType.POLICY]
     try:
         with working("Asking what this would do now"):
             for document in documents:
-                if document.kind == SCHEDULER:  # refused if its namespace is not granted
-                    remote.invoke("HealthControllerFunction", {"apply": document.raw.data, "dryRun": True})
-            reply = remote.invoke("ReaperFunction", {"preview": policies}) if policies else None
+                if document.kind.resource_type is ResourceType.SCHEDULER:  # refused if its namespace is not granted
+                    deployment.invoke("HealthControllerFunction", {"apply": document.raw.data, "dryRun": True})
+            reply = deployment.invoke("ReaperFunction", {"preview": policies}) if policies else None
     except ExternalError as fault:
         raise ExternalError(
             f"{fault}\nNothing was stored. Run `podsteward doctor`, or apply with --no-preview."
@@ -76,23 +77,23 @@ def diff(
     """Show how documents differ from the stored ones. Exits with 1 if any does."""
     from difflib import unified_diff
 
-    from podsteward.admin import apply
+    from podsteward.admin.apply import Catalog
     from podsteward.admin.deployment import open_stack
 
     def lines(data: dict[str, Any] | None) -> list[str]:
         return as_yaml(data, sort_keys=True).splitlines() if data else []
 
     documents = _documents(files)
-    deployed, changes = open_stack(stack, profile, region).stack, list[str]()
+    catalog, changes = Catalog(open_stack(stack, profile, region).table), list[str]()
     for document in documents:
-        stored, wanted = apply.compare(deployed, document)
+        stored, wanted = catalog.compare(document)
         changes += unified_diff(lines(stored), lines(wanted), document.title, document.raw.source, lineterm="")
     for line in changes:
         say(line)
     raise typer.Exit(EXIT_DIFFERENT if changes else 0)
 
 
-def _documents(files: list[str] | None) -> list["Document"]:
+def _documents(files: list[str] | None) -> list["Document[Any]"]:
     from podsteward.documents.kinds import load_files
 
     if not files:

@@ -35,10 +35,10 @@ def doctor(
     from podsteward.admin.doctor.findings import is_healthy, summary_of
     from podsteward.admin.doctor.stack import examine_stack, function_names
 
-    remote = open_stack(stack, profile, region)
+    deployment = open_stack(stack, profile, region)
     with working("Asking the functions"):
-        found = examine_stack(remote)
-    functions, summary = sorted(function_names(remote).values()), summary_of(list(found))
+        found = examine_stack(deployment)
+    functions, summary = sorted(function_names(deployment).values()), summary_of(list(found))
     if output is Output.JSON:
         findings = [asdict(finding) | {"functions": names} for finding, names in found.items()]
         print_json({"summary": summary, "healthy": is_healthy(found), "functions": functions, "findings": findings})

@@ -42,22 +42,22 @@ def get(
     region: options.RegionOption = None,
 ) -> None:
     """List the stored documents, or print one."""
-    from podsteward.admin import apply
+    from podsteward.admin.apply import Catalog
     from podsteward.admin.deployment import open_stack
 
-    family, wanted = _split(names)
+    resource_type, wanted = _split(names)
     if len(wanted) > 1 or ((version or versions) and not wanted):
         raise BadInput("name one document, such as policy/crash-loops")
-    deployed = open_stack(stack, profile, region).stack
-    title = apply.resolve(deployed, wanted[0]) if wanted else None
+    catalog = Catalog(open_stack(stack, profile, region).table)
+    title = catalog.resolve(wanted[0]) if wanted else None
     if title is None:
-        _print_entries([entry for entry in apply.entries(deployed) if entry.title.startswith(family)], output)
+        _print_entries([entry for entry in catalog.entries() if entry.title.startswith(resource_type)], output)
     elif versions:
-        _print_entries(apply.versions(deployed, title), output)
+        _print_entries(catalog.versions(title), output)
     elif output is DocumentFormat.JSON:
-        print_json(apply.fetch(deployed, title, version))
+        print_json(catalog.fetch(title, version))
     else:
-        print(as_yaml(apply.fetch(deployed, title, version)), end="")
+        print(as_yaml(catalog.fetch(title, version)), end="")
 
 
 def delete(
@@ -68,24 +68,24 @@ def delete(
     region: options.RegionOption = None,
 ) -> None:
     """Delete stored documents. A scheduler's rooms go with it; its namespace stays."""
-    from podsteward.admin import apply
+    from podsteward.admin.apply import Catalog
     from podsteward.admin.deployment import open_stack
     from podsteward.documents.kinds import load_files
 
     titles, (_, wanted) = [document.title for document in load_files(files or [])], _split(names)
     if not titles and not wanted:
         raise BadInput("name a document, such as policy/crash-loops, or give -f FILE")
-    deployed = open_stack(stack, profile, region).stack
-    for line in apply.delete(deployed, [*titles, *(apply.resolve(deployed, name) for name in wanted)]):
+    catalog = Catalog(open_stack(stack, profile, region).table)
+    for line in catalog.delete([*titles, *(catalog.resolve(name) for name in wanted)]):
         say(line)
 
 
 def _split(words: list[str] | None) -> tuple[str, list[str]]:
-    """kubectl's `policy a b` as the family and `policy/a`, `policy/b`."""
-    from podsteward.admin.apply import family_named
+    """kubectl's `policy a b` as the resource type and `policy/a`, `policy/b`."""
+    from podsteward.admin.apply import resource_type_named
 
-    if words and (family := family_named(words[0])):
-        return family, [f"{family}/{name}" for name in words[1:]]
+    if words and (resource_type := resource_type_named(words[0])):
+        return resource_type, [f"{resource_type}/{name}" for name in words[1:]]
     return "", words or []
 
 

@@ -37,9 +37,11 @@ def history(
 
     from podsteward.admin.deployment import open_stack
     from podsteward.cli.pod_names import pod_named
-    from podsteward.controllers.history import find_outcomes
     from podsteward.model.durations import parse_duration, show_time
-    from podsteward.rules.reaper.policy import policy_lease
+    from podsteward.model.operation import Result
+    from podsteward.runtime import clock
+    from podsteward.store import keys
+    from podsteward.store.history import HistoryRepository
 
     if policy and scheduler:
         raise BadInput("--policy does not go with --scheduler; give one")
@@ -49,12 +51,12 @@ def history(
         raise BadInput(f"--since: {error}") from None
     if pod and "/" in pod:
         namespace, pod = pod_named(pod, namespace)
-    lease = policy_lease(policy) if policy else scheduler and f"scheduler/{scheduler}"
+    lease = keys.policy_lease(policy) if policy else scheduler and keys.fleet_lease(scheduler)
+    wanted = tuple(Result) if everything else (Result.REMOVED, Result.UNCONFIRMED)
     with working("Reading the history"):
-        deployed = open_stack(stack, profile, region).stack
-        found = list(
-            islice(find_outcomes(deployed, span, namespace, pod, lease, removals_only=not everything), limit + 1)
-        )
+        stored = HistoryRepository(open_stack(stack, profile, region).table)
+        outcomes = stored.search(clock.now(), span, namespace=namespace, pod=pod, slot=lease)
+        found = list(islice((outcome for outcome in outcomes if outcome.result in wanted), limit + 1))
     if len(found) > limit:
         warn(f"only the newest {limit} are shown; raise --limit for more")
     if output is Output.JSON:

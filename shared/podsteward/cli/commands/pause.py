@@ -27,14 +27,15 @@ def pause(
 ) -> None:
     """Stop all removal of pods and rooms, queued operations too."""
     from podsteward.admin.deployment import open_stack
-    from podsteward.runtime import pause as switch
+    from podsteward.runtime import clock
+    from podsteward.store.control import PauseRepository
 
-    switch.pause(open_stack(stack, profile, region).stack, note)
-    say("All removal is paused, queued operations too. `podsteward resume` goes on.")
+    PauseRepository(open_stack(stack, profile, region).table).pause(clock.now(), note)
+    say("All removal is paused, queued operations too. `podsteward resume` ends the pause.")
 
 
 def resume(
-    policy: Annotated[str | None, typer.Option(help="Let this policy go on past a mass match.")] = None,
+    policy: Annotated[str | None, typer.Option(help="Let this policy remove pods despite a mass match.")] = None,
     owner: Annotated[str | None, typer.Option(help="Let the loop guard try NAMESPACE/KIND/NAME again.")] = None,
     stack: options.StackOption = DEFAULT_STACK,
     profile: options.ProfileOption = None,
@@ -42,6 +43,10 @@ def resume(
 ) -> None:
     """End a pause; or, with an option, overrule one guard and leave a pause as it is."""
     from podsteward.admin.deployment import open_stack
-    from podsteward.controllers.reaper.state import resume_removal
+    from podsteward.controllers.reaper.resume import resume_removal
+    from podsteward.store.control import PauseRepository
+    from podsteward.store.policies import PolicyRepository
+    from podsteward.store.reaper_state import ReaperStateRepository
 
-    say(resume_removal(open_stack(stack, profile, region).stack, policy, owner))
+    table = open_stack(stack, profile, region).table
+    say(resume_removal(policy, owner, PolicyRepository(table), ReaperStateRepository(table), PauseRepository(table)))

@@ -43,14 +43,14 @@ def plan(
     from podsteward.cli.plan_view import print_plan, print_warnings
     from podsteward.model.durations import show_time
     from podsteward.rules.reaper.decisions import ordered_decisions, pod_report, policy_report
-    from podsteward.rules.rooms.scaling import plan_offline
+    from podsteward.rules.rooms.reconcile import reconcile_offline
 
     check_stdin_once(*files or (), env_file, snapshot)
     inputs, moment = read_inputs(files, env_file), read_now(now)
     with working("Reading the cluster"):
         cluster = open_cluster(snapshot, kubeconfig, context, moment)
         plans = cluster.plan(inputs.policies, spared=spared)
-        fleets = [plan_offline(scheduler, cluster.rooms(scheduler), moment) for scheduler in inputs.schedulers]
+        fleets = [reconcile_offline(scheduler, cluster.rooms(scheduler), moment) for scheduler in inputs.schedulers]
     decisions = ordered_decisions(plans, spared=spared)
     report: dict[str, Any] = {
         "now": show_time(moment),

@@ -43,13 +43,16 @@ def status(
     from podsteward.documents.variables import Variables
     from podsteward.model.durations import parse_duration
     from podsteward.model.errors import ExternalError
+    from podsteward.store.fleets import FleetRepository
+    from podsteward.store.schedulers import SchedulerRepository
 
     given = Variables({"--timeout": timeout or ""})
     deadline = time.monotonic() + given.read("--timeout", lambda text: parse_duration(text).total_seconds(), math.inf)
     given.finish()
-    deployed, shown = open_stack(stack, profile, region).stack, None
+    deployment, shown = open_stack(stack, profile, region), None
+    schedulers, fleets = SchedulerRepository(deployment.table), FleetRepository(deployment.table)
     while True:
-        progress, trouble = current = rollout_progress(deployed, scheduler)
+        progress, trouble = current = rollout_progress(schedulers, fleets, scheduler)
         if current != shown:
             say(
                 json.dumps(asdict(progress) | {"trouble": trouble})
@@ -63,7 +66,7 @@ def status(
             shown = current
         if progress.outcome == "failed":
             raise typer.Exit(1)
-        if progress.outcome == "under-way" and deployed.settings.dry_run:
+        if progress.outcome == "under-way" and deployment.dry_run:
             raise ExternalError(f"the stack {stack} is in a dry run, so nothing rolls out; deploy it with DryRun=false")
         if progress.outcome == "complete" or not watch:
             return
@@ -86,11 +89,11 @@ def history(
     """List the stored versions, newest first."""
     from podsteward.admin.deployment import open_stack
     from podsteward.cli.output import print_json, print_table
-    from podsteward.fleet import schedulers
     from podsteward.model.durations import show_time
+    from podsteward.store.schedulers import SchedulerRepository
 
-    found = schedulers.versions(open_stack(stack, profile, region).stack, scheduler)
-    rows = [(entry.version, show_time(entry.created_at), active) for entry, active in found]
+    record = SchedulerRepository(open_stack(stack, profile, region).table).get(scheduler).value
+    rows = [(one.version, show_time(one.created_at), one.version == record.active) for one in reversed(record.versions)]
     if output is Output.JSON:
         print_json({"versions": [dict(zip(("version", "createdAt", "isActive"), row, strict=True)) for row in rows]})
     else:
@@ -107,7 +110,8 @@ def undo(
     """Go back to the version that was active before, or cancel one that is still being validated."""
     from podsteward.admin.deployment import open_stack
     from podsteward.cli.output import say
-    from podsteward.fleet import schedulers
+    from podsteward.fleet.schedulers import SchedulerEditor
+    from podsteward.store.schedulers import SchedulerRepository
 
-    deployed = open_stack(stack, profile, region).stack
-    say((schedulers.switch(deployed, scheduler, to) if to else schedulers.undo(deployed, scheduler)).summary)
+    editor = SchedulerEditor(SchedulerRepository(open_stack(stack, profile, region).table))
+    say((editor.switch(scheduler, to) if to else editor.undo(scheduler)).summary)

@@ -27,16 +27,16 @@ def rooms(
     from podsteward.admin.deployment import open_stack
     from podsteward.cli.output import print_json, warn
     from podsteward.cli.rooms_view import show_rooms
-    from podsteward.fleet import schedulers
     from podsteward.model.errors import BadInput, ExternalError
     from podsteward.model.text import count, quote, suggest
     from podsteward.rules.rooms.observe import SHOWN_STATUSES
+    from podsteward.store.schedulers import SchedulerRepository
 
     if status and status not in SHOWN_STATUSES:
         raise BadInput(f"--status: {quote(status)} is not a status; {suggest(status, SHOWN_STATUSES)}")
-    remote = open_stack(stack, profile, region)
-    only = {"scheduler": schedulers.get(remote.stack, scheduler).record.name} if scheduler else {}
-    reply = remote.invoke("HealthControllerFunction", {"dryRun": True, "listRooms": True, **only})
+    deployment = open_stack(stack, profile, region)
+    only = {"scheduler": SchedulerRepository(deployment.table).get(scheduler).value.name} if scheduler else {}
+    reply = deployment.invoke("HealthControllerFunction", {"dryRun": True, "listRooms": True, **only})
     reports = [
         report for report in reply["schedulers"] if not namespace or report.get("namespace", namespace) == namespace
     ]

@@ -28,7 +28,7 @@ def simulate(
     ] = "0=10,5m=40,10m=40,15m=10",
     startup: Annotated[str, _duration("From a new pod to a ready room.")] = "30s",
     match: Annotated[str, _duration("The usual length of a match.")] = "5m",
-    rollout_at: Annotated[str, _duration("When a new major version becomes active.")] = "",
+    rollout_at: Annotated[str, _duration("When a new major version is applied. It is validated first.")] = "",
     duration: Annotated[str, _duration("By default, until 10m after the last point or the rollout's start.")] = "",
     every: Annotated[str, _duration("The time between cycles.")] = "10s",
     failure_rate: Annotated[str, typer.Option(metavar="0..1", help="The share of new rooms that never start.")] = "0",
@@ -38,7 +38,7 @@ def simulate(
     chart: Annotated[str, typer.Option(metavar="FILE", help="The SVG chart; by default NAME-simulation.svg.")] = "",
     output: OutputOption = Output.TABLE,
 ) -> None:
-    """Run the real planner over a demand curve: print each cycle, and write a chart. It needs no cluster or AWS."""
+    """Run health cycles over a demand curve: print each one, and write a chart. It needs no cluster or AWS."""
     from pathlib import Path
 
     from podsteward.cli.output import print_json, say

@@ -15,12 +15,14 @@ from podsteward.model.errors import ExternalError, TransientError
 
 # botocore waits 60 s by default, which would spend a function's whole time on one unreachable endpoint.
 _QUICK = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 3})
+# For calls that a request should not wait for, and whose failure is only logged.
+_SINGLE_ATTEMPT = Config(connect_timeout=1, read_timeout=2, retries={"total_max_attempts": 1})
 _SPECIAL = {
     "sts": Config(ignore_configured_endpoint_urls=True),  # type: ignore[call-arg]  # EKS accepts only STS's own host
     "dynamodb": Config(parameter_validation=False),  # DynamoDB checks again, and here it slows each pod's history
     "lambda": Config(read_timeout=910, retries={"total_max_attempts": 1}),  # a cycle takes long, and must run once
 }
-_PASSING_WORDS = ("Throttl", "ThroughputExceeded", "LimitExceeded", "TooManyRequests", "TransactionConflict")
+_TRANSIENT_WORDS = ("Throttl", "ThroughputExceeded", "LimitExceeded", "TooManyRequests", "TransactionConflict")
 
 
 class Aws:
@@ -28,15 +30,18 @@ class Aws:
         with aws_errors("open an AWS session"):
             # botocore itself reads only AWS_DEFAULT_REGION; the AWS CLI and SAM put AWS_REGION first.
             self.session = boto3.Session(profile_name=profile, region_name=region or os.environ.get("AWS_REGION"))
-        self._clients: dict[str, Any] = {}
+        self._clients: dict[tuple[str, bool], Any] = {}
         self._lock = Lock()  # clients are safe to share between threads; making them is not
 
-    def client(self, service: str) -> Any:
+    def client(self, service: str, *, single_attempt: bool = False) -> Any:
         with self._lock, aws_errors(f"reach {service}"):
-            if service not in self._clients:
-                config = _QUICK.merge(_SPECIAL.get(service, Config()))
-                self._clients[service] = self.session.client(service, config=config)  # type: ignore[call-overload]
-            return self._clients[service]
+            if (key := (service, single_attempt)) not in self._clients:
+                config = _SINGLE_ATTEMPT if single_attempt else self._config(service)
+                self._clients[key] = self.session.client(service, config=config)  # type: ignore[call-overload]
+            return self._clients[key]
+
+    def _config(self, service: str) -> Config:
+        return _QUICK.merge(_SPECIAL.get(service, Config()))
 
 
 def error_code(error: ClientError) -> str:
@@ -50,8 +55,8 @@ def aws_errors(action: str) -> Iterator[None]:
         yield
     except ClientError as error:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        passing = status >= 500 or any(word in error_code(error) for word in _PASSING_WORDS)
-        raise (TransientError if passing else ExternalError)(f"could not {action}: {error}") from error
+        transient = status >= 500 or any(word in error_code(error) for word in _TRANSIENT_WORDS)
+        raise (TransientError if transient else ExternalError)(f"could not {action}: {error}") from error
     except (ConnectionError, HTTPClientError) as error:
         raise TransientError(f"could not {action}: {error}") from error
     except BotoCoreError as error:

@@ -12,7 +12,7 @@ class Queue:
         self._url = url
 
     def send(self, operation: Operation) -> None:
-        # The slot already orders a source's operations. With a group each, a failing message holds up no other.
+        # The lease already orders a source's operations. With a group each, a failing message holds up no other.
         with aws_errors("enqueue an operation"):
             self._aws.client("sqs").send_message(
                 QueueUrl=self._url,
@@ -28,8 +28,8 @@ class Queue:
                 QueueUrl=self._url, ReceiptHandle=receipt, VisibilityTimeout=seconds
             )
 
-
-def count_dead_letters(aws: Aws, url: str) -> int:
-    with aws_errors("count the dead letters"):
-        attributes = aws.client("sqs").get_queue_attributes(QueueUrl=url, AttributeNames=_COUNTS)["Attributes"]
-    return sum(int(attributes[name]) for name in _COUNTS)
+    def depth(self) -> int:
+        """How many messages are waiting or in flight."""
+        with aws_errors(f"read the queue {self._url.rpartition('/')[2]}"):
+            reply = self._aws.client("sqs").get_queue_attributes(QueueUrl=self._url, AttributeNames=_COUNTS)
+        return sum(int(reply["Attributes"][name]) for name in _COUNTS)

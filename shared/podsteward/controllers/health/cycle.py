@@ -1,102 +1,168 @@
-"""A health cycle over all schedulers, or some: read what is remembered, read the rooms, then give each its turn."""
+"""One health cycle: read what is stored, list the rooms, reconcile each scheduler, and write the result."""
 
-from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from uuid import uuid4
 
 from podsteward.clients.kube.connection import CONCURRENCY
-from podsteward.controllers.health.scheduler import Cycle, SchedulerCycle, SchedulerResult
-from podsteward.fleet.rooms import NotGranted, list_rooms
+from podsteward.controllers.health.writer import ReconciliationWriter, StoredScheduler, WriteResult
+from podsteward.fleet.rooms import NotGranted, RoomPods
 from podsteward.model import room_labels
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, printable
+from podsteward.rules.rooms.reconcile import (
+    LeaseStatus,
+    ReconcileInput,
+    Reconciliation,
+    observe_rooms,
+    reconcile,
+    reconcile_unlisted,
+)
+from podsteward.rules.rooms.state import Refusals
 from podsteward.runtime import clock
-from podsteward.runtime.bootstrap import Invocation
 from podsteward.runtime.logging import log
-from podsteward.runtime.pause import why_paused
+from podsteward.store.control import PauseRepository
+from podsteward.store.fleets import FleetRepository, refusals_of
 from podsteward.store.heartbeats import HeartbeatRepository
-from podsteward.store.records import Stored
+from podsteward.store.leases import Lease, LeaseRepository
 from podsteward.store.schedulers import SchedulerRepository
 
 ERROR_BYTES = 600
 
 
-def run_cycle(
-    invocation: Invocation, *, dry_run: bool, only: Collection[str] | None = None
-) -> dict[str, SchedulerResult]:
-    """Each scheduler's turn, by name. One that fails gets a report with an `error`, and the others go on."""
-    stack, store, cycle_id = invocation.stack, SchedulerRepository(invocation.stack.table), uuid4().hex[:12]
-    log.append_keys(cycle=cycle_id)
-    log.debug("cycle started", dry_run=dry_run)
-    # The time and the slots come first: a slot that runs out later must not look free beside an older list of pods.
-    now, leases = clock.now(), stack.leases.all()
-    records = {
-        name: stored
-        for name, stored in store.records.each().items()
-        if (only is None or name in only) and not (isinstance(stored, Stored) and stored.value.deleted)
-    }
-    if not records:
-        return {}
-    states = store.states.each()
-    refusals = {lease: stored.value for lease, stored in store.refusals.each().items() if isinstance(stored, Stored)}
-    cycle = Cycle(invocation, cycle_id, dry_run, leases, refusals, why_paused(stack))
-    turns: dict[str, SchedulerResult] = {}
-    members: list[SchedulerCycle] = []
-    for name, stored in records.items():
-        try:
-            if isinstance(stored, ExternalError):
-                raise stored
-            if isinstance(state := states.get(name), ExternalError):
-                raise state
-            members.append(SchedulerCycle(cycle, stored, state))
-        except Exception as error:
-            turns[name] = _failed(name, error)
-    turns |= _take_turns(invocation, group_by(members, lambda member: member.scheduler.namespace), now)
-    log.debug("cycle ended", schedulers=len(turns))
-    return dict(sorted(turns.items()))
+@dataclass(frozen=True)
+class SchedulerResult:
+    name: str
+    reconciliation: Reconciliation | None = None  # None if the scheduler failed
+    error: str = ""
+    written: WriteResult | None = None  # None in a dry run
+
+    @property
+    def converging(self) -> bool:
+        stored = self.written not in (None, WriteResult.CONFLICT)
+        return stored and self.reconciliation is not None and self.reconciliation.converging
 
 
-def _take_turns(
-    invocation: Invocation, namespaces: Mapping[str, list[SchedulerCycle]], now: datetime
-) -> dict[str, SchedulerResult]:
-    heartbeats = HeartbeatRepository(invocation.stack.table)
-    invocation.kubernetes  # noqa: B018  # made here, so that the threads share one
+@dataclass(frozen=True)
+class _CycleInput:
+    """What all schedulers of one cycle share."""
 
-    def read(namespace: str) -> dict[str, list[Pod]]:
-        pods = list_rooms(invocation, namespace, [member.name for member in namespaces[namespace]])
-        return group_by(pods, lambda pod: pod.labels[room_labels.SCHEDULER])
+    id: str
+    now: datetime
+    dry_run: bool
+    refusals: Mapping[str, Refusals]
+    paused: str | None
 
-    def take_turn(member: SchedulerCycle) -> SchedulerResult:
-        try:
+    def for_scheduler(self, seen: StoredScheduler) -> ReconcileInput:
+        def status(lease: Lease) -> LeaseStatus:
+            return LeaseStatus(lease.busy(self.now), refusals_of(seen.record.value, self.refusals.get(lease.name)))
+
+        return ReconcileInput(
+            self.now, seen.state, status(seen.fleet_lease), status(seen.validation_lease), self.paused
+        )
+
+
+@dataclass(frozen=True)
+class HealthCycle:
+    schedulers: SchedulerRepository
+    fleets: FleetRepository
+    heartbeats: HeartbeatRepository
+    leases: LeaseRepository
+    pause: PauseRepository
+    rooms: RoomPods
+    writer: ReconciliationWriter
+
+    def run(self, only: Collection[str] | None, *, dry_run: bool) -> dict[str, SchedulerResult]:
+        """Each scheduler's result, by name. One that fails does not stop the others."""
+        cycle_id = uuid4().hex[:12]
+        log.append_keys(cycle=cycle_id)
+        log.debug("cycle started", dry_run=dry_run)
+        # The time and the leases come first: a lease that runs out later must not look free beside older pods.
+        now, leases = clock.now(), self.leases.all()
+        records = {name: stored for name, stored in self.schedulers.each().items() if only is None or name in only}
+        if not records:
+            return {}
+        states = self.fleets.each()
+        cycle = _CycleInput(cycle_id, now, dry_run, self.fleets.all_refusals(), self.pause.why_paused())
+
+        results, readable = [], []
+        for name, stored in records.items():
             try:
-                pods = listings[member.scheduler.namespace].result().get(member.name, [])
-                heard = heartbeats.of_scheduler(member.name) if pods else {}
-            except ExternalError as fault:
-                with suppress(ExternalError):
-                    member.blocked(_tidy(fault), now, not_granted=isinstance(fault, NotGranted))
-                raise
-            return member.run(pods, heard, now)
-        except Exception as error:
-            return _failed(member.name, error)
+                if isinstance(stored, ExternalError):
+                    raise stored
+                if isinstance(state := states.get(name), ExternalError):
+                    raise state
+                readable.append(StoredScheduler(stored, self.schedulers.load(stored.value), state, leases))
+            except Exception as error:
+                results.append(_failed(name, error))
+        results += self._reconcile_all(cycle, readable)
+        log.debug("cycle ended", schedulers=len(results))
+        return {result.name: result for result in sorted(results, key=lambda result: result.name)}
 
-    members = [member for group in namespaces.values() for member in group]
-    with ThreadPoolExecutor(CONCURRENCY) as readers, ThreadPoolExecutor(CONCURRENCY // 2) as planners:
-        listings = {namespace: readers.submit(read, namespace) for namespace in namespaces}
-        return {member.name: turn for member, turn in zip(members, planners.map(take_turn, members), strict=True)}
+    def _reconcile_all(self, cycle: _CycleInput, schedulers: Sequence[StoredScheduler]) -> list[SchedulerResult]:
+        """Each namespace is listed once, and its schedulers are reconciled while the other lists arrive."""
+        namespaces = group_by(schedulers, lambda seen: seen.loaded.active.namespace)
+
+        def list_rooms(namespace: str) -> dict[str, list[Pod]]:
+            pods = self.rooms.list(namespace, [seen.name for seen in namespaces[namespace]])
+            return group_by(pods, lambda pod: pod.labels[room_labels.SCHEDULER])
+
+        def reconcile_one(seen: StoredScheduler) -> SchedulerResult:
+            try:
+                return self._reconcile(cycle, seen, lists[seen.loaded.active.namespace])
+            except Exception as error:
+                return _failed(seen.name, error)
+
+        with ThreadPoolExecutor(CONCURRENCY) as readers, ThreadPoolExecutor(CONCURRENCY // 2) as planners:
+            lists = {namespace: readers.submit(list_rooms, namespace) for namespace in namespaces}
+            return list(planners.map(reconcile_one, (seen for group in namespaces.values() for seen in group)))
+
+    def _reconcile(
+        self, cycle: _CycleInput, seen: StoredScheduler, listed: Future[dict[str, list[Pod]]]
+    ) -> SchedulerResult:
+        name, now = seen.name, cycle.now
+        try:
+            pods = listed.result().get(name, [])
+            heartbeats = self.heartbeats.of_scheduler(name) if pods else {}
+        except ExternalError as error:
+            not_granted = isinstance(error, NotGranted)
+            record, state = reconcile_unlisted(
+                seen.record.value, seen.state, _tidy(error), now, not_granted=not_granted
+            )
+            if not cycle.dry_run:
+                with suppress(ExternalError):
+                    self.writer.write_unlisted(seen, record, state, now)
+            raise
+
+        result = reconcile(seen.loaded, observe_rooms(seen.loaded, pods, heartbeats, now), cycle.for_scheduler(seen))
+        if cycle.dry_run:
+            return SchedulerResult(name, result)
+        written = self.writer.write(seen, result, cycle.id, now)
+        if written is WriteResult.CONFLICT:
+            log.info("plan dropped: another cycle or an edit was first", scheduler=name)
+        elif not result.record.deleted:
+            _log(name, result)
+        return SchedulerResult(name, result, written=written)
+
+
+def _log(name: str, result: Reconciliation) -> None:
+    plan = result.plan
+    (log.info if plan.step else log.debug)("scheduler planned", scheduler=name, summary=plan.summary)
+    if plan.mass_silence:
+        log.error("heartbeats stopped", scheduler=name)
+    if plan.phase == "backing-off":
+        log.warning("scheduler backing off", scheduler=name, trouble=result.state.status.trouble)
 
 
 def _failed(name: str, error: Exception) -> SchedulerResult:
-    log.error(
-        "scheduler failed", scheduler=name, error=str(error), exc_info=not isinstance(error, ExternalError | BadInput)
-    )
-    why = _tidy(error)
-    return SchedulerResult(
-        {"name": name, "phase": "blocked", "desired": None, "operation": None, "summary": why, "error": why}
-    )
+    unexpected = not isinstance(error, ExternalError | BadInput)
+    log.error("scheduler failed", scheduler=name, error=str(error), exc_info=unexpected)
+    return SchedulerResult(name, error=_tidy(error))
 
 
 def _tidy(error: Exception) -> str:

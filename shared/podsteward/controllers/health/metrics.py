@@ -4,21 +4,20 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any
 
 from msgspec.structs import replace
 
-from podsteward.controllers.last_cycle import MAX_NAMES, MESSAGE_BYTES, CycleRecorder, LastCycle, Rollout
+from podsteward.controllers.health.cycle import SchedulerResult
+from podsteward.controllers.health.writer import WriteResult
+from podsteward.controllers.recorder import MAX_NAMES, MESSAGE_BYTES, CycleRecorder
 from podsteward.model.room_labels import IN_USE
 from podsteward.model.text import clip
-from podsteward.rules.rooms.scaling import MASS_SILENCE
+from podsteward.rules.rooms.fleet import Add
 from podsteward.rules.rooms.scheduler import major
+from podsteward.rules.rooms.state import FleetStatus, Trouble
 from podsteward.runtime import clock
-from podsteward.runtime.bootstrap import Stack
-from podsteward.runtime.metrics import emit, emit_by
-
-Report = Mapping[str, Any]  # a scheduler's, as in the controller's reply
-RoomCounts = Mapping[str, Mapping[str, int]]  # by version, then by status
+from podsteward.runtime.metrics import Metrics
+from podsteward.store.cycles import LastCycle, Rollout
 
 STUCK_AFTER = timedelta(minutes=15)
 LIVE_GROUPS = {"not-ready": ("pending", "unready"), "ready": ("ready",), "in-use": tuple(IN_USE)}
@@ -26,54 +25,61 @@ GROUPS = LIVE_GROUPS | {"terminating": ("terminating",), "dead": ("terminated", 
 
 
 def by_group(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    """Ten statuses as five, since each would be a metric to pay for."""
+    """Sum the ten statuses into five groups, since each metric costs money."""
     rooms = sum(map(Counter, counts), Counter[str]())
     return {group: sum(rooms[status] for status in statuses) for group, statuses in GROUPS.items()}
 
 
-def lacks_ready_rooms(desired: int, counts: RoomCounts) -> bool:
-    return desired > 0 and not by_group(counts.values())["ready"]
+def lacks_ready_rooms(status: FleetStatus) -> bool:
+    return status.desired > 0 and not status.count("ready")
 
 
 def is_stuck(rollout: Rollout, now: datetime) -> bool:
     return now - rollout.moved_at >= STUCK_AFTER
 
 
-def follow_rollout(before: Rollout | None, report: Report, now: datetime) -> Rollout | None:
-    """A rollout moves when fewer old rooms are left than ever before. Waiting for matches or a pause is no rollout."""
-    if "error" in report:
+def follow_rollout(before: Rollout | None, status: FleetStatus | None, now: datetime) -> Rollout | None:
+    """A rollout has moved when fewer old rooms are left than ever before.
+
+    A fleet that waits for matches to end, or is paused, has no rollout. `status` is None if the scheduler failed.
+    """
+    if status is None:
         return before
-    active = major(report["version"])
-    rooms = by_group(counts for version, counts in report["counts"].items() if major(version) != active)
+    active = major(status.version)
+    rooms = by_group(counts for version, counts in status.rooms.items() if major(version) != active)
     old = sum(rooms[group] for group in LIVE_GROUPS)
-    if not old or report["phase"] not in ("rolling", "backing-off"):
+    if not old or status.phase not in ("rolling", "backing-off"):
         return None
     return before if before and before.major == active and before.old <= old else Rollout(active, old, now)
 
 
-def count_operations(stack: Stack, reports: Iterable[Report]) -> None:
-    kinds = Counter(f"{report['operation']['kind']}-rooms" for report in reports if report.get("enqueued"))
-    emit_by(stack, "Operations", "Kind", kinds)
+def count_operations(metrics: Metrics, results: Iterable[SchedulerResult]) -> None:
+    enqueued = filter(None, (result.reconciliation for result in results if result.written is WriteResult.ENQUEUED))
+    kinds = Counter("add-rooms" if isinstance(one.plan.step, Add) else "remove-rooms" for one in enqueued)
+    metrics.emit_by("Operations", "Kind", kinds)
 
 
-def tally(watch: CycleRecorder, reports: Mapping[str, Report]) -> None:
-    """`reports` are those of all schedulers."""
-    stack, now = watch.stack, clock.now()
-    failed = {name: clip(report["error"], MESSAGE_BYTES) for name, report in reports.items() if "error" in report}
-    planned = [report for name, report in reports.items() if name not in failed]
-    live = {} if stack.settings.dry_run else reports  # a dry run makes no rooms, and that is no cause for alarm
+def record_cycle(
+    recorder: CycleRecorder, results: Mapping[str, SchedulerResult], *, dry_run: bool, scheduled: bool
+) -> None:
+    """`results` are those of all schedulers."""
+    metrics, now = recorder.metrics, clock.now()
+    statuses = {name: one.reconciliation.state.status for name, one in results.items() if one.reconciliation}
+    failed = {name: clip(one.error, MESSAGE_BYTES) for name, one in results.items() if name not in statuses}
+    live = () if dry_run else results.keys()  # a dry run makes no rooms, and that is no cause for alarm
 
-    def with_findings(last: LastCycle) -> LastCycle:
-        followed = {name: follow_rollout(last.rollouts.get(name), report, now) for name, report in live.items()}
+    def with_results(last: LastCycle) -> LastCycle:
+        followed = {name: follow_rollout(last.rollouts.get(name), statuses.get(name), now) for name in live}
         rollouts = {name: rollout for name, rollout in followed.items() if rollout}
         return replace(last, rollouts=rollouts, failed=dict(islice(failed.items(), MAX_NAMES)))
 
-    if reports:
-        emit_by(stack, "Rooms", "Status", by_group(one for report in planned for one in report["counts"].values()))
-    serving = [report for report in planned if report["name"] in live]
-    empty = sum(lacks_ready_rooms(report["desired"], report["counts"]) for report in serving)
-    emit(stack, {"FailedSchedulers": len(failed), "SchedulersWithoutReadyRooms": empty})
-    silent = sum(MASS_SILENCE in report["trouble"] for report in serving)
-    emit(stack, {"GuardsTripped": silent}, Guard="heartbeat-silence")
-    if last := watch.ended(with_findings):
-        emit(stack, {"StuckRollouts": sum(is_stuck(rollout, now) for rollout in last.rollouts.values())})
+    if results:
+        metrics.emit_by(
+            "Rooms", "Status", by_group(one for status in statuses.values() for one in status.rooms.values())
+        )
+    serving = [status for name, status in statuses.items() if name in live]
+    metrics.emit({"FailedSchedulers": len(failed), "SchedulersWithoutReadyRooms": sum(map(lacks_ready_rooms, serving))})
+    silent = sum(Trouble.MASS_SILENCE in status.trouble_codes for status in serving)
+    metrics.emit({"GuardsTripped": silent}, Guard="heartbeat-silence")
+    if last := recorder.succeeded(with_results, scheduled=scheduled):
+        metrics.emit({"StuckRollouts": sum(is_stuck(rollout, now) for rollout in last.rollouts.values())})

@@ -1,18 +1,18 @@
-"""One reaper cycle: find the policies that are due, decide, and enqueue at most one operation for each."""
+"""One reaper cycle: find the policies that are due, plan, and enqueue at most one operation for each."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from enum import Enum, auto
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
-from podsteward.controllers.dispatch import dispatch, header
+from podsteward.controllers.dispatch import Dispatcher, header
 from podsteward.controllers.reaper.logging import log_plan, log_policy
 from podsteward.controllers.reaper.planner import Planner
-from podsteward.controllers.reaper.policies import Loaded
-from podsteward.controllers.reaper.state import change_owner_memory, change_policy_memory, load_state
-from podsteward.documents.pod_reaper.policy import policy_variables
 from podsteward.model.errors import ExternalError
 from podsteward.model.operation import Reason, RemovePods, Target
 from podsteward.model.text import clip
@@ -21,12 +21,43 @@ from podsteward.rules.reaper.hearing import every_pod, no_pod
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
 from podsteward.rules.reaper.state import PolicyState, ReaperState
 from podsteward.runtime import clock
-from podsteward.runtime.bootstrap import Invocation
 from podsteward.runtime.logging import enabled, log
-from podsteward.store.leases import Lease
+from podsteward.store import keys
+from podsteward.store.leases import Lease, LeaseRepository
+from podsteward.store.policies import LoadedPolicies
+from podsteward.store.reaper_state import ReaperStateRepository
 
 REASON_BYTES = 1200  # for all of a pod's reasons together, so that a full operation fits one message
 STOP_RENEWED_EVERY = timedelta(hours=1)
+
+
+class Mode(Enum):
+    LIVE = auto()
+    DRY_RUN = auto()  # the stack is in a dry run: schedules advance, but nothing is enqueued
+    PREVIEW = auto()  # the event asks what would happen: nothing at all is written
+
+
+class PolicyStatus(Enum):
+    """What became of a policy in a cycle. Each value is the form that people are shown."""
+
+    DISABLED = "disabled: {}"
+    NOT_DUE = "not due: its schedule is {}"
+    WAITING = "waiting: the operation {} is unfinished"
+    SKIPPED = "skipped"
+    NOTHING_TO_REMOVE = "nothing to remove"
+    DRY_RUN = "dry run: nothing was enqueued"
+    DROPPED = "dropped: another cycle was first"
+    ENQUEUED = "enqueued"
+
+
+@dataclass(frozen=True)
+class PolicyResult:
+    status: PolicyStatus
+    detail: str = ""
+    operation: str | None = None  # the id of the one that was enqueued
+
+    def __str__(self) -> str:
+        return str(self.status.value).format(self.detail)
 
 
 @dataclass
@@ -34,120 +65,129 @@ class CycleResult:
     dry_run: bool
     paused: str | None
     plans: list[PolicyPlan] = field(default_factory=list)
-    statuses: dict[str, str] = field(default_factory=dict)  # what became of each policy, in words
-    operations: dict[str, str] = field(default_factory=dict)  # by policy
+    policies: dict[str, PolicyResult] = field(default_factory=dict)
 
 
-def decider_for(invocation: Invocation, policies: list[Policy]) -> Planner:
-    memory = load_state(invocation.stack, owners=any(policy.guards.remember_owners for policy in policies))
-    return Planner(invocation.kubernetes, clock.now(), invocation.id, memory, invocation.stack.settings.namespaces)
+@dataclass(frozen=True)
+class _CycleInput:
+    mode: Mode
+    tick: datetime | None
+    leases: Mapping[str, Lease]
+    state: ReaperState
+    now: datetime
+
+    def lease(self, policy: Policy) -> Lease:
+        return self.leases[keys.policy_lease(policy.name)]
+
+    def state_of(self, policy: Policy) -> PolicyState:
+        return self.state.policies.get(policy.name, PolicyState(uid=policy.uid))
+
+    def is_dry(self, policy: Policy) -> bool:
+        return self.mode is not Mode.LIVE or policy.dry_run
 
 
-def run_cycle(invocation: Invocation, loaded: Loaded, tick: datetime | None, *, rehearsal: bool) -> CycleResult:
-    """`tick` is EventBridge's time; by hand there is none, and every policy runs. A rehearsal changes nothing."""
-    return _Cycle(invocation, loaded, tick, rehearsal).run()
+@dataclass(frozen=True)
+class ReaperCycle:
+    id: str  # also the seed of the plan's random choices
+    planner: Planner
+    states: ReaperStateRepository
+    leases: LeaseRepository
+    dispatcher: Dispatcher
+    variables: dict[str, str]  # those of the environment policy, which the executor gets in the message
 
-
-class _Cycle:
-    def __init__(self, invocation: Invocation, loaded: Loaded, tick: datetime | None, rehearsal: bool) -> None:
-        self._invocation = invocation
-        self._stack = invocation.stack
-        self._loaded = loaded
-        self._tick = tick
-        self._rehearsal = rehearsal
-        self._leases = self._stack.leases.all()  # before anything that a plan is made from
-        self._decider = decider_for(invocation, loaded.policies)
-        self._memory: ReaperState = self._decider.memory
-        self._now = self._decider.now
-        self._result = CycleResult(rehearsal or self._stack.settings.dry_run, self._memory.paused)
-
-    def run(self) -> CycleResult:
-        result = self._result
+    def run(self, loaded: LoadedPolicies, mode: Mode, tick: datetime | None) -> CycleResult:
+        """`tick` is EventBridge's time. An invocation by hand has none, and runs every policy."""
+        leases = self.leases.all()  # before anything that a plan is made from
+        cycle = _CycleInput(mode, tick, leases, self.states.load(loaded.policies), clock.now())
+        result = CycleResult(mode is not Mode.LIVE, cycle.state.paused)
         log.debug("cycle started", dry_run=result.dry_run)
-        for name, problem in self._loaded.broken.items():
+        for name, problem in loaded.broken.items():
             log.error("policy disabled: it does not load", policy=name, error=problem)
-            result.statuses[name] = f"disabled: {problem}"
-        policies = [policy for policy in self._loaded.policies if self._takes_part(policy)]
-        for policy in policies:
-            log_policy(policy)
-        if policies:
-            telling = enabled(logging.DEBUG)
-            traced = every_pod if telling else no_pod
-            result.plans = self._decider.plan(policies, traced, all_phases=telling or self._tick is None)
-        faults = [fault for plan in result.plans if (fault := self._carry_out(plan))]
-        log.debug("cycle ended", policies=result.statuses)
-        if faults:  # raised last, so that one policy's bad luck does not cost the others their turn
-            raise faults[0]
+            result.policies[name] = PolicyResult(PolicyStatus.DISABLED, problem)
+
+        due = []
+        for policy in loaded.policies:
+            if postponed := self._postponed(cycle, policy):
+                result.policies[policy.name] = postponed
+            else:
+                log_policy(policy)
+                due.append(policy)
+
+        if due:
+            debugging = enabled(logging.DEBUG)
+            traced, all_phases = every_pod if debugging else no_pod, debugging or tick is None
+            result.plans = self.planner.plan(due, cycle.state, cycle.now, self.id, traced, all_phases=all_phases)
+
+        errors = []
+        for plan in result.plans:
+            try:
+                result.policies[plan.policy.name] = self._carry_out(cycle, plan)
+            except ExternalError as error:
+                log.error("policy failed", policy=plan.policy.name, error=str(error))
+                errors.append(error)
+        log.debug("cycle ended", policies={name: str(one) for name, one in result.policies.items()})
+        if errors:  # raised last, so that one policy's failure does not stop the others
+            raise errors[0]
         return result
 
-    def _recalled(self, policy: Policy) -> PolicyState:
-        return self._memory.policies.get(policy.name, PolicyState())
+    def explain(self, namespace: str, name: str, policies: Sequence[Policy]) -> dict[str, Any] | None:
+        """What a cycle would decide for this pod now, or None if there is no such pod."""
+        return self.planner.explain(namespace, name, policies, self.states.load(policies), clock.now(), self.id)
 
-    def _lease(self, policy: Policy) -> Lease:
-        return self._leases.get(policy.lease, Lease(policy.lease))
-
-    def _is_dry(self, policy: Policy) -> bool:
-        return self._result.dry_run or policy.dry_run
-
-    def _takes_part(self, policy: Policy) -> bool:
-        memory = self._recalled(policy).for_settings(policy.fingerprint, self._now)
-        if memory != self._recalled(policy) and not self._rehearsal:
-            change_policy_memory(self._stack, policy.name, lambda old: old.for_settings(policy.fingerprint, self._now))
-        if self._tick and not policy.schedule.is_due(self._tick, memory.last_run, memory.first_seen or self._now):
-            self._result.statuses[policy.name] = f"not due: its schedule is {policy.schedule.text}"
-        elif self._lease(policy).busy(self._now) and not self._is_dry(policy):
-            self._result.statuses[policy.name] = f"waiting: the operation {self._lease(policy).operation} is unfinished"
-        return policy.name not in self._result.statuses
-
-    def _carry_out(self, plan: PolicyPlan) -> ExternalError | None:
-        name = plan.policy.name
-        log_plan(plan, dry_run=self._is_dry(plan.policy))
-        try:
-            if not self._rehearsal and not plan.skipped:
-                self._remember(plan)
-            self._result.statuses[name] = self._enqueue(plan)
-        except ExternalError as fault:
-            log.error("policy failed", policy=name, error=str(fault))
-            return fault
+    def _postponed(self, cycle: _CycleInput, policy: Policy) -> PolicyResult | None:
+        """Why the policy does not run in this cycle, if it does not."""
+        state = cycle.state_of(policy).for_settings(policy.fingerprint, cycle.now)
+        if state != cycle.state_of(policy) and cycle.mode is not Mode.PREVIEW:
+            self.states.change_policy(
+                policy.name, policy.uid, lambda old: old.for_settings(policy.fingerprint, cycle.now)
+            )
+        if cycle.tick and not policy.schedule.is_due(cycle.tick, state.last_run, state.first_seen or cycle.now):
+            return PolicyResult(PolicyStatus.NOT_DUE, policy.schedule.text)
+        if cycle.lease(policy).busy(cycle.now) and not cycle.is_dry(policy):
+            return PolicyResult(PolicyStatus.WAITING, cycle.lease(policy).operation)
         return None
 
-    def _remember(self, plan: PolicyPlan) -> None:
-        """Before the operation is sent, so that a tick that is delivered twice spends its caps once."""
-
-        # An interval that ends outside the time windows waits for one, or it might miss them every day.
-        windows = plan.policy.guards.windows
-        waits = windows and not plan.policy.schedule.cron and not windows.is_open(self._now)
-        tick = None if waits else self._tick
-
-        def after_run(memory: PolicyState) -> PolicyState:
-            accepted = memory.mass_match_accepted and plan.mass_match is not None
-            # A slow cycle may end after the next one. Going back would make that one's tick due again.
-            latest = max(filter(None, (tick, memory.last_run)), default=None)
-            return replace(memory, last_run=latest, mass_match_accepted=accepted)
-
-        if after_run(self._recalled(plan.policy)) != self._recalled(plan.policy):
-            change_policy_memory(self._stack, plan.policy.name, after_run)
-        for owner in () if self._is_dry(plan.policy) else sorted(plan.stopped_owners):
-            stopped_at = self._memory.owners[owner].stopped_at
-            if stopped_at is None or self._now - stopped_at > STOP_RENEWED_EVERY:
-                change_owner_memory(self._stack, owner, partial(replace, stopped_at=self._now), self._now)
-
-    def _enqueue(self, plan: PolicyPlan) -> str:
+    def _carry_out(self, cycle: _CycleInput, plan: PolicyPlan) -> PolicyResult:
         policy = plan.policy
-        if plan.skipped or not plan.removals:
-            return "skipped" if plan.skipped else "nothing to remove"
-        if self._is_dry(policy):
-            return "dry run: nothing was enqueued"
+        log_plan(plan, dry_run=cycle.is_dry(policy))
+        if plan.skipped:
+            return PolicyResult(PolicyStatus.SKIPPED)
+        if cycle.mode is not Mode.PREVIEW:
+            self._save_state(cycle, plan)
+        if not plan.removals:
+            return PolicyResult(PolicyStatus.NOTHING_TO_REMOVE)
+        if cycle.is_dry(policy):
+            return PolicyResult(PolicyStatus.DRY_RUN)
         operation = RemovePods(
-            **header(self._invocation.id, self._lease(policy), policy.name),
+            **header(self.id, cycle.lease(policy), policy.name),
             targets=tuple(map(_target, plan.removals)),
-            revision=self._loaded.revisions.get(policy.name, 0),
-            environment=policy_variables(self._invocation.environment) if policy.name == ENVIRONMENT_POLICY else None,
+            revision=policy.revision,
+            environment=self.variables if policy.name == ENVIRONMENT_POLICY else None,
         )
-        if not dispatch(self._stack, self._lease(policy), operation):
-            return "dropped: another cycle was first"
-        self._result.operations[policy.name] = operation.id
-        return "enqueued"
+        if not self.dispatcher.dispatch(cycle.lease(policy), operation):
+            return PolicyResult(PolicyStatus.DROPPED)
+        return PolicyResult(PolicyStatus.ENQUEUED, operation=operation.id)
+
+    def _save_state(self, cycle: _CycleInput, plan: PolicyPlan) -> None:
+        """This comes before the operation is sent, so that a tick that is delivered twice spends its caps once."""
+        policy, now = plan.policy, cycle.now
+        # An interval that ends outside the time windows stays due until one opens, or it might miss them every day.
+        windows = policy.guards.windows
+        stays_due = windows and not policy.schedule.cron and not windows.is_open(now)
+        tick = None if stays_due else cycle.tick
+
+        def after_run(state: PolicyState) -> PolicyState:
+            accepted = state.mass_match_accepted and plan.mass_match is not None
+            # A slow cycle may end after the next one. Moving the time back would make that one's tick due again.
+            latest = max(filter(None, (tick, state.last_run)), default=None)
+            return replace(state, last_run=latest, mass_match_accepted=accepted)
+
+        if after_run(cycle.state_of(policy)) != cycle.state_of(policy):
+            self.states.change_policy(policy.name, policy.uid, after_run)
+        for owner in () if cycle.is_dry(policy) else sorted(plan.stopped_owners):
+            stopped_at = cycle.state.owners[owner].stopped_at
+            if stopped_at is None or now - stopped_at > STOP_RENEWED_EVERY:
+                self.states.change_owner(owner, partial(replace, stopped_at=now), now)
 
 
 def _target(decision: PodDecision) -> Target:

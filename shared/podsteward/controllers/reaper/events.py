@@ -1,66 +1,119 @@
-"""What the reaper does with each event, and the summary that it replies with."""
+"""The reaper's events and replies: run a cycle, preview policies, explain a pod, pause and resume."""
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from datetime import datetime
+from uuid import uuid4
 
-from podsteward.controllers.history import last_removal
-from podsteward.controllers.last_cycle import CycleRecorder
-from podsteward.controllers.reaper.cycle import CycleResult, decider_for, run_cycle
-from podsteward.controllers.reaper.metrics import tally
-from podsteward.controllers.reaper.policies import Loaded, load_stored
-from podsteward.controllers.reaper.state import resume_removal
+from podsteward.controllers.reaper.cycle import CycleResult, Mode, PolicyStatus, ReaperCycle
+from podsteward.controllers.reaper.metrics import record_cycle
+from podsteward.controllers.reaper.resume import resume_removal
+from podsteward.controllers.recorder import CycleRecorder
 from podsteward.documents.events import ReaperEvent
 from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import document_from
-from podsteward.documents.pod_reaper.policy import OFF
+from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy
 from podsteward.model.durations import parse_time, show_time
 from podsteward.model.errors import BadInput
-from podsteward.model.text import clip, count
+from podsteward.model.text import clip, count, quote, suggest
 from podsteward.rules.reaper.decisions import Verdict, ordered_decisions, pod_report, policy_report
-from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
 from podsteward.runtime import clock
-from podsteward.runtime.bootstrap import Invocation
 from podsteward.runtime.logging import log
-from podsteward.runtime.pause import pause
 from podsteward.runtime.replies import Reply, answer, bounded
+from podsteward.store.control import PauseRepository
+from podsteward.store.history import HistoryRepository
+from podsteward.store.policies import LoadedPolicies, PolicyRepository
 
 PODS_FOR_EACH_VERDICT = 40
 MAX_POLICIES = 100
 
 
-def handle(event: object, invocation: Invocation, environment_policy: Policy | None) -> Reply:
-    log.append_keys(cycle=invocation.id)
-    return answer(event, ReaperEvent, lambda asked: _handle(asked, invocation, environment_policy))
+def read_environment_policy(environment: Mapping[str, str]) -> Policy | None:
+    """Invalid settings fail the invocation, before anything is read."""
+    try:
+        return load_environment_policy(environment)
+    except BadInput as error:
+        log.error("invalid settings: no pod was read", errors=error.problems)
+        raise
 
 
-def _handle(event: ReaperEvent, invocation: Invocation, environment_policy: Policy | None) -> Reply:
-    if event.pause:
-        pause(invocation.stack, event.note)
-        return {"summary": 'All removal is paused, queued operations too. {"resume": true} goes on.'}
-    if event.resume:
-        return {"summary": resume_removal(invocation.stack, event.resume.policy, event.resume.owner)}
-    if event.preview:
-        drafts = [load_policy(document_from(draft, f"preview[{index}]")) for index, draft in enumerate(event.preview)]
-        return _summary(invocation, run_cycle(invocation, Loaded(drafts).only(event.policy), None, rehearsal=True), [])
-    if event.explain:
-        return _explain(invocation, _policies(invocation, environment_policy), *event.explain, only=event.policy)
-    notes = [] if environment_policy else [OFF]
-    if notes:
-        log.info(OFF)
-    watch = CycleRecorder(invocation.stack, "reaper", scheduled=event.scheduled_time is not None)
-    with nullcontext() if event.dry_run else watch.running():
-        loaded = _policies(invocation, environment_policy)
-        result = run_cycle(invocation, loaded.only(event.policy), _tick(event), rehearsal=event.dry_run)
-    if not event.dry_run:
-        tally(watch, loaded, result)
-    return _summary(invocation, result, notes)
+@dataclass(frozen=True)
+class ReaperController:
+    cycle: ReaperCycle
+    environment_policy: Policy | None
+    policies: PolicyRepository
+    pause: PauseRepository
+    history: HistoryRepository
+    recorder: CycleRecorder
+    dry_run: bool
+
+    def handle(self, event: object) -> Reply:
+        log.append_keys(cycle=self.cycle.id)
+        return answer(event, ReaperEvent, self._handle)
+
+    def _handle(self, event: ReaperEvent) -> Reply:
+        if event.pause:
+            self.pause.pause(clock.now(), event.note)
+            return {"summary": 'All removal is paused, queued operations too. {"resume": true} ends the pause.'}
+        if asked := event.resume:
+            return {"summary": resume_removal(asked.policy, asked.owner, self.policies, self.cycle.states, self.pause)}
+        if event.preview:
+            drafts = [load_policy(document_from(one, f"preview[{index}]")) for index, one in enumerate(event.preview)]
+            result = self.cycle.run(_only(event.policy, LoadedPolicies(self._as_updates(drafts))), Mode.PREVIEW, None)
+            return _summary(self.cycle.id, result, [])
+        if event.explain:
+            return self._explain(*event.explain, only=event.policy)
+        return self._run(event)
+
+    def _run(self, event: ReaperEvent) -> Reply:
+        notes = [] if self.environment_policy else [OFF]
+        if notes:
+            log.info(OFF)
+        mode = Mode.PREVIEW if event.dry_run else Mode.DRY_RUN if self.dry_run else Mode.LIVE
+        with nullcontext() if mode is Mode.PREVIEW else self.recorder.running():
+            loaded = self._load_policies()
+            result = self.cycle.run(_only(event.policy, loaded), mode, _tick(event))
+        if mode is not Mode.PREVIEW:
+            record_cycle(self.recorder, loaded, result, scheduled=event.scheduled_time is not None)
+        return _summary(self.cycle.id, result, notes)
+
+    def _load_policies(self) -> LoadedPolicies:
+        loaded = self.policies.load_all()
+        loaded.policies += [self.environment_policy] if self.environment_policy else []
+        return loaded
+
+    def _as_updates(self, drafts: list[Policy]) -> list[Policy]:
+        """Give each draft the UID of the stored policy that it would update, so that it sees that policy's state."""
+        uids = {stored.name: stored.uid for stored in self.policies.all()}
+        return [replace(draft, uid=uids.get(draft.name, uuid4().hex)) for draft in drafts]
+
+    def _explain(self, namespace: str, name: str, only: str | None) -> Reply:
+        loaded = self._load_policies()
+        broken = _only(only, loaded).broken
+        # All policies are planned even when one is asked about, since they share pods and PDBs.
+        story = self.cycle.explain(namespace, name, loaded.policies)
+        if story is None:
+            removal = self.history.last_removal(namespace, name, clock.now())
+            past = f"{removal.lease} removed it at {show_time(removal.time)}" if removal else "check the name"
+            raise BadInput(f"there is no pod {namespace}/{name}; {past}")
+        stories = [entry for entry in story["policies"] if only in (None, entry["policy"])]
+        stories += [{"policy": name, "verdict": "skipped", "summary": why} for name, why in broken.items()]
+        verdicts = ", ".join(f"{entry['policy']}: {entry['verdict']}" for entry in stories) or "there is no policy"
+        summary = {"summary": clip(f"{namespace}/{name}: {verdicts}", 1000), "dryRun": self.dry_run}
+        return summary | story | bounded("policies", stories, MAX_POLICIES)
 
 
-def _policies(invocation: Invocation, environment_policy: Policy | None) -> Loaded:
-    loaded = load_stored(invocation.stack)
-    loaded.policies += [environment_policy] if environment_policy else []
-    return loaded
+def _only(name: str | None, loaded: LoadedPolicies) -> LoadedPolicies:
+    if name is None:
+        return loaded
+    if name not in (names := [*(policy.name for policy in loaded.policies), *loaded.broken]):
+        fix = OFF if name == ENVIRONMENT_POLICY else suggest(name, names)
+        raise BadInput(f"event: policy: there is no policy {quote(name)}; {fix}")
+    broken = {name: loaded.broken[name]} if name in loaded.broken else {}
+    return LoadedPolicies([policy for policy in loaded.policies if policy.name == name], broken)
 
 
 def _tick(event: ReaperEvent) -> datetime | None:
@@ -72,27 +125,12 @@ def _tick(event: ReaperEvent) -> datetime | None:
         raise BadInput(f"event: scheduledTime: {error}") from None
 
 
-def _explain(invocation: Invocation, loaded: Loaded, namespace: str, name: str, only: str | None) -> Reply:
-    wanted = loaded.only(only)
-    # All policies are planned even for one's story, since they share pods and budgets.
-    story = decider_for(invocation, loaded.policies).explain(namespace, name, loaded.policies)
-    if story is None:
-        removal = last_removal(invocation.stack, namespace, name)
-        past = f"{removal.lease} removed it at {show_time(removal.time)}" if removal else "check the name"
-        raise BadInput(f"there is no pod {namespace}/{name}; {past}")
-    stories = [entry for entry in story["policies"] if only in (None, entry["policy"])]
-    stories += [{"policy": name, "verdict": "skipped", "summary": why} for name, why in wanted.broken.items()]
-    verdicts = ", ".join(f"{entry['policy']}: {entry['verdict']}" for entry in stories) or "there is no policy"
-    summary = {"summary": clip(f"{namespace}/{name}: {verdicts}", 1000), "dryRun": invocation.stack.settings.dry_run}
-    return summary | story | bounded("policies", stories, MAX_POLICIES)
-
-
-def _summary(invocation: Invocation, result: CycleResult, notes: list[str]) -> Reply:
+def _summary(cycle: str, result: CycleResult, notes: list[str]) -> Reply:
     plans = {plan.policy.name: plan for plan in result.plans}
     policies = [
         (policy_report(plans[name]) if name in plans else {"name": name})
-        | {"status": clip(status, 1000), "operation": result.operations.get(name)}
-        for name, status in sorted(result.statuses.items())
+        | {"status": clip(str(one), 1000), "operation": one.operation}
+        for name, one in sorted(result.policies.items())
     ]
     shown: Counter[Verdict] = Counter()
     pods = []
@@ -102,7 +140,7 @@ def _summary(invocation: Invocation, result: CycleResult, notes: list[str]) -> R
             pods.append(pod_report(policy, decision))
     return {
         "summary": _headline(result, shown, notes),
-        "cycle": invocation.id,
+        "cycle": cycle,
         "dryRun": result.dry_run,
         **bounded("policies", policies, MAX_POLICIES),
         "pods": pods,
@@ -118,7 +156,7 @@ def _headline(result: CycleResult, found: Counter[Verdict], notes: list[str]) ->
     )
     troubled = sorted(
         {plan.policy.name for plan in result.plans if plan.alerts or plan.skipped}
-        | {name for name, status in result.statuses.items() if status.startswith("disabled")}
+        | {name for name, one in result.policies.items() if one.status is PolicyStatus.DISABLED}
     )
     parts = [
         ("dry run: " if result.dry_run else "") + (totals if result.plans else "no policy ran"),

@@ -9,8 +9,9 @@ from podsteward.documents.descheduler.arguments import IGNORED, Arguments, Block
 from podsteward.documents.descheduler.balance_plugins import LowNodeUtilization, MetricsSource
 from podsteward.documents.descheduler.evictor import DefaultEvictor, SelectorText
 from podsteward.documents.descheduler.strategies import STRATEGIES, source_for
+from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument, parse_documents
-from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText
+from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText, stored_as_written
 from podsteward.documents.schema import Count, Schema, Text, validate
 from podsteward.model.errors import BadInput
 from podsteward.model.selectors import Selector
@@ -227,3 +228,12 @@ def unwrap(raw: RawDocument) -> RawDocument:
         fix = "put each in a file of its own" if found else "give the descheduler's ConfigMap, which has policy.yaml"
         raise BadInput(raw.problem(["data"], f"holds {len(found) or 'no'} documents of kind {KIND}; {fix}"))
     return found[0]
+
+
+DESCHEDULER_POLICY = DocumentKind(
+    "DeschedulerPolicy",
+    ResourceType.POLICY,
+    DeschedulerPolicyDocument,
+    stored_as_written(load_descheduler_policy),
+    name_key=("podsteward", "name"),
+)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import pydantic
 
 from podsteward.documents.descheduler.strategies import StrategiesBlock, source_for, strategies_in
+from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument
-from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText
+from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText, stored_as_written
 from podsteward.documents.reaper.protections import REAPER_POLICY_DEFAULTS, ProtectionsBlock
 from podsteward.documents.reaper.scope import ScopeBlock
 from podsteward.documents.schema import Duration, Schema, from_list, from_text, validate
@@ -160,3 +161,8 @@ def _conflicts(document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) ->
     if document.force and STUCK_TERMINATING.code not in in_use:
         conflicts.append((["force"], "is only for stuck terminating pods; add rules.maxTerminating, or remove force"))
     return conflicts
+
+
+REAPER_POLICY = DocumentKind(
+    "ReaperPolicy", ResourceType.POLICY, ReaperPolicyDocument, stored_as_written(load_reaper_policy)
+)

@@ -5,10 +5,11 @@ from datetime import timedelta
 from fractions import Fraction
 from typing import Any
 
+from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.scheduler import schema
 from podsteward.documents.scheduler.pod import Container, Range, Variable
-from podsteward.documents.scheduler.schema import SchedulerDocument, known_keys_only
+from podsteward.documents.scheduler.schema import SchedulerDocument
 from podsteward.documents.schema import validate
 from podsteward.model import room_labels
 from podsteward.model.durations import parse_duration
@@ -25,37 +26,35 @@ from podsteward.rules.rooms.scheduler import (
     Surge,
 )
 
-__all__ = ["SchedulerDocument", "is_scheduler", "load_scheduler", "read_document", "scheduler_of", "stored_form"]
 ZONE = "topology.kubernetes.io/zone"
 ZONE_SKEW = 5
 
 
-def is_scheduler(data: Mapping[str, Any]) -> bool:
-    """`kind: Scheduler`, no kind but a game, or Maestro's reply `{"scheduler": {...}}`."""
-    return data["kind"] == "Scheduler" if "kind" in data else "game" in data or _is_reply(data)
+def load_scheduler(document: RawDocument) -> Scheduler:
+    return _scheduler_of(_validated(document))
 
 
-def load_scheduler(document: RawDocument, *, lenient: bool = False) -> Scheduler:
-    return scheduler_of(read_document(document, lenient=lenient))
+def _load_with_data(raw: RawDocument) -> tuple[Scheduler, dict[str, Any]]:
+    """The data has one spelling, with every default filled in. So equal data means an unchanged scheduler."""
+    document = _validated(raw)
+    data = document.model_dump(mode="json", by_alias=True) | {"namespace": document.namespace or document.name}
+    return _scheduler_of(document), data
 
 
-def read_document(document: RawDocument, *, lenient: bool = False) -> SchedulerDocument:
-    """`lenient` drops unknown keys, as Maestro's API does; otherwise they are errors."""
+def at_version(data: dict[str, Any], version: str) -> dict[str, Any]:
+    return data | {"spec": data["spec"] | {"version": version}}
+
+
+def _validated(document: RawDocument) -> SchedulerDocument:
     at = ("scheduler",) if _is_reply(document.data) else ()
     data = document.data["scheduler"] if at else document.data
-    checked = validate(SchedulerDocument, document, known_keys_only(data) if lenient else data, at)
+    checked = validate(SchedulerDocument, document, data, at)
     if problems := [document.problem((*at, *path), message) for path, message in _contradictions(checked)]:
         raise BadInput(*problems)
     return checked
 
 
-def stored_form(document: SchedulerDocument, version: str) -> dict[str, Any]:
-    """One spelling of the document, with every default filled in. It loads again, and equal means unchanged."""
-    data = document.model_dump(mode="json", by_alias=True)
-    return data | {"namespace": document.namespace or document.name, "spec": data["spec"] | {"version": version}}
-
-
-def scheduler_of(document: SchedulerDocument) -> Scheduler:
+def _scheduler_of(document: SchedulerDocument) -> Scheduler:
     return Scheduler(
         name=document.name,
         game=document.game,
@@ -84,6 +83,7 @@ def surge_of(text: str) -> Surge:
 
 
 def _is_reply(data: Mapping[str, Any]) -> bool:
+    """Whether this is a reply of Maestro's API, which wraps the document in `scheduler`."""
     return list(data) == ["scheduler"] and isinstance(data["scheduler"], dict)
 
 
@@ -187,3 +187,12 @@ def _variable(variable: Variable) -> dict[str, Any]:
         return {"name": variable.name, "value": variable.value}
     first = next(iter(sources))  # a secret comes before a field
     return {"name": variable.name, "valueFrom": {first: sources[first]}}
+
+
+SCHEDULER = DocumentKind(
+    "Scheduler",
+    ResourceType.SCHEDULER,
+    SchedulerDocument,
+    _load_with_data,
+    matches_without_kind=lambda data: "game" in data or _is_reply(data),
+)

@@ -55,12 +55,10 @@ class Policy:
     force: bool = False
     dry_run: bool = False
     run_duration: timedelta | None = None
+    uid: str = ""  # of the stored policy; a deleted policy's namesake has another
+    revision: int = 0
     fingerprint: str = ""  # changes whenever the settings do
     warnings: tuple[str, ...] = ()
-
-    @property
-    def lease(self) -> str:
-        return policy_lease(self.name)
 
     @property
     def kinds(self) -> set[Kind[Any]]:
@@ -88,7 +86,3 @@ class Policy:
             wanted = ", or ".join(dict.fromkeys(map(str, scopes)))
             return f"its namespace must be {wanted}, and this stack reads only WATCH_NAMESPACES"
         return None
-
-
-def policy_lease(name: str) -> str:
-    return f"policy/{name}"

@@ -28,12 +28,13 @@ class PolicyState(Data, frozen=True):
     first_seen: Time | None = None
     last_run: Time | None = None
     mass_match_accepted: bool = False
-    refused: dict[str, Time] = {}  # by UID
+    refused: dict[str, Time] = {}  # by the pod's UID
+    uid: str = ""  # of the policy that all this is about
 
     def for_settings(self, fingerprint: str, now: datetime) -> "PolicyState":
         if fingerprint == self.fingerprint:
             return self
-        return PolicyState(fingerprint, now, self.last_run, refused=self.refused)
+        return PolicyState(fingerprint, now, self.last_run, refused=self.refused, uid=self.uid)
 
     def recent_refusals(self, now: datetime) -> dict[str, datetime]:
         return {uid: time for uid, time in self.refused.items() if now - time < REFUSAL_REMEMBERED}

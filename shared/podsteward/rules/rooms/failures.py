@@ -86,15 +86,6 @@ def _has_recovered(current: Sequence[Room], failures: Failures, now: datetime) -
     return now - failures.last_at > FORGOTTEN_AFTER or any(settled)
 
 
-def is_bad_version(scheduler: Scheduler, rooms: Sequence[Room], failures: Failures) -> bool:
-    """Its failed rooms, added up, outnumber half of its living ones; or its failed matches, its running ones."""
-    alive = [room for room in rooms if room.live and not scheduler.is_old(room.version)]
-    tallies = [(failures.rooms if failures.waves else 0, len(alive))]
-    if losses := failures.losses:
-        tallies += [(losses.rooms, len(alive) // 2), (losses.in_use, sum(room.in_use for room in alive))]
-    return any(failed >= FAILED_ROOMS_TO_ROLL_BACK and failed > limit for failed, limit in tallies)
-
-
 def hold_on_old_rooms(failures: Failures, now: datetime) -> datetime | None:
     """When a rollout may remove old rooms again, if not now."""
     until = failures.losses.last_at + OLD_ROOMS_HELD_FOR if failures.losses else now

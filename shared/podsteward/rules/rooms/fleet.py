@@ -10,6 +10,7 @@ from podsteward.model.text import count
 from podsteward.rules.rooms.autoscaling import RoomUsage, desired_rooms
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.versions import SchedulerVersion
 
 CHOSEN_AS_DEAD = "dead"
 
@@ -106,6 +107,7 @@ class Fleet:
 class Add:
     amount: int
     reason: str
+    validates: SchedulerVersion | None = None  # set for a validation room
 
     def report(self) -> dict[str, Any]:
         return {"kind": "add", "amount": self.amount}

@@ -26,9 +26,9 @@ def room_name(scheduler: str, operation_id: str, index: int) -> str:
 
 
 def room_manifest(
-    scheduler: Scheduler, name: str, stack: str, environment: Mapping[str, str], trial: str = ""
+    scheduler: Scheduler, name: str, stack: str, environment: Mapping[str, str], validates: str = ""
 ) -> dict[str, Any]:
-    """With `trial`, a validation room."""
+    """With `validates`, a validation room."""
     room_template = scheduler.room_template
     spec = msgspec.json.decode(msgspec.json.encode(room_template.pod_spec))  # a quick deep copy
     maestro = {"MAESTRO_SCHEDULER_NAME": scheduler.name, "MAESTRO_ROOM_ID": name}
@@ -52,8 +52,8 @@ def room_manifest(
         room_labels.FORMAT: room_labels.CURRENT_FORMAT,
         room_labels.READINESS: room_template.readiness,
     }
-    if trial:
-        labels[room_labels.VALIDATION], annotations[room_labels.TRIAL] = "true", trial
+    if validates:
+        labels[room_labels.VALIDATION], annotations[room_labels.VALIDATES] = "true", validates
     metadata = {"name": name, "namespace": scheduler.namespace, "labels": labels, "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 

@@ -69,7 +69,7 @@ class Room(msgspec.Struct, gc=False):
     death: Reason | None = None  # why it is dead; a room that is already being deleted has none
     node: str = ""
     validation: bool = False
-    trial: str = ""
+    validates: str = ""
     leaving: bool = False  # the pod is being deleted
     has_reported: bool = False
     quiet: bool | None = None  # has missed pings for half the timeout; None if none is expected
@@ -117,7 +117,7 @@ def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbe
         node=pod.spec.node_name,
         has_reported=room_labels.STATUS in metadata.labels,
         validation=room_labels.VALIDATION in metadata.labels,
-        trial=metadata.annotations.get(room_labels.TRIAL, ""),
+        validates=metadata.annotations.get(room_labels.VALIDATES, ""),
     )
     if metadata.deletion_timestamp:
         room.status, room.leaving = "terminating", True

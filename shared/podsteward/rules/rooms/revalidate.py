@@ -8,7 +8,7 @@ from podsteward.model.operation import Target
 from podsteward.rules.rooms.fleet import CHOSEN_AS_DEAD, Fleet, may_end_match
 from podsteward.rules.rooms.observe import SERVING, Room
 from podsteward.rules.rooms.scheduler import Scheduler
-from podsteward.rules.rooms.silence import is_unheard, most_are_quiet
+from podsteward.rules.rooms.silence import is_silent, most_are_quiet
 
 PLAN_GOOD_FOR = timedelta(minutes=1)  # later, the rooms that were to take over may themselves be gone
 
@@ -27,7 +27,7 @@ def block_reason(
     if room.validation:
         return None
     # Only the cycle sees whether all rooms are silent, so silence counts here only if the cycle counted it.
-    if room.death and (not is_unheard(room) or room.death.code in (reason.code for reason in target.reasons)):
+    if room.death and (not is_silent(room) or room.death.code in (reason.code for reason in target.reasons)):
         return None
     if target.chosen_as == CHOSEN_AS_DEAD:
         return "the room has recovered"

@@ -1,16 +1,14 @@
-"""One health cycle for one scheduler, as a pure function: rooms and memory in, at most one operation out."""
+"""The fleet's next step: add rooms, remove rooms, or wait. It scales the fleet and replaces rooms of old versions."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
 from msgspec.structs import replace
 
 from podsteward.model.durations import show_duration, show_time
 from podsteward.model.operation import MAX_ADDS, Reason
-from podsteward.model.pod import Pod
 from podsteward.model.text import count
 from podsteward.rules.rooms.autoscaling import why_not_shrink
 from podsteward.rules.rooms.failures import (
@@ -21,10 +19,10 @@ from podsteward.rules.rooms.failures import (
     retry_after_refusals,
 )
 from podsteward.rules.rooms.fleet import CHOSEN_AS_DEAD, Add, Fleet, Remove, Step, removal_of
-from podsteward.rules.rooms.observe import Room, belongs_to, read_room
+from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.silence import Silence, judge_silence
-from podsteward.rules.rooms.state import Phase, Refusals, ScalingState
+from podsteward.rules.rooms.state import Phase, Refusals, ScalingState, Trouble
 
 ADDS_BEFORE_A_TURN = 3
 HUNG_ROOMS_NAMED = 3
@@ -36,7 +34,7 @@ class ScalingInput:
     """All that a cycle knows beside the rooms."""
 
     now: datetime
-    memory: ScalingState = field(default_factory=ScalingState)
+    state: ScalingState = field(default_factory=ScalingState)
     refusals: Refusals = field(default_factory=Refusals)
     since: datetime | None = None  # the switch to this major version, or the start of the deletion
     deleting: bool = False
@@ -52,8 +50,8 @@ class ScalingPlan:
     step: Step | None
     phase: Phase
     summary: str
-    memory: ScalingState  # for the next cycle, if the step is taken
-    trouble: tuple[str, ...]
+    state: ScalingState  # for the next cycle, if the step is taken
+    problems: tuple[Reason, ...]
     converging: bool  # another cycle within seconds is likely to find work
     mass_silence: bool
     in_doubt: bool  # many rooms are quiet
@@ -65,57 +63,36 @@ class ScalingPlan:
             counts.setdefault(version, {})[status] = number
         return counts
 
-    def report(self) -> dict[str, Any]:
-        scheduler = self.fleet.scheduler
-        return {
-            "name": scheduler.name,
-            "namespace": scheduler.namespace,
-            "version": scheduler.version,
-            "phase": self.phase,
-            "desired": self.fleet.desired,
-            "counts": self.counts(),
-            "operation": self.step.report() if self.step else None,
-            "summary": self.summary,
-            "trouble": list(self.trouble),
-            "warnings": list(scheduler.warnings),
-        }
 
-
-def plan_offline(scheduler: Scheduler, pods: Iterable[Pod], now: datetime) -> ScalingPlan:
-    """A cycle over any pods, with nothing remembered and no heartbeat judged. The size is the policy's alone."""
-    rooms = [replace(read_room(scheduler, pod, now), allocated=False) for pod in pods if belongs_to(scheduler, pod)]
-    return plan_scaling(scheduler, rooms, ScalingInput(now, offline=True))
-
-
-def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], situation: ScalingInput) -> ScalingPlan:
-    now = situation.now
-    silence = judge_silence(scheduler, [room for room in rooms if not room.validation], situation.memory, now)
-    rooms, memory = silence.rooms, silence.memory
-    memory = replace(memory, failures=note_failures(scheduler, rooms, memory.failures, now))
-    fleet = Fleet.of(scheduler, rooms, situation.since, now, deleting=situation.deleting, stand_ins=silence.stand_ins)
-    choice = _StepChooser(fleet, memory, situation, silence)
-    step = None if situation.busy else choice.step()
+def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInput) -> ScalingPlan:
+    now = inputs.now
+    silence = judge_silence(scheduler, [room for room in rooms if not room.validation], inputs.state, now)
+    rooms, state = silence.rooms, silence.state
+    state = replace(state, failures=note_failures(scheduler, rooms, state.failures, now))
+    fleet = Fleet.of(scheduler, rooms, inputs.since, now, deleting=inputs.deleting, stand_ins=silence.stand_ins)
+    choice = _StepChooser(fleet, state, inputs, silence)
+    step = None if inputs.busy else choice.step()
     return ScalingPlan(
         fleet=fleet,
         rooms=rooms,
         step=step,
         phase=choice.phase(step),
         summary=f"{_describe(fleet)}: {step or choice.why_idle()}",
-        memory=memory if situation.busy else _remember(memory, fleet, step, now),
-        trouble=(*([MASS_SILENCE] if silence.mass else []), *choice.trouble()),
-        converging=situation.busy or step is not None or choice.awaits_rooms(),
+        state=state if inputs.busy else _next_state(state, fleet, step, now),
+        problems=tuple(choice.problems()),
+        converging=inputs.busy or step is not None or choice.awaits_rooms(),
         mass_silence=silence.mass,
         in_doubt=silence.in_doubt,
     )
 
 
 class _StepChooser:
-    def __init__(self, fleet: Fleet, memory: ScalingState, situation: ScalingInput, silence: Silence) -> None:
-        self._fleet, self._memory, self._situation, self._silence = fleet, memory, situation, silence
-        self._failing_until = retry_after_failures(memory.failures, situation.now)
-        self._refused_until = retry_after_refusals(situation.refusals, fleet.scheduler.version, situation.now)
+    def __init__(self, fleet: Fleet, state: ScalingState, inputs: ScalingInput, silence: Silence) -> None:
+        self._fleet, self._state, self._inputs, self._silence = fleet, state, inputs, silence
+        self._failing_until = retry_after_failures(state.failures, inputs.now)
+        self._refused_until = retry_after_refusals(inputs.refusals, fleet.scheduler.version, inputs.now)
         self._backing_off = bool(fleet.missing and (self._failing_until or self._refused_until))
-        held_until = None if situation.offline else hold_on_old_rooms(memory.failures, situation.now)
+        held_until = None if inputs.offline else hold_on_old_rooms(state.failures, inputs.now)
         self._rollout_held = fleet.rolling and bool(self._failing_until or held_until)
         self._starting = sum(not room.serving for room in fleet.live)
         self._surplus, self._surplus_reason, self._held_back = self._find_surplus()
@@ -123,7 +100,7 @@ class _StepChooser:
     def step(self) -> Step | None:
         fleet = self._fleet
         removal = None
-        if not self._situation.paused:
+        if not self._inputs.paused:
             removal = removal_of(fleet.scheduler, [*fleet.dead, *self._surplus], self._surplus_reason)
         if fleet.missing and not self._backing_off and not (removal and self._is_removals_turn()):
             return Add(min(fleet.missing, MAX_ADDS), _describe(fleet))
@@ -131,14 +108,14 @@ class _StepChooser:
 
     def _is_removals_turn(self) -> bool:
         """Adding comes first, but steady loss or rising demand must not keep dead or old rooms for ever."""
-        fleet, adds = self._fleet, self._memory.adds_in_a_row
+        fleet, adds = self._fleet, self._state.adds_in_a_row
         can_roll_on = fleet.rolling and fleet.spare > 0
         return (adds >= 1 and bool(fleet.dead)) or (adds >= ADDS_BEFORE_A_TURN and can_roll_on)
 
     def _find_surplus(self) -> tuple[list[Room], Reason, str | None]:
         """The live rooms that may go, why they go, and why others stay."""
         fleet, scheduler = self._fleet, self._fleet.scheduler
-        if self._situation.deleting:
+        if self._inputs.deleting:
             return fleet.above(0), Reason("scheduler-deleted", "its scheduler is being deleted"), None
         if fleet.rolling:
             reason = Reason("rollout", f"replaced by a room of {scheduler.version}")
@@ -146,35 +123,35 @@ class _StepChooser:
         reason = Reason("scale-down", f"{count(len(fleet.live), 'room')} for {fleet.desired} desired")
         if len(fleet.live) <= fleet.desired or self._silence.in_doubt:
             return [], reason, None
-        if held := why_not_shrink(scheduler, fleet.load, self._memory.last_shrunk, self._situation.now):
+        if held := why_not_shrink(scheduler, fleet.load, self._state.last_shrunk, self._inputs.now):
             limit = scheduler.autoscaling.max if scheduler.autoscaling else None
             return [] if limit is None else fleet.above(limit), reason, held
         # An old room may be taken again while its replacement starts. Removing that one would go round in circles.
-        spare = min(scheduler.max_surge.rooms(fleet.desired), fleet.draining) if self._memory.surged else 0
+        spare = min(scheduler.max_surge.rooms(fleet.desired), fleet.draining) if self._state.surged else 0
         return fleet.above(fleet.desired + spare), reason, None if fleet.draining else "the other rooms are in use"
 
     def awaits_rooms(self) -> bool:
         starting = any(not room.serving and not room.has_reported for room in self._fleet.live)
-        return starting and not (self._backing_off or self._situation.paused or self._silence.in_doubt)
+        return starting and not (self._backing_off or self._inputs.paused or self._silence.in_doubt)
 
     def phase(self, step: Step | None) -> Phase:
         fleet = self._fleet
-        if self._situation.deleting:
+        if self._inputs.deleting:
             return "deleting"
         if self._backing_off or self._rollout_held:
             return "backing-off"
-        if self._situation.paused and not step and (fleet.dead or self._surplus):
+        if self._inputs.paused and not step and (fleet.dead or self._surplus):
             return "paused"
         if fleet.rolling or fleet.draining:
             return "rolling" if fleet.rolling else "draining"
-        return "scaling" if step or self._situation.busy or self._starting else "steady"
+        return "scaling" if step or self._inputs.busy or self._starting else "steady"
 
     def why_idle(self) -> str:
         fleet = self._fleet
-        if self._situation.busy:
+        if self._inputs.busy:
             return "the last operation is unfinished"
-        if self._situation.paused and (fleet.dead or self._surplus):
-            return self._situation.paused
+        if self._inputs.paused and (fleet.dead or self._surplus):
+            return self._inputs.paused
         if self._backing_off or self._rollout_held:
             return "backing off"
         if self._silence.in_doubt:
@@ -187,27 +164,28 @@ class _StepChooser:
             return f"waiting for {count(fleet.unproven, 'new room')} to stay ready"
         return f"waiting for play to end in {count(fleet.draining, 'room')}" if fleet.draining else "nothing to do"
 
-    def trouble(self) -> list[str]:
-        found, failures, refusals = [], self._memory.failures, self._situation.refusals
-        none_works = failures.waves and not any(
-            room.serving and not self._fleet.scheduler.is_old(room.version) for room in self._fleet.live
-        )
-        if self._failing_until or none_works:
-            found.append(f"new rooms fail: {failures.cause}{_next_try(self._failing_until)}")
+    def problems(self) -> Iterator[Reason]:
+        fleet, failures, refusals = self._fleet, self._state.failures, self._inputs.refusals
+        if self._silence.mass:
+            yield Reason(Trouble.MASS_SILENCE, MASS_SILENCE)
+        some_serve = any(room.serving and not fleet.scheduler.is_old(room.version) for room in fleet.live)
+        if self._failing_until or (failures.waves and not some_serve):
+            yield Reason(Trouble.FAILING_ROOMS, f"new rooms fail: {failures.cause}{_next_try(self._failing_until)}")
         elif (lost := failures.losses) and (self._rollout_held or lost.rooms >= FAILED_ROOMS_TO_ROLL_BACK):
-            found.append(f"{count(lost.rooms, 'room')} failed since {show_time(lost.since)}: {lost.cause}")
-        if refusals.times and refusals.subject == self._fleet.scheduler.version and self._fleet.missing:
-            found.append(f"Kubernetes refuses new rooms: {refusals.cause}{_next_try(self._refused_until)}")
-        return found + _hung_rooms(self._fleet)
+            why = f"{count(lost.rooms, 'room')} failed since {show_time(lost.since)}: {lost.cause}"
+            yield Reason(Trouble.FAILING_ROOMS, why)
+        if refusals.times and refusals.subject == fleet.scheduler.version and fleet.missing:
+            why = f"Kubernetes refuses new rooms: {refusals.cause}{_next_try(self._refused_until)}"
+            yield Reason(Trouble.REFUSED_ROOMS, why)
+        if hung := sorted(room.name for room in fleet.live if room.hung):
+            yield Reason(Trouble.HUNG_ROOMS, _describe_hung(hung, fleet.scheduler))
 
 
-def _hung_rooms(fleet: Fleet) -> list[str]:
-    if not (names := sorted(room.name for room in fleet.live if room.hung)):
-        return []
+def _describe_hung(names: list[str], scheduler: Scheduler) -> str:
     named, more = ", ".join(names[:HUNG_ROOMS_NAMED]), len(names) - HUNG_ROOMS_NAMED
     named += f" and {more} more" if more > 0 else ""
-    waited = show_duration(fleet.scheduler.timeouts.heartbeat)
-    return [f"in use, but not Ready for over {waited}: {named}; if a room has hung, delete its pod"]
+    waited = show_duration(scheduler.timeouts.heartbeat)
+    return f"in use, but not Ready for over {waited}: {named}; if a room has hung, delete its pod"
 
 
 def _next_try(time: datetime | None) -> str:
@@ -221,15 +199,15 @@ def _describe(fleet: Fleet) -> str:
     return f"{state}, {len(fleet.replaceable) + fleet.draining} to replace with {fleet.scheduler.version}"
 
 
-def _remember(memory: ScalingState, fleet: Fleet, step: Step | None, now: datetime) -> ScalingState:
+def _next_state(state: ScalingState, fleet: Fleet, step: Step | None, now: datetime) -> ScalingState:
     removes_living = isinstance(step, Remove) and any(target.chosen_as != CHOSEN_AS_DEAD for target in step.targets)
     if fleet.rolling:
-        surged = isinstance(step, Add) or (memory.surged and not removes_living)
+        surged = isinstance(step, Add) or (state.surged and not removes_living)
     else:
-        surged = memory.surged and fleet.draining > 0
+        surged = state.surged and fleet.draining > 0
     return replace(
-        memory,
-        adds_in_a_row=memory.adds_in_a_row + 1 if isinstance(step, Add) else 0,
+        state,
+        adds_in_a_row=state.adds_in_a_row + 1 if isinstance(step, Add) else 0,
         surged=surged,
-        last_shrunk=now if removes_living and not fleet.rolling else memory.last_shrunk,
+        last_shrunk=now if removes_living and not fleet.rolling else state.last_shrunk,
     )

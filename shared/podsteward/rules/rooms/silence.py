@@ -16,13 +16,13 @@ STAND_IN_AFTER = 2  # heartbeat timeouts
 @dataclass(frozen=True)
 class Silence:
     rooms: Sequence[Room]  # those that get the benefit of the doubt are alive here
-    memory: ScalingState
+    state: ScalingState
     mass: bool = False
     in_doubt: bool = False  # the statuses may be out of date, so no living room may go
     stand_ins: int = 0  # rooms to add, however many there are
 
 
-def is_unheard(room: Room) -> bool:
+def is_silent(room: Room) -> bool:
     return room.death is not None and room.death.code in (SILENT, NEVER_PINGED)
 
 
@@ -35,32 +35,32 @@ def most_are_quiet(rooms: Sequence[Room]) -> bool:
 
 def is_mass_silence(rooms: Sequence[Room]) -> bool:
     """Rooms reach the timeout one after another, so those that are halfway there count too."""
-    return most_are_quiet(rooms) and any(map(is_unheard, rooms))
+    return most_are_quiet(rooms) and any(map(is_silent, rooms))
 
 
-def spare_the_unheard(rooms: Sequence[Room]) -> list[Room]:
-    return [replace(room, death=None) if is_unheard(room) else room for room in rooms]
+def spare_silent_rooms(rooms: Sequence[Room]) -> list[Room]:
+    return [replace(room, death=None) if is_silent(room) else room for room in rooms]
 
 
-def judge_silence(scheduler: Scheduler, rooms: Sequence[Room], memory: ScalingState, now: datetime) -> Silence:
+def judge_silence(scheduler: Scheduler, rooms: Sequence[Room], state: ScalingState, now: datetime) -> Silence:
     timeout = scheduler.timeouts.heartbeat
-    last = now if is_mass_silence(rooms) else memory.last_mass_silence
+    last = now if is_mass_silence(rooms) else state.last_mass_silence
     # When the API comes back, every room gets a whole timeout to be heard again.
     if last is None or now - last > timeout:
-        return Silence(rooms, replace(memory, silent_since=None, answering_since=None), in_doubt=most_are_quiet(rooms))
-    since = memory.silent_since or max((room.last_sign for room in rooms if is_unheard(room)), default=now)
+        return Silence(rooms, replace(state, silent_since=None, answering_since=None), in_doubt=most_are_quiet(rooms))
+    since = state.silent_since or max((room.last_sign for room in rooms if is_silent(room)), default=now)
     made_since = [room for room in rooms if room.created_at > since]
     answering = any(room.heard_at and room.quiet is False for room in made_since)
-    answering_since = (memory.answering_since or now) if answering else None
+    answering_since = (state.answering_since or now) if answering else None
     proof = _Proof(made_since, answering_since, timeout)
-    judged = [replace(room, death=None) if is_unheard(room) and not proof.has_hung(room) else room for room in rooms]
+    judged = [replace(room, death=None) if is_silent(room) and not proof.has_hung(room) else room for room in rooms]
     quiet = [room for room in judged if room.live and room.quiet]
     long_silent = sum(now - room.last_sign > STAND_IN_AFTER * timeout for room in quiet)
     # In an outage the stand-ins never ping, so they never turn quiet, and no more are made.
     standing_in = sum(room.live and not room.quiet and room.created_at > since for room in judged)
     wanted = min(long_silent, scheduler.max_surge.rooms(len(quiet)))
-    memory = replace(memory, last_mass_silence=last, silent_since=since, answering_since=answering_since)
-    return Silence(judged, memory, mass=True, in_doubt=bool(quiet), stand_ins=max(0, wanted - standing_in))
+    state = replace(state, last_mass_silence=last, silent_since=since, answering_since=answering_since)
+    return Silence(judged, state, mass=True, in_doubt=bool(quiet), stand_ins=max(0, wanted - standing_in))
 
 
 class _Proof:

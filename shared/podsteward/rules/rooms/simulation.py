@@ -1,4 +1,4 @@
-"""The real planner, run against make-believe players and pods."""
+"""`reconcile`, run against simulated players and pods."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,9 +10,10 @@ from podsteward.model.operation import Reason
 from podsteward.rules.rooms.autoscaling import RoomUsage, desired_rooms
 from podsteward.rules.rooms.fleet import Add, Step
 from podsteward.rules.rooms.observe import NEVER_STARTED, Room, reported_status
-from podsteward.rules.rooms.scaling import ScalingInput, plan_scaling
-from podsteward.rules.rooms.scheduler import Scheduler, major
-from podsteward.rules.rooms.state import ScalingState
+from podsteward.rules.rooms.reconcile import ReconcileInput, reconcile
+from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.state import FleetState
+from podsteward.rules.rooms.versions import LoadedScheduler, LoadedVersion, SchedulerVersion
 
 START = datetime(2000, 1, 1, tzinfo=UTC)
 MATCH_SPREAD = (0.75, 1.25)  # a match's length, as a share of the usual one
@@ -48,6 +49,8 @@ class Frame:
     desired: int
     rooms: dict[str, dict[str, int]]  # version, then one of GROUPS
     action: str
+    event: str  # what happened to the scheduler's versions in this cycle
+    failure: str  # why the rollout has failed, once it has
     matches_ended: int  # by this cycle's removal
 
     def count(self, *groups: str) -> int:
@@ -70,42 +73,61 @@ def simulate(scheduler: Scheduler, scenario: Scenario) -> Iterator[Frame]:
 
 class _World:
     def __init__(self, scheduler: Scheduler, scenario: Scenario) -> None:
-        self._scheduler, self._scenario = scheduler, scenario
+        self._loaded, self._scenario = LoadedScheduler.unstored(scheduler, START), scenario
         self._random = Random(scenario.seed)
         self._servers: dict[str, _Server] = {}
-        self._memory = ScalingState()
-        self._switched_at: datetime | None = None
+        self._state: FleetState | None = None
+        self._applied = False
         self._made = 0
         matches = scenario.demand_at(timedelta())
         in_use = -(-matches // scheduler.max_matches)
         for _ in range(desired_rooms(scheduler, RoomUsage(in_use, in_use, matches))):
-            self._add(START - scenario.match, START)
+            self._add(START - scenario.match, START, None)
         self._play(START, matches, spread=(0, 1))  # these matches are already under way
 
     def advance(self, elapsed: timedelta) -> Frame:
-        now, scenario = START + elapsed, self._scenario
-        if scenario.rollout_at is not None and elapsed >= scenario.rollout_at and not self._switched_at:
-            self._scheduler = replace(self._scheduler, version=f"v{major(self._scheduler.version) + 1}.0.0")
-            self._switched_at = now
+        now, scenario, before = START + elapsed, self._scenario, self._loaded.record
+        if scenario.rollout_at is not None and elapsed >= scenario.rollout_at and not self._applied:
+            self._apply_major_version(now)
         demand = scenario.demand_at(elapsed)
         waiting = self._play(now, demand, MATCH_SPREAD)
+
         rooms = [server.room for server in self._servers.values()]
-        plan = plan_scaling(self._scheduler, rooms, ScalingInput(now, self._memory, since=self._switched_at))
-        self._memory, counts = plan.memory, self._counts()
-        action = str(plan.step or ("backing off" if plan.phase == "backing-off" else ""))
+        result = reconcile(self._loaded, rooms, ReconcileInput(now, self._state))
+        record, plan = result.record, result.plan
+        self._loaded, self._state, counts = replace(self._loaded, record=record), result.state, self._counts()
         ended = self._carry_out(plan.step, now)
-        return Frame(elapsed, self._scheduler.version, demand, waiting, plan.fleet.desired, counts, action, ended)
+        self._carry_out(result.validation.step, now)
+        return Frame(
+            elapsed=elapsed,
+            version=record.active,
+            demand=demand,
+            waiting=waiting,
+            desired=plan.fleet.desired,
+            rooms=counts,
+            action=str(plan.step or ("backing off" if plan.phase == "backing-off" else "")),
+            event="; ".join(change.history[-1].event for change in record.changes if change not in before.changes),
+            failure=record.failure,
+            matches_ended=ended,
+        )
+
+    def _apply_major_version(self, now: datetime) -> None:
+        record, self._applied = self._loaded.record, True
+        entry = SchedulerVersion(record.next_version(is_major=True), "rollout", now)
+        version = LoadedVersion({}, replace(self._loaded.active, version=entry.version))
+        versions = {**self._loaded.versions, entry.version: version}
+        self._loaded = LoadedScheduler(record.with_new_version(entry, version.document), versions)
 
     def _play(self, now: datetime, demand: int, spread: tuple[float, float]) -> int:
         """End the matches that are over and start new ones. Returns how many found no room."""
-        scheduler, servers = self._scheduler, self._servers.values()
+        scheduler, servers = self._loaded.active, self._servers.values()
         for server in servers:
             server.match_ends = [end for end in server.match_ends if end > now]
         wanted = max(0, demand - sum(len(server.match_ends) for server in servers))
         up = [server for server in servers if server.ready_at and server.ready_at <= now and not server.room.death]
         # As a matchmaker should: the active version first, and within it the fullest room.
         for server in sorted(up, key=lambda one: (scheduler.is_old(one.room.version), -len(one.match_ends))):
-            taken = min(wanted, scheduler.max_matches - len(server.match_ends))
+            taken = 0 if server.room.validation else min(wanted, scheduler.max_matches - len(server.match_ends))
             server.match_ends += [now + self._scenario.match * self._random.uniform(*spread) for _ in range(taken)]
             wanted -= taken
             playing = len(server.match_ends)
@@ -118,7 +140,7 @@ class _World:
 
     def _counts(self) -> dict[str, dict[str, int]]:
         counts: dict[str, dict[str, int]] = {}
-        for room in (server.room for server in self._servers.values()):
+        for room in (server.room for server in self._servers.values() if not server.room.validation):
             group = "occupied" if room.in_use else "ready" if room.serving else "pending"
             counts.setdefault(room.version, dict.fromkeys(GROUPS, 0))[group] += 1
         return counts
@@ -127,14 +149,17 @@ class _World:
         if isinstance(step, Add):
             for _ in range(step.amount):
                 fails = self._random.random() < self._scenario.failure_rate
-                self._add(now, None if fails else now + self._scenario.startup)
+                self._add(now, None if fails else now + self._scenario.startup, step.validates)
             return 0
         return sum(len(self._servers.pop(target.name).match_ends) for target in step.targets) if step else 0
 
-    def _add(self, now: datetime, ready_at: datetime | None) -> None:
+    def _add(self, now: datetime, ready_at: datetime | None, validates: SchedulerVersion | None) -> None:
         self._made += 1
         name = f"room-{self._made:06}"
-        self._servers[name] = _Server(Room(name, name, self._scheduler.version, now, serving_since=ready_at), ready_at)
+        room = Room(name, name, self._loaded.record.active, now, serving_since=ready_at)
+        if validates:
+            room.version, room.validation, room.validates = validates.version, True, validates.key
+        self._servers[name] = _Server(room, ready_at)
 
 
 @dataclass(frozen=True)
@@ -145,7 +170,8 @@ class Totals:
     most_waiting: int
     short_for: timedelta  # during which some match found no room
     matches_ended: int
-    rollout_took: timedelta | None  # None if there was none, or it did not finish
+    rollout_took: timedelta | None  # None if there was no rollout, or it did not succeed
+    rollout_failure: str
 
     @classmethod
     def of(cls, frames: Sequence[Frame], scheduler: Scheduler, scenario: Scenario) -> "Totals":
@@ -153,7 +179,7 @@ class Totals:
         rolled_out = (
             frame.elapsed - began
             for frame in frames
-            if began is not None and frame.elapsed >= began and scheduler.version not in frame.rooms
+            if began is not None and frame.elapsed >= began and scheduler.version not in (frame.version, *frame.rooms)
         )
         return cls(
             peak_rooms=max(frame.count() for frame in frames),
@@ -162,5 +188,6 @@ class Totals:
             most_waiting=max(frame.waiting for frame in frames),
             short_for=sum(frame.waiting > 0 for frame in frames) * scenario.every,
             matches_ended=sum(frame.matches_ended for frame in frames),
-            rollout_took=next(rolled_out, None),
+            rollout_took=None if frames[-1].failure else next(rolled_out, None),
+            rollout_failure=frames[-1].failure,
         )

@@ -1,10 +1,26 @@
 """What one cycle leaves for the next, and for people who ask how a fleet is doing. All of it is stored."""
 
-from typing import Literal
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Literal, Self
+
+import msgspec
 
 from podsteward.model.meta import Data, Time
+from podsteward.model.operation import Reason
 
 Phase = Literal["steady", "scaling", "rolling", "draining", "backing-off", "paused", "deleting", "blocked"]
+
+
+class Trouble(StrEnum):
+    """The code of each line of a fleet's `trouble`."""
+
+    MASS_SILENCE = "heartbeat-silence"
+    FAILING_ROOMS = "failing-rooms"
+    REFUSED_ROOMS = "refused-rooms"
+    HUNG_ROOMS = "hung-rooms"
+    ROLLED_BACK = "rolled-back"
+    UNLISTED = "rooms-unlisted"
 
 
 class Losses(Data, frozen=True):
@@ -33,11 +49,12 @@ class Failures(Data, frozen=True):
 class Refusals(Data, frozen=True):
     """Add operations in a row that the API server refused. The add executor writes this."""
 
-    subject: str = ""  # the version, or for validation rooms the trial
+    subject: str = ""  # the version, or for a validation room the id of the change
     times: int = 0
     last_at: Time | None = None
     cause: str = ""
     operation: str = ""
+    scheduler_uid: str = ""
 
 
 class ScalingState(Data, frozen=True):
@@ -59,7 +76,12 @@ class FleetStatus(Data, frozen=True, kw_only=True):
     desired: int = 0
     rooms: dict[str, dict[str, int]] = {}  # version, then status
     trouble: tuple[str, ...] = ()
-    validation: str = ""  # how the trial of a new version stands
+    trouble_codes: tuple[str, ...] = ()  # one for each line of `trouble`, or none
+    validation: str = ""  # how the validation of a new version stands
+
+    def with_trouble(self, reasons: Sequence[Reason]) -> Self:
+        codes, messages = tuple(str(one.code) for one in reasons), tuple(one.message for one in reasons)
+        return msgspec.structs.replace(self, trouble=messages, trouble_codes=codes)
 
     def count(self, *statuses: str) -> int:
         return sum(by_status.get(status, 0) for by_status in self.rooms.values() for status in statuses)
@@ -67,7 +89,7 @@ class FleetStatus(Data, frozen=True, kw_only=True):
 
 class FleetState(Data, frozen=True):
     status: FleetStatus
-    memory: ScalingState = ScalingState()
+    scaling: ScalingState = msgspec.field(default=ScalingState(), name="memory")
     listed_at: Time | None = None  # when the rooms could last be read
     upkeep_at: Time | None = None
     scheduler_uid: str = ""

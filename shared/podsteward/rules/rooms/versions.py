@@ -1,21 +1,26 @@
 """A scheduler's stored record: its active document, its versions, and the changes made to it.
 
-Every change is a pure function from one ledger to the next, stored with one conditional write.
+Every change is a pure function from one record to the next, stored with one conditional write.
 """
 
-from datetime import datetime, timedelta
-from typing import Any, Literal
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
 
+import msgspec
 from msgspec.structs import replace
 
 from podsteward.model.durations import parse_duration
+from podsteward.model.errors import NotFound
 from podsteward.model.meta import Data, Time
-from podsteward.model.text import clip
-from podsteward.rules.rooms.scheduler import KeptDrain, major, version_numbers
+from podsteward.model.text import clip, quote, suggest
+from podsteward.rules.rooms.scheduler import KeptDrain, Scheduler, major, version_numbers
 
 KEPT_VERSIONS = 50
 KEPT_CHANGES = 20
-PROBATION = timedelta(minutes=10)
 EVENT_BYTES = 600
 
 StoredDocument = dict[str, Any]
@@ -71,9 +76,24 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
     rolled_back: str = ""  # why the active version is the outcome of an automatic rollback
     kept_drain: KeptDrain | None = None
     candidate: SchedulerVersion | None = None  # a major version that waits for its validation room
-    failed_trials: tuple[str, ...] = ()  # the candidate's validation rooms that failed
+    failed_attempts: tuple[str, ...] = msgspec.field(default=(), name="failedTrials")  # the candidate's failed rooms
     deletion: str = ""  # the id of the change that deletes the scheduler
     deleted: bool = False  # the record stays for a day, so that the deletion's outcome can be read
+
+    @classmethod
+    def create(cls, name: str, entry: SchedulerVersion, document: StoredDocument) -> Self:
+        now = entry.created_at
+        change = new_change(entry.key, CREATE, "finished", f"{entry.version} is active", now)
+        return cls(
+            name=name,
+            uid=entry.key,
+            created_at=now,
+            document=document,
+            active=entry.version,
+            versions=(entry,),
+            since=now,
+            changes=(change,),
+        )
 
     @property
     def state(self) -> str:
@@ -91,6 +111,12 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
     def find(self, version: str) -> SchedulerVersion | None:
         return next((entry for entry in self.versions if entry.version == version), None)
 
+    def version(self, version: str) -> SchedulerVersion:
+        if not (entry := self.find(version)):
+            known = (entry.version for entry in self.versions)
+            raise NotFound(f"the scheduler {self.name} has no version {quote(version)}; {suggest(version, known)}")
+        return entry
+
     def next_version(self, *, is_major: bool) -> str:
         numbers = [version_numbers(entry.version) for entry in self.versions]
         if is_major:
@@ -104,6 +130,19 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
     def with_progress(self, change_id: str, status: OperationStatus, event: str, now: datetime) -> "SchedulerRecord":
         changes = (change.then(status, event, now) if change.id == change_id else change for change in self.changes)
         return replace(self, changes=tuple(changes))
+
+    def with_new_version(self, entry: SchedulerVersion, document: StoredDocument) -> "SchedulerRecord":
+        """A minor version is active at once. A major one becomes the candidate, and waits for its validation."""
+        now = entry.created_at
+        status: OperationStatus
+        if major(entry.version) == major(self.active):
+            record, status, event = self.edited_to(entry, document, now), "finished", f"{entry.version} is active"
+        else:
+            record, status, event = replace(self, candidate=entry), "in_progress", "waiting for a validation room"
+        return record.with_change(new_change(entry.key, NEW_VERSION, status, event, now, version=entry.version))
+
+    def with_deletion_finished(self, event: str, now: datetime) -> "SchedulerRecord":
+        return replace(self.with_progress(self.deletion, "finished", event, now), deleted=True)
 
     def with_version(self, entry: SchedulerVersion) -> "SchedulerRecord":
         """The oldest versions make way, except those that a rollback or the numbering needs."""
@@ -137,7 +176,30 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
     def without_candidate(self, status: OperationStatus, event: str, now: datetime) -> "SchedulerRecord":
         if not self.candidate:
             return self
-        return replace(self.with_progress(self.candidate.key, status, event, now), candidate=None, failed_trials=())
+        return replace(self.with_progress(self.candidate.key, status, event, now), candidate=None, failed_attempts=())
+
+
+class LoadedVersion(NamedTuple):
+    document: StoredDocument
+    scheduler: Scheduler
+
+
+@dataclass(frozen=True)
+class LoadedScheduler:
+    """A record with the versions that a cycle may need: the active one, the candidate and the fallback."""
+
+    record: SchedulerRecord
+    versions: Mapping[str, LoadedVersion]
+
+    @classmethod
+    def unstored(cls, scheduler: Scheduler, now: datetime) -> Self:
+        """As though the scheduler had just been created, for `plan` and `simulate`."""
+        record = SchedulerRecord.create(scheduler.name, SchedulerVersion(scheduler.version, "", now), {})
+        return cls(record, {scheduler.version: LoadedVersion({}, scheduler)})
+
+    @cached_property
+    def active(self) -> Scheduler:
+        return dataclasses.replace(self.versions[self.record.active].scheduler, kept_drain=self.record.kept_drain)
 
 
 def _drain_of(document: StoredDocument) -> tuple[str | None, str | None]:

@@ -6,13 +6,14 @@ import pytest
 
 from podsteward.controllers.health.metrics import by_group, follow_rollout, is_stuck
 from podsteward.rules.rooms.observe import SHOWN_STATUSES
+from podsteward.rules.rooms.state import FleetStatus
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
 
 
 def cycle(old, phase="rolling", version="v2.0.0"):
     counts = {"v1.3.0": {"ready": old, "terminating": 1}, version: {"pending": 2}}
-    return {"version": version, "phase": phase, "counts": counts}
+    return FleetStatus(cycle_at=START, version=version, phase=phase, summary="", rooms=counts)
 
 
 @pytest.mark.parametrize(
@@ -23,7 +24,7 @@ def cycle(old, phase="rolling", version="v2.0.0"):
         pytest.param([cycle(5), cycle(5), cycle(5, "backing-off")], True, id="backing off"),
         pytest.param([cycle(5), cycle(4), cycle(4)], False, id="slow but moving"),
         pytest.param([cycle(5), cycle(6), cycle(5)], True, id="a room that comes and goes is no progress"),
-        pytest.param([cycle(5), {"error": "403"}, cycle(5)], True, id="a failed turn forgets nothing"),
+        pytest.param([cycle(5), None, cycle(5)], True, id="a failed cycle forgets nothing"),
         pytest.param([cycle(5), cycle(5, "draining"), cycle(5)], False, id="matches may take long"),
         pytest.param([cycle(5), cycle(5, "paused"), cycle(5)], False, id="a pause"),
         pytest.param([cycle(5), cycle(5), cycle(5, version="v3.0.0")], False, id="another version starts afresh"),

@@ -5,18 +5,13 @@ from pathlib import Path
 import pytest
 
 from podsteward.documents.files import read_text
+from podsteward.documents.kinds import load_document
 from podsteward.documents.parsing import parse_documents
-from podsteward.documents.scheduler.load import (
-    SchedulerDocument,
-    is_scheduler,
-    load_scheduler,
-    read_document,
-    stored_form,
-)
-from podsteward.documents.scheduler.schema import known_keys_only, merged
+from podsteward.documents.scheduler.load import SCHEDULER, load_scheduler
+from podsteward.documents.scheduler.schema import SchedulerDocument, known_keys_only, merged
 from podsteward.model.errors import BadInput
 from podsteward.rules.rooms.manifests import room_manifest, room_name
-from tests.support.rooms import OLD, document, occupancy, raw
+from tests.support.rooms import OLD, document, occupancy, raw, stored_form
 
 EXAMPLES = sorted((Path(__file__).parents[4] / "examples/schedulers").glob("*.yaml"))
 
@@ -38,12 +33,12 @@ def edited(path, value):
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_examples_drain_and_survive_being_stored(path):
-    stored = stored_form(read_document(example(path)), OLD)
+    stored = stored_form(example(path).data, OLD)
 
-    assert is_scheduler(example(path).data)
+    assert load_document(example(path)).kind is SCHEDULER
     assert load_scheduler(example(path)).drains
     assert load_scheduler(raw(stored)) == load_scheduler(example(path))
-    assert stored_form(read_document(raw(stored)), OLD) == stored
+    assert stored_form(stored, OLD) == stored
 
 
 def test_snake_case_and_quoted_integers_read_the_same():
@@ -52,7 +47,7 @@ def test_snake_case_and_quoted_integers_read_the_same():
     other = json.loads(re.sub(r": (\d+)(?=[,}])", r': "\1"', text))
 
     assert other["rooms_replicas"] == "3"
-    assert load_scheduler(raw(other)) == load_scheduler(raw(other), lenient=True) == load_scheduler(raw(written))
+    assert load_scheduler(raw(other)) == load_scheduler(raw(known_keys_only(other))) == load_scheduler(raw(written))
 
 
 def test_a_reply_of_maestro_loads():
@@ -63,7 +58,7 @@ def test_a_reply_of_maestro_loads():
     reply["spec"]["containers"][0] |= {"command": [], "environment": []}
     reply["spec"]["containers"][0]["ports"][0] |= {"hostPort": 0, "hostPortRange": None}
 
-    assert is_scheduler({"scheduler": reply})
+    assert load_document(raw({"scheduler": reply})).kind is SCHEDULER
     assert load_scheduler(raw({"scheduler": reply})) == load_scheduler(raw(document(autoscaling=occupancy(0.3))))
 
 
@@ -105,7 +100,7 @@ def test_lenient_reading_drops_unknown_keys_at_every_depth_but_keeps_maps():
     written["spec"]["restartPolicy"] = "sometimes"
     expected = document(autoscaling=occupancy(), labels={"a_b": "c"})
 
-    assert load_scheduler(raw(written), lenient=True) == load_scheduler(raw(expected))
+    assert load_scheduler(raw(known_keys_only(written))) == load_scheduler(raw(expected))
 
 
 def test_a_patch_merges_containers_by_position_and_replaces_maps():

@@ -7,12 +7,26 @@ import pytest
 
 from podsteward.model.durations import show_time
 from podsteward.model.room_labels import USED
-from podsteward.rules.rooms.failures import is_bad_version
 from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.patches import status_patch
-from podsteward.rules.rooms.scaling import MASS_SILENCE, plan_offline
+from podsteward.rules.rooms.reconcile import reconcile_offline
+from podsteward.rules.rooms.rollout import is_bad_version
+from podsteward.rules.rooms.scaling import MASS_SILENCE
 from podsteward.rules.rooms.state import ScalingState
-from tests.support.rooms import NEW, NOW, OLD, ago, asked, buffer, cycle, fleet, removed, room_pod, scheduler
+from tests.support.rooms import (
+    NEW,
+    NOW,
+    OLD,
+    ago,
+    asked,
+    buffer,
+    cycle,
+    fleet,
+    removed,
+    room_pod,
+    scheduler,
+    trouble,
+)
 
 STARTUP = 10
 HOUR = 3600
@@ -41,7 +55,7 @@ class World:
     def __post_init__(self):
         self.born = dict.fromkeys(self.first, -1000)
         self.heard = {name: Heartbeat(NOW) for name in self.first}
-        self.memory = ScalingState()
+        self.state = ScalingState()
 
     def pod(self, name, now):
         born = self.born[name]
@@ -63,9 +77,9 @@ class World:
         while self.second < until:
             now = NOW + timedelta(seconds=self.second)
             pods = [self.pod(name, now) for name in self.born]
-            self.plan = cycle(self.subject, pods, now=now, heartbeats=self.heard, memory=self.memory)
-            self.memory = self.plan.memory
-            if probation and is_bad_version(self.subject, self.plan.rooms, self.memory.failures):
+            self.plan = cycle(self.subject, pods, now=now, heartbeats=self.heard, state=self.state)
+            self.state = self.plan.state
+            if probation and is_bad_version(self.subject, self.plan.rooms, self.state.failures):
                 return True
             for _ in range(asked(self.plan)):
                 self.made += 1
@@ -105,7 +119,7 @@ def test_rooms_that_exit_unused_are_replaced_ever_more_slowly():
     world.run(900)
 
     assert world.made <= 8 * 20
-    assert "before any match" in world.plan.trouble[0]
+    assert "before any match" in trouble(world.plan)[0]
 
 
 def test_a_room_that_ends_after_its_match_has_not_failed():
@@ -113,8 +127,8 @@ def test_a_room_that_ends_after_its_match_has_not_failed():
     pods = [exited("a", "occupied", 0), exited("b", "ready", 0, annotations=used), exited("c", "ready", 0, age=HOUR)]
 
     assert USED not in status_patch("ready", NOW)["metadata"]["annotations"]
-    assert cycle(scheduler(), pods).memory.failures.rooms == 0
-    assert cycle(scheduler(), [room_pod(status="terminated")]).memory.failures.rooms == 1
+    assert cycle(scheduler(), pods).state.failures.rooms == 0
+    assert cycle(scheduler(), [room_pod(status="terminated")]).state.failures.rooms == 1
 
 
 def test_one_failed_room_holds_the_old_ones_for_two_minutes_but_not_offline():
@@ -122,11 +136,11 @@ def test_one_failed_room_holds_the_old_ones_for_two_minutes_but_not_offline():
     failed = cycle(subject, [*pods, room_pod("broken", "error")])
 
     def later(seconds):
-        return asked(cycle(subject, pods, now=NOW + timedelta(seconds=seconds), memory=failed.memory))
+        return asked(cycle(subject, pods, now=NOW + timedelta(seconds=seconds), state=failed.state))
 
     assert (removed(failed), later(119), later(120)) == (["broken"], 0, -5)
-    assert "CrashLoopBackOff" in failed.trouble[0]
-    assert asked(plan_offline(subject, [*pods, room_pod("broken", "error")], NOW)) == -6
+    assert "CrashLoopBackOff" in trouble(failed)[0]
+    assert asked(reconcile_offline(subject, [*pods, room_pod("broken", "error")], NOW).plan) == -6
 
 
 @pytest.mark.parametrize(
@@ -135,25 +149,25 @@ def test_one_failed_room_holds_the_old_ones_for_two_minutes_but_not_offline():
     ids=["every match crashes", "many matches go well", "idle rooms crash"],
 )
 def test_crashes_add_up_although_idle_rooms_outnumber_each_cycle_s(status, playing, bad_after):
-    subject, memory = scheduler(roomsReplicas=20), ScalingState()
+    subject, state = scheduler(roomsReplicas=20), ScalingState()
     for crashes in range(1, bad_after + 1):
         second = 40 * crashes
         others = [room_pod(f"{n}", "occupied" if n < playing else "ready", age=35 - second) for n in range(20)]
         pods = [*others, exited(f"crashed-{crashes}", status, 139, age=35 - second)]
-        plan = cycle(subject, pods, now=NOW + timedelta(seconds=second), memory=memory)
-        memory = plan.memory
+        plan = cycle(subject, pods, now=NOW + timedelta(seconds=second), state=state)
+        state = plan.state
 
-        assert is_bad_version(subject, plan.rooms, memory.failures) is (crashes == bad_after)
-    assert f"{bad_after} rooms failed" in plan.trouble[0]
-    assert "exited with 139" in plan.trouble[0]
-    assert cycle(subject, others, now=NOW + timedelta(hours=1), memory=memory).trouble == ()
+        assert is_bad_version(subject, plan.rooms, state.failures) is (crashes == bad_after)
+    assert f"{bad_after} rooms failed" in trouble(plan)[0]
+    assert "exited with 139" in trouble(plan)[0]
+    assert trouble(cycle(subject, others, now=NOW + timedelta(hours=1), state=state)) == ()
 
 
 def test_a_version_that_pings_once_and_hangs_is_rolled_back():
     world = World(scheduler(roomsReplicas=20), idle(20), fate="hangs")
 
     assert world.run(1200, probation=True)
-    assert "no ping" in world.memory.failures.cause
+    assert "no ping" in world.state.failures.cause
 
 
 @pytest.mark.parametrize("status", ["ready", "occupied"])
@@ -164,7 +178,7 @@ def test_hung_rooms_expire_once_a_room_made_since_keeps_pinging(status):
     world.run(600)
     assert (world.made, world.gone) == (1, [])
     world.run(1500)
-    assert (world.made, world.gone, world.plan.phase, world.plan.trouble) == (2, ["a", "b"], "steady", ())
+    assert (world.made, world.gone, world.plan.phase, trouble(world.plan)) == (2, ["a", "b"], "steady", ())
 
 
 OUTAGES = {
@@ -180,7 +194,7 @@ def test_a_long_outage_expires_nothing_and_does_not_churn(api_works):
     world = World(scheduler(autoscaling=buffer(8)), first, NEW, hung=tuple(first), api_works=api_works)
 
     assert not world.run(3 * HOUR + 61, probation=True)
-    assert (world.gone, world.plan.trouble, world.plan.converging) == ([], (MASS_SILENCE,), False)
+    assert (world.gone, trouble(world.plan), world.plan.converging) == ([], (MASS_SILENCE,), False)
     assert 0 < world.made <= 6
     world.hung = ()
     world.run(4 * HOUR)
@@ -214,7 +228,7 @@ def test_a_probed_room_that_hangs_in_use_is_named(unready_for, named):
     hung = room_pod("stuck", "occupied", OLD, age=HOUR, ready=False, ready_changed=unready_for)
     plan = cycle(scheduler(roomsReplicas=1, readiness="probe", occupiedRooms="drain"), [hung], heartbeats={})
 
-    assert (asked(plan), "stuck" in "".join(plan.trouble)) == (0, named)
+    assert (asked(plan), "stuck" in "".join(trouble(plan))) == (0, named)
 
 
 def test_min_ready_seconds_count_from_the_first_ping():

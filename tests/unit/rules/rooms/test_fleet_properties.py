@@ -43,7 +43,7 @@ class FleetMachine(RuleBasedStateMachine):
     @initialize(size=st.sampled_from(SIZES), surge=st.sampled_from(["1", "3", "50%"]), drain=st.booleans())
     def deploy(self, size, surge, drain):
         self.scheduler = scheduler(**size, maxSurge=surge, occupiedRooms="drain" if drain else "replace")
-        self.second, self.memory, self.message, self.sent = 0, ScalingState(), None, 0
+        self.second, self.state, self.message, self.sent = 0, ScalingState(), None, 0
         self.servers = {f"first-{index}": Server(self.scheduler.version, 0, "ready") for index in range(6)}
 
     @property
@@ -83,8 +83,8 @@ class FleetMachine(RuleBasedStateMachine):
         if self.message and self.second - self.message.sent > HOLD_SECONDS:
             self.message = None
         pods = [self.pod(name) for name in self.servers]
-        self.plan = cycle(self.scheduler, pods, now=self.now, memory=self.memory, busy=bool(self.message))
-        self.memory = self.plan.memory
+        self.plan = cycle(self.scheduler, pods, now=self.now, state=self.state, busy=bool(self.message))
+        self.state = self.plan.state
         if self.plan.step:
             assert self.message is None, "one operation at a time"
             self.check(self.plan)

@@ -4,21 +4,33 @@ from datetime import timedelta
 
 import pytest
 
-from podsteward.documents.scheduler.load import read_document, stored_form
-from podsteward.fleet.schedulers import load_active
+from podsteward.documents.scheduler.load import load_scheduler
 from podsteward.model.durations import show_time
 from podsteward.model.operation import Reason, Target
 from podsteward.rules.rooms.observe import Heartbeat, may_release, read_room
 from podsteward.rules.rooms.revalidate import block_reason, recount
-from podsteward.rules.rooms.versions import SchedulerRecord, SchedulerVersion
-from tests.support.rooms import NEW, NOW, OLD, ago, cycle, document, fleet, raw, removed, room_pod, scheduler
+from podsteward.rules.rooms.versions import LoadedScheduler, LoadedVersion, SchedulerRecord, SchedulerVersion
+from tests.support.rooms import (
+    NEW,
+    NOW,
+    OLD,
+    ago,
+    cycle,
+    document,
+    fleet,
+    raw,
+    removed,
+    room_pod,
+    scheduler,
+    stored_form,
+)
 
 DRAIN = {"occupiedRooms": "drain"}
 TIMED = DRAIN | {"drainTimeout": "1h"}
 
 
 def stored(version, settings):
-    return stored_form(read_document(raw(document(roomsReplicas=1, **settings))), version)
+    return stored_form(document(roomsReplicas=1, **settings), version)
 
 
 def switched(left, back_to, version=OLD):
@@ -32,7 +44,9 @@ def switched(left, back_to, version=OLD):
 def ends_the_match(record, minutes=0):
     pods = [room_pod("a-match", "occupied"), room_pod("other", "occupied", record.active, age=-1)]
     now = NOW + timedelta(minutes=minutes)
-    return "a-match" in removed(cycle(load_active(record), pods, now=now, since=record.since))
+    active = LoadedVersion(record.document, load_scheduler(raw(record.document)))
+    subject = LoadedScheduler(record, {record.active: active}).active
+    return "a-match" in removed(cycle(subject, pods, now=now, since=record.since))
 
 
 SWITCHES = {

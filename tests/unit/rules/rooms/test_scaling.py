@@ -4,11 +4,25 @@ import pytest
 from msgspec.structs import replace
 
 from podsteward.model.meta import Condition
-from podsteward.rules.rooms.failures import is_bad_version
 from podsteward.rules.rooms.observe import Heartbeat
-from podsteward.rules.rooms.scaling import plan_offline
+from podsteward.rules.rooms.reconcile import reconcile_offline
+from podsteward.rules.rooms.rollout import is_bad_version
 from podsteward.rules.rooms.state import Refusals, ScalingState
-from tests.support.rooms import NEW, NOW, OLD, ago, asked, buffer, cycle, fleet, occupancy, removed, room_pod, scheduler
+from tests.support.rooms import (
+    NEW,
+    NOW,
+    OLD,
+    ago,
+    asked,
+    buffer,
+    cycle,
+    fleet,
+    occupancy,
+    removed,
+    room_pod,
+    scheduler,
+    trouble,
+)
 
 DRAIN = {"occupiedRooms": "drain"}
 TIMED = {"occupiedRooms": "drain", "drainTimeout": "10m", "roomsReplicas": 4}
@@ -33,19 +47,19 @@ CYCLES = {
     "cooldown running": (
         {"autoscaling": buffer(1, cooldown=60)},
         fleet(new_ready=3),
-        {"memory": ScalingState(last_shrunk=ago(59))},
+        {"state": ScalingState(last_shrunk=ago(59))},
         (0, "steady", False),
     ),
     "cooldown over": (
         {"autoscaling": buffer(1, cooldown=60)},
         fleet(new_ready=3),
-        {"memory": ScalingState(last_shrunk=ago(60))},
+        {"state": ScalingState(last_shrunk=ago(60))},
         (-2, "scaling", True),
     ),
     "the dead ignore the cooldown": (
         {"autoscaling": buffer(1, cooldown=60)},
         fleet(new_ready=3, new_error=1),
-        {"memory": ScalingState(last_shrunk=ago(1))},
+        {"state": ScalingState(last_shrunk=ago(1))},
         (-1, "scaling", True),
     ),
     "a surge of 0% is one room": ({"roomsReplicas": 9, "maxSurge": "0%"}, fleet(old_ready=9), {}, (1, "rolling", True)),
@@ -63,7 +77,7 @@ CYCLES = {
     "a pause does not stop adds": (
         {"roomsReplicas": 1},
         fleet(new_error=1),
-        {"paused": "paused", "memory": ScalingState(adds_in_a_row=5)},
+        {"paused": "paused", "state": ScalingState(adds_in_a_row=5)},
         (1, "scaling", True),
     ),
     "refused lately": ({"roomsReplicas": 2}, [], {"refusals": QUOTA}, (0, "backing-off", False)),
@@ -88,7 +102,7 @@ CYCLES = {
     "deleting": (
         {"autoscaling": buffer(9, cooldown=60)},
         fleet(old_occupied=1, new_ready=2),
-        {"deleting": True, "memory": ScalingState(last_shrunk=NOW)},
+        {"deleting": True, "state": ScalingState(last_shrunk=NOW)},
         (-3, "deleting", True),
     ),
     "deleting drains": (DRAIN, fleet(new_occupied=1, new_ready=2), {"deleting": True}, (-2, "deleting", True)),
@@ -112,9 +126,9 @@ def test_removal_order():
 def test_only_a_scale_down_starts_the_cooldown():
     subject = scheduler(autoscaling=buffer(1))
 
-    assert cycle(subject, fleet(new_ready=2)).memory.last_shrunk == NOW
-    assert cycle(subject, fleet(new_ready=1, old_ready=1)).memory.last_shrunk is None
-    assert cycle(subject, fleet(new_ready=1, new_error=1)).memory.last_shrunk is None
+    assert cycle(subject, fleet(new_ready=2)).state.last_shrunk == NOW
+    assert cycle(subject, fleet(new_ready=1, old_ready=1)).state.last_shrunk is None
+    assert cycle(subject, fleet(new_ready=1, new_error=1)).state.last_shrunk is None
 
 
 def playing(*matches):
@@ -146,14 +160,17 @@ def test_empty_rooms_are_kept_for_allocation_but_an_offline_plan_has_the_policy_
     notes = {"podsteward/running-matches": "1", "podsteward/allocated-at": "2027-01-01T11:00:00Z"}
     pods = [room_pod(f"room-{index}", "active", annotations=notes) for index in range(in_use)]
 
-    assert (cycle(subject, pods).fleet.desired, plan_offline(subject, pods, NOW).fleet.desired) == (desired, in_use)
+    assert (cycle(subject, pods).fleet.desired, reconcile_offline(subject, pods, NOW).plan.fleet.desired) == (
+        desired,
+        in_use,
+    )
 
 
 def test_a_replacement_is_kept_when_its_old_room_is_taken_again():
     subject = scheduler(roomsReplicas=4, **DRAIN)
     freed = cycle(subject, fleet(old_occupied=3, old_ready=1))
-    taken = cycle(subject, fleet(old_occupied=4, new_ready=1), memory=freed.memory)
-    freed_again = cycle(subject, fleet(old_occupied=3, old_ready=1, new_ready=1), memory=taken.memory)
+    taken = cycle(subject, fleet(old_occupied=4, new_ready=1), state=freed.state)
+    freed_again = cycle(subject, fleet(old_occupied=3, old_ready=1, new_ready=1), state=taken.state)
 
     assert (asked(freed), asked(taken), removed(freed_again)) == (1, 0, ["old-ready-000"])
 
@@ -166,25 +183,25 @@ def test_one_silent_room_among_many_expires():
 
 
 def test_a_crash_loop_is_retried_ever_more_slowly_with_its_cause_on_show():
-    subject, memory, pods, adds = scheduler(roomsReplicas=2), ScalingState(), [], []
+    subject, state, pods, adds = scheduler(roomsReplicas=2), ScalingState(), [], []
     for second in range(0, 1200, 5):
-        plan = cycle(subject, pods, now=NOW + timedelta(seconds=second), memory=memory)
-        memory, pods = plan.memory, [pod for pod in pods if pod.name not in removed(plan)]
+        plan = cycle(subject, pods, now=NOW + timedelta(seconds=second), state=state)
+        state, pods = plan.state, [pod for pod in pods if pod.name not in removed(plan)]
         if asked(plan) > 0:
             adds.append(second)
             pods += [room_pod(f"room-{second}-{index}", "error", age=-second) for index in range(asked(plan))]
 
     assert adds == [0, 10, 25, 50, 95, 180, 345, 650, 955]
-    assert "CrashLoopBackOff" in plan.trouble[0]
+    assert "CrashLoopBackOff" in trouble(plan)[0]
 
 
 def test_a_room_that_stays_up_ends_the_back_off():
     subject = scheduler(roomsReplicas=1)
     failed = cycle(subject, [room_pod("first", "error", age=100)])
-    young = cycle(subject, [room_pod("second", age=29)], memory=failed.memory)
-    settled = cycle(subject, [room_pod("second", age=30)], memory=failed.memory)
+    young = cycle(subject, [room_pod("second", age=29)], state=failed.state)
+    settled = cycle(subject, [room_pod("second", age=30)], state=failed.state)
 
-    assert (young.memory.failures.waves, settled.memory.failures.waves) == (1, 0)
+    assert (young.state.failures.waves, settled.state.failures.waves) == (1, 0)
 
 
 def unschedulable(name):
@@ -207,7 +224,7 @@ def test_when_a_version_is_bad(pods, bad):
     subject = scheduler(roomsReplicas=20)
     plan = cycle(subject, pods)
 
-    assert is_bad_version(subject, plan.rooms, plan.memory.failures) is bad
+    assert is_bad_version(subject, plan.rooms, plan.state.failures) is bad
 
 
 def test_an_offline_plan_picks_its_own_rooms():
@@ -218,7 +235,7 @@ def test_an_offline_plan_picks_its_own_rooms():
         replace(elsewhere, metadata=replace(elsewhere.metadata, namespace="staging")),
     ]
 
-    assert plan_offline(scheduler(), pods, NOW).report()["operation"] == {
+    assert reconcile_offline(scheduler(), pods, NOW).report()["operation"] == {
         "kind": "remove",
         "amount": 1,
         "rooms": ["ours"],

@@ -2,8 +2,8 @@ from msgspec.structs import replace
 
 from podsteward.rules.rooms.fleet import Add
 from podsteward.rules.rooms.observe import read_room
+from podsteward.rules.rooms.rollout import plan_validation
 from podsteward.rules.rooms.scaling import ScalingInput
-from podsteward.rules.rooms.validation import plan_validation
 from podsteward.rules.rooms.versions import KEPT_VERSIONS, SchedulerRecord, SchedulerVersion
 from tests.support.rooms import NEW, NOW, OLD, ago, room_pod, scheduler
 
@@ -62,5 +62,5 @@ def test_a_failed_room_counts_once_and_a_pause_does_not_stop_the_next_attempt():
     first = trial(validation_room("error"), paused="paused")
     again = trial(validation_room("error"), record=first.record, paused="paused")
 
-    assert again.record.failed_trials == ("room",)
+    assert again.record.failed_attempts == ("room",)
     assert isinstance(again.step, Add)

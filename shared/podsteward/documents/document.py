@@ -1,0 +1,55 @@
+"""What a kind of document is, and what reading one gives. `kinds` lists the kinds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Generic, Protocol, TypeVar
+
+import pydantic
+
+from podsteward.documents.parsing import RawDocument
+
+
+class ResourceType(StrEnum):
+    """What a document is stored as. The kinds of one type share one set of names."""
+
+    POLICY = "policy"
+    SCHEDULER = "scheduler"
+
+
+class Settings(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def warnings(self) -> tuple[str, ...]: ...
+
+
+T = TypeVar("T", bound=Settings, covariant=True)
+
+
+@dataclass(frozen=True)
+class DocumentKind(Generic[T]):
+    name: str
+    resource_type: ResourceType
+    schema: type[pydantic.BaseModel]
+    load: Callable[[RawDocument], tuple[T, dict[str, Any]]]  # gives the settings and the data to store, or BadInput
+    name_key: tuple[str, ...] = ("name",)
+    matches_without_kind: Callable[[Mapping[str, Any]], bool] = lambda data: False
+
+    def read(self, raw: RawDocument) -> "Document[T]":
+        return Document(self, raw, *self.load(raw))
+
+
+@dataclass(frozen=True)
+class Document(Generic[T]):
+    """A document that has passed validation. Only these are stored."""
+
+    kind: DocumentKind[T]
+    raw: RawDocument
+    settings: T
+    data: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind.resource_type}/{self.settings.name}"
