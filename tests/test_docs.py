@@ -2,11 +2,11 @@
 
 import re
 import shlex
+from types import SimpleNamespace
 
 import pytest
-import typer
 
-from podsteward.cli.main import build_app
+from podsteward.cli.main import COMMANDS, load_command
 from podsteward.documents.kinds import load_document
 from podsteward.documents.parsing import parse_documents
 from podsteward.documents.pod_reaper.policy import KNOWN_VARIABLES
@@ -36,7 +36,7 @@ def test_the_readme_s_rbac_command_prints_the_shipped_roles():
 
 @each_page
 def test_commands_and_flags_exist(page):
-    root = typer.main.get_command(build_app())
+    root = SimpleNamespace(commands={name: load_command(name) for name in COMMANDS})
     for line in re.findall(r"(?:`|^|\$ |\| )podsteward ([^`|\n#>]+)", page.read_text(), re.MULTILINE):
         command, words = root, line.split()
         while words and words[0] in getattr(command, "commands", ()):
@@ -70,7 +70,7 @@ def test_policy_snippets_load(name):
     [
         ("configuration.md", KNOWN_VARIABLES),
         ("policies.md", [*(rule.key for rule in RULES), *(check.code for check in PROTECTIONS)]),
-        ("commands.md", typer.main.get_command(build_app()).commands),
+        ("commands.md", COMMANDS),
     ],
 )
 def test_nothing_is_left_undocumented(page, names):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from podsteward.cli.commands import rollout
+from podsteward.cli.commands import rooms as rooms_commands
 from podsteward.cli.main import main
 from podsteward.documents.scheduler.load import SCHEDULER
 from podsteward.fleet.schedulers import Verb
@@ -48,7 +48,7 @@ def test_a_rollout_ends_no_match_and_can_be_undone(arena, run, monkeypatch):
 
     assert run("rollout", "undo", "arena") == (0, "scheduler arena: switched to v1.0.0\n")
     assert "waiting for the next health cycle" in run("rollout", "status", "arena")[1]
-    monkeypatch.setattr(rollout, "_wait", arena.cycle)
+    monkeypatch.setattr(rooms_commands, "_wait", arena.cycle)
     status, lines = run("rollout", "status", "arena", "--watch")
     assert (status, lines.splitlines()[-1].partition("| ")[2]) == (0, "v1.0.0 is rolled out to 2 rooms")
     assert arena.rooms() == arena.rooms("v1.0.0")

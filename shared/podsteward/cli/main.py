@@ -1,13 +1,13 @@
-"""The entry point: gathers the commands, and turns our errors into exit statuses."""
+"""The entry point: loads the chosen command, and turns our errors into exit statuses."""
 
 import importlib
 import os
-import pkgutil
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from podsteward.cli import commands
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import printable
 
@@ -15,17 +15,55 @@ EXIT_FAULT = 1
 EXIT_BAD_INPUT = 2
 
 
+# For each module of `cli.commands`: its panel in `--help`, and its commands with the line that lists them there.
+# Each command's module in `cli.commands`, and its panel and line in `--help`, which imports none of the modules.
+COMMANDS = {
+    "plan": ("plan", "Try and ask", "Show what one cycle would do, and why."),
+    "explain": ("plan", "Try and ask", "Say why a pod is or is not removed."),
+    "snapshot": ("plan", "Try and ask", "Save a cluster for plan and explain, without its secrets."),
+    "demo": ("sandbox", "Try and ask", "Reap pods and roll game rooms on this machine."),
+    "sandbox": ("sandbox", "Try and ask", "Run a live stack on this machine, until Ctrl-C."),
+    "validate": ("documents", "Write documents", "Check documents, without a cluster or AWS."),
+    "schema": ("documents", "Write documents", "Print the JSON Schema of a kind of document."),
+    "import": ("documents", "Write documents", "Turn a pod-reaper Deployment into a ReaperPolicy."),
+    "rbac": ("rbac", "Manage", "Print the roles and bindings that a stack needs."),
+    "apply": ("apply", "Manage", "Store documents in a stack."),
+    "diff": ("apply", "Manage", "Show how documents differ from the stored ones."),
+    "get": ("apply", "Manage", "List the stored documents, or print one."),
+    "delete": ("apply", "Manage", "Delete stored documents."),
+    "status": ("operate", "Manage", "Show the last cycles, and what needs attention."),
+    "doctor": ("operate", "Manage", "Check each function's way to the cluster, and its rights."),
+    "history": ("operate", "Manage", "List what was removed, when and why."),
+    "pause": ("operate", "Manage", "Stop all removal of pods and rooms."),
+    "resume": ("operate", "Manage", "End a pause, or overrule one guard."),
+    "rooms": ("rooms", "Game rooms", "List game rooms with their version and status."),
+    "rollout": ("rooms", "Game rooms", "Follow a scheduler's rollout, see its versions, or go back."),
+    "simulate": ("simulate", "Game rooms", "Run health cycles over a demand curve."),
+}
+
+
+def load_command(name: str) -> Any:
+    module = importlib.import_module(f"podsteward.cli.commands.{COMMANDS[name][0]}")
+    return typer.main.get_group(module.app).commands[name]
+
+
+class _LazyGroup(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and load_command(name), rest
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         name="podsteward",
+        cls=_LazyGroup,
         help="Pod upkeep for Amazon EKS: reap what rules flag, keep game rooms healthy, and say why.",
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback()(lambda: None)  # keeps typer in subcommand mode
-    for module in pkgutil.iter_modules(commands.__path__):
-        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    for name, (_, panel, line) in COMMANDS.items():
+        app.command(name, help=line, rich_help_panel=panel)(lambda: None)  # replaced once it is chosen
     return app
 
 

@@ -4,12 +4,13 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from textwrap import wrap
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
 
 from podsteward.model.text import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 _STYLES = {
     "red": ("remove", "removed", "reap", "failed", "broken"),
@@ -20,9 +21,7 @@ _STYLES = {
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
 
 
-def console(*, stderr: bool = False) -> "Console":
-    from rich.console import Console
-
+def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
@@ -36,12 +35,6 @@ def warn(text: str) -> None:
 
 def print_json(data: Any) -> None:
     print(json.dumps(data, indent=2))
-
-
-def as_yaml(data: Any, *, sort_keys: bool = False) -> str:
-    from podsteward.documents.parsing import write_yaml
-
-    return write_yaml(data, sort_keys=sort_keys)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
@@ -62,10 +55,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent
 
 def _print_to_terminal(lines: list[list[str]], widths: list[int], indent: int, *, has_header: bool) -> None:
     """In colour, with the last column wrapped to the window."""
-    from textwrap import wrap
-
-    from rich.text import Text
-
     terminal = console()
     margin = indent + sum(widths) + 2 * len(widths)
     room = terminal.width - margin

@@ -1,1 +1,1 @@
-"""One module for each family of commands. Each has `register(app)`, and imports heavy code only when it runs."""
+"""One module for each family of commands. `cli.main` imports only the one whose command is run."""

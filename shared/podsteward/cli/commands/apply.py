@@ -1,27 +1,31 @@
-"""`podsteward apply` and `podsteward diff`."""
+"""`apply`, `diff`, `get` and `delete`: a stack's stored documents."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import asdict, astuple
+from difflib import unified_diff
+from enum import StrEnum
+from typing import Annotated, Any
 
 import typer
 
+from podsteward.admin.apply import Catalog, Entry, resource_type_named
+from podsteward.admin.deployment import Deployment, open_stack
 from podsteward.cli import options
-from podsteward.cli.output import as_yaml, say, warn, working
+from podsteward.cli.options import examples
+from podsteward.cli.output import print_json, print_table, say, warn, working
+from podsteward.cli.plan_view import print_plan
+from podsteward.documents.document import Document, ResourceType
+from podsteward.documents.kinds import load_files
+from podsteward.documents.parsing import write_yaml
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.stack.files import DEFAULT_STACK
 
-if TYPE_CHECKING:
-    from podsteward.admin.deployment import Deployment
-    from podsteward.documents.document import Document
+app = typer.Typer()
+
 
 EXIT_DIFFERENT = 1  # as `diff` and `kubectl diff` have it
 
 
-def register(app: typer.Typer) -> None:
-    epilog = options.examples("podsteward apply -f policies/ --dry-run", "podsteward apply -f arena.yaml --stack games")
-    app.command(epilog=epilog, rich_help_panel="Manage")(apply)
-    app.command(epilog=options.examples("podsteward diff -f policies/"), rich_help_panel="Manage")(diff)
-
-
+@app.command(epilog=examples("podsteward apply -f policies/ --dry-run", "podsteward apply -f arena.yaml --stack games"))
 def apply(
     files: options.FilesOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and preview, but store nothing.")] = False,
@@ -31,9 +35,6 @@ def apply(
     region: options.RegionOption = None,
 ) -> None:
     """Store documents in a stack, and show what they would remove now. If one is invalid, none is stored."""
-    from podsteward.admin.apply import Catalog
-    from podsteward.admin.deployment import open_stack
-
     documents = _documents(files)
     deployment = open_stack(stack, profile, region)
     catalog = Catalog(deployment.table)
@@ -49,9 +50,7 @@ def apply(
         warn(f"the stack {stack} is in a dry run, and changes no pod until it is deployed with DryRun=false")
 
 
-def _preview(deployment: "Deployment", documents: list["Document[Any]"]) -> None:
-    from podsteward.cli.plan_view import print_plan
-    from podsteward.documents.document import ResourceType
+def _preview(deployment: Deployment, documents: list[Document[Any]]) -> None:
 
     policies = [document.raw.data for document in documents if document.kind.resource_type is ResourceType.POLICY]
     try:
@@ -68,6 +67,7 @@ def _preview(deployment: "Deployment", documents: list["Document[Any]"]) -> None
         print_plan(reply)
 
 
+@app.command(epilog=examples("podsteward diff -f policies/"))
 def diff(
     files: options.FilesOption = None,
     stack: options.StackOption = DEFAULT_STACK,
@@ -75,13 +75,9 @@ def diff(
     region: options.RegionOption = None,
 ) -> None:
     """Show how documents differ from the stored ones. Exits with 1 if any does."""
-    from difflib import unified_diff
-
-    from podsteward.admin.apply import Catalog
-    from podsteward.admin.deployment import open_stack
 
     def lines(data: dict[str, Any] | None) -> list[str]:
-        return as_yaml(data, sort_keys=True).splitlines() if data else []
+        return write_yaml(data, sort_keys=True).splitlines() if data else []
 
     documents = _documents(files)
     catalog, changes = Catalog(open_stack(stack, profile, region).table), list[str]()
@@ -93,9 +89,81 @@ def diff(
     raise typer.Exit(EXIT_DIFFERENT if changes else 0)
 
 
-def _documents(files: list[str] | None) -> list["Document[Any]"]:
-    from podsteward.documents.kinds import load_files
+def _documents(files: list[str] | None) -> list[Document[Any]]:
 
     if not files:
         raise BadInput("there is nothing to work from; give -f FILE")
     return load_files(files)
+
+
+Names = Annotated[list[str] | None, typer.Argument(metavar="[policy/NAME | scheduler/NAME]", show_default=False)]
+
+
+class DocumentFormat(StrEnum):
+    TABLE = "table"
+    YAML = "yaml"
+    JSON = "json"
+
+
+@app.command(epilog=examples("podsteward get", "podsteward get policy/crash-loops --version 2 | podsteward apply -f -"))
+def get(
+    names: Names = None,
+    version: Annotated[str | None, typer.Option(help="Print this version, not the active one.")] = None,
+    versions: Annotated[bool, typer.Option("--versions", help="List the document's versions.")] = False,
+    output: Annotated[
+        DocumentFormat | None, typer.Option("-o", "--output", help="A table for lists, else YAML.")
+    ] = None,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """List the stored documents, or print one."""
+    resource_type, wanted = _split(names)
+    if len(wanted) > 1 or ((version or versions) and not wanted):
+        raise BadInput("name one document, such as policy/crash-loops")
+    catalog = Catalog(open_stack(stack, profile, region).table)
+    title = catalog.resolve(wanted[0]) if wanted else None
+    if title is None:
+        _print_entries([entry for entry in catalog.entries() if entry.title.startswith(resource_type)], output)
+    elif versions:
+        _print_entries(catalog.versions(title), output)
+    elif output is DocumentFormat.JSON:
+        print_json(catalog.fetch(title, version))
+    else:
+        print(write_yaml(catalog.fetch(title, version)), end="")
+
+
+@app.command(epilog=examples("podsteward delete policy/crash-loops", "podsteward delete -f arena.yaml"))
+def delete(
+    names: Names = None,
+    files: options.FilesOption = None,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """Delete stored documents. A scheduler's rooms go with it; its namespace stays."""
+    titles, (_, wanted) = [document.title for document in load_files(files or [])], _split(names)
+    if not titles and not wanted:
+        raise BadInput("name a document, such as policy/crash-loops, or give -f FILE")
+    catalog = Catalog(open_stack(stack, profile, region).table)
+    for line in catalog.delete([*titles, *(catalog.resolve(name) for name in wanted)]):
+        say(line)
+
+
+def _split(words: list[str] | None) -> tuple[str, list[str]]:
+    """kubectl's `policy a b` as the resource type and `policy/a`, `policy/b`."""
+    if words and (resource_type := resource_type_named(words[0])):
+        return resource_type, [f"{resource_type}/{name}" for name in words[1:]]
+    return "", words or []
+
+
+def _print_entries(entries: list[Entry], output: DocumentFormat | None) -> None:
+    listing = {"documents": [asdict(entry) for entry in entries]}
+    if output is DocumentFormat.JSON:
+        print_json(listing)
+    elif output is DocumentFormat.YAML:
+        print(write_yaml(listing), end="")
+    elif entries:
+        print_table(["NAME", "KIND", "VERSION", "STATE"], map(astuple, entries))
+    else:
+        say("Nothing is stored; `podsteward apply -f FILE` stores a document.")

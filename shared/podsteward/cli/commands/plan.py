@@ -1,12 +1,25 @@
-"""`podsteward plan`."""
+"""`plan`, `explain` and `snapshot`: what a cycle would do, and why."""
 
+import json
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
 from podsteward.cli import options
+from podsteward.cli.inputs import check_stdin_once, connect, open_cluster, read_inputs, read_now
+from podsteward.cli.options import Output, examples
 from podsteward.cli.output import print_json, warn, working
+from podsteward.cli.plan_page import render_page
+from podsteward.cli.plan_view import print_explanation, print_plan, print_warnings
+from podsteward.cli.pod_names import pod_named
+from podsteward.model.durations import show_time
+from podsteward.model.errors import BadInput
+from podsteward.rules.reaper.decisions import ordered_decisions, pod_report, policy_report
+from podsteward.rules.rooms.reconcile import reconcile_offline
+from podsteward.stack.files import DEFAULT_STACK
+
+app = typer.Typer()
 
 
 class PlanFormat(StrEnum):
@@ -15,15 +28,13 @@ class PlanFormat(StrEnum):
     HTML = "html"
 
 
-def register(app: typer.Typer) -> None:
-    epilog = options.examples(
+@app.command(
+    epilog=examples(
         "podsteward plan -f examples/policies/crash-loops.yaml --context staging",
         "podsteward plan -f policies/ -o html > plan.html",
         "kubectl get pods,nodes,pdb -A -o json | podsteward plan --env-file reaper.env --snapshot - -o json",
     )
-    app.command(epilog=epilog, rich_help_panel="Try and ask")(plan)
-
-
+)
 def plan(
     files: options.FilesOption = None,
     env_file: options.EnvFileOption = None,
@@ -38,13 +49,6 @@ def plan(
     ] = PlanFormat.TABLE,
 ) -> None:
     """Show what one cycle would do, and why. Changes nothing, and needs no AWS."""
-    from podsteward.cli.inputs import check_stdin_once, open_cluster, read_inputs, read_now
-    from podsteward.cli.plan_page import render_page
-    from podsteward.cli.plan_view import print_plan, print_warnings
-    from podsteward.model.durations import show_time
-    from podsteward.rules.reaper.decisions import ordered_decisions, pod_report, policy_report
-    from podsteward.rules.rooms.reconcile import reconcile_offline
-
     check_stdin_once(*files or (), env_file, snapshot)
     inputs, moment = read_inputs(files, env_file), read_now(now)
     with working("Reading the cluster"):
@@ -71,3 +75,66 @@ def plan(
         print(render_page(report), end="")
     else:
         (print_json if output is PlanFormat.JSON else print_plan)(report)
+
+
+@app.command(
+    epilog=examples(
+        "podsteward explain shop/web-5d9c7-x2k4q",
+        "podsteward explain -n shop web-5d9c7-x2k4q -f policies/ --snapshot cluster.json",
+    )
+)
+def explain(
+    pod: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
+    namespace: options.NamespaceOption = None,
+    files: options.FilesOption = None,
+    env_file: options.EnvFileOption = None,
+    snapshot: options.SnapshotOption = None,
+    kubeconfig: options.KubeconfigOption = None,
+    context: options.ContextOption = None,
+    now: options.NowOption = None,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+    output: options.OutputOption = Output.TABLE,
+) -> None:
+    """Say why a pod is or is not removed. Asks the deployed stack, unless you give policies of your own."""
+    namespace, name = pod_named(pod, namespace)
+    if any((files, env_file, snapshot, kubeconfig, context, now)):
+        check_stdin_once(*files or (), env_file, snapshot)
+        inputs = read_inputs(files, env_file)
+        with working("Reading the cluster"):
+            story = open_cluster(snapshot, kubeconfig, context, read_now(now)).explain(namespace, name, inputs.policies)
+        if story is None:
+            raise BadInput(f"there is no pod {namespace}/{name}; check the name, or ask `podsteward history`")
+        for warning in inputs.warnings:
+            warn(warning)
+    else:
+        from podsteward.admin.deployment import open_stack  # only this branch needs boto3
+
+        with working("Asking the reaper"):
+            story = open_stack(stack, profile, region).invoke("ReaperFunction", {"explain": f"{namespace}/{name}"})
+    (print_json if output is Output.JSON else print_explanation)(story)
+
+
+@app.command(
+    epilog=examples(
+        "podsteward snapshot --context production > cluster.json",
+        "podsteward snapshot -n ci --keep-annotation example.com/expires > ci.json",
+    )
+)
+def snapshot(
+    keep: Annotated[
+        list[str] | None, typer.Option("--keep-annotation", metavar="KEY", help="Keep this annotation's values too.")
+    ] = None,
+    namespace: options.NamespaceOption = None,
+    kubeconfig: options.KubeconfigOption = None,
+    context: options.ContextOption = None,
+) -> None:
+    """Print the cluster for offline plan and explain, without environment values or other secrets."""
+    from podsteward.admin.snapshot_export import saved_objects
+
+    with working("Reading the cluster"):
+        items = [
+            json.dumps(item) for item in saved_objects(connect(kubeconfig, context), namespace or "", keep or [], warn)
+        ]
+    print('{"apiVersion": "v1", "kind": "List", "items": [', ",\n".join(items), "]}", sep="\n")

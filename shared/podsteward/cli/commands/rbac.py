@@ -1,4 +1,4 @@
-"""`podsteward rbac`: print the Kubernetes rights that a stack needs."""
+"""`rbac`: print the Kubernetes rights that a stack needs."""
 
 import json
 from enum import StrEnum
@@ -8,6 +8,9 @@ import typer
 
 from podsteward.cli.options import StackOption, examples
 from podsteward.stack.files import DEFAULT_STACK
+from podsteward.stack.rbac import as_yaml, manifests
+
+app = typer.Typer()
 
 
 class ManifestFormat(StrEnum):
@@ -15,15 +18,13 @@ class ManifestFormat(StrEnum):
     JSON = "json"
 
 
-def register(app: typer.Typer) -> None:
-    epilog = examples(
+@app.command(
+    epilog=examples(
         "podsteward rbac | kubectl apply -f -",
         "podsteward rbac --stack staging -n ci -n previews",
         "podsteward rbac --rooms arena",
     )
-    app.command(epilog=epilog)(rbac)
-
-
+)
 def rbac(
     stack: StackOption = DEFAULT_STACK,
     namespaces: Annotated[
@@ -45,8 +46,6 @@ def rbac(
     By default: the right to reap in the whole cluster. With -n or --rooms: only what those ask for.
     With -n, set the stack's WatchNamespaces to match.
     """
-    from podsteward.stack.rbac import as_yaml, manifests
-
     items = manifests(stack, namespaces=namespaces or (), rooms=rooms or (), cluster_reads=cluster_reads)
     if output is ManifestFormat.JSON:
         print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))

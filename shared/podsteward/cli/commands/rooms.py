@@ -1,19 +1,42 @@
-"""`podsteward rooms`: each room's status, as the health controller sees it."""
+"""`rooms` and `rollout`: a scheduler's rooms, its versions, and going back."""
 
-from typing import Annotated
+import json
+import math
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Annotated, Any
 
 import typer
 
+from podsteward.admin.deployment import open_stack
+from podsteward.admin.rollout import Progress, rollout_progress
 from podsteward.cli import options
 from podsteward.cli.options import Output, examples
+from podsteward.cli.output import print_json, print_table, say, warn
+from podsteward.documents.variables import Variables
+from podsteward.fleet.schedulers import SchedulerEditor
+from podsteward.model.durations import parse_duration, parse_time, show_duration, show_time
+from podsteward.model.errors import BadInput, ExternalError
+from podsteward.model.text import count, quote, suggest
+from podsteward.rules.rooms.observe import SHOWN_STATUSES
+from podsteward.runtime import clock
 from podsteward.stack.files import DEFAULT_STACK
+from podsteward.store.fleets import FleetRepository
+from podsteward.store.schedulers import SchedulerRepository
+
+app = typer.Typer()
+rollout = typer.Typer(help="Follow a scheduler's rollout, see its versions, or go back.", no_args_is_help=True)
+app.add_typer(rollout, name="rollout")
 
 
-def register(app: typer.Typer) -> None:
-    epilog = examples("podsteward rooms", "podsteward rooms arena --status occupied -o json")
-    app.command(epilog=epilog, rich_help_panel="Game rooms")(rooms)
+POLL_SECONDS = 2.0
+SchedulerArgument = Annotated[str, typer.Argument(help="The scheduler's name.")]
+BAR_WIDTH = 20
 
 
+@app.command(epilog=examples("podsteward rooms", "podsteward rooms arena --status occupied -o json"))
 def rooms(
     scheduler: Annotated[str | None, typer.Argument(help="Only this scheduler's rooms.")] = None,
     status: Annotated[str | None, typer.Option(help="Only rooms with this status, such as ready.")] = None,
@@ -24,14 +47,6 @@ def rooms(
     region: options.RegionOption = None,
 ) -> None:
     """List game rooms with their version and status. It needs no access to the cluster."""
-    from podsteward.admin.deployment import open_stack
-    from podsteward.cli.output import print_json, warn
-    from podsteward.cli.rooms_view import show_rooms
-    from podsteward.model.errors import BadInput, ExternalError
-    from podsteward.model.text import count, quote, suggest
-    from podsteward.rules.rooms.observe import SHOWN_STATUSES
-    from podsteward.store.schedulers import SchedulerRepository
-
     if status and status not in SHOWN_STATUSES:
         raise BadInput(f"--status: {quote(status)} is not a status; {suggest(status, SHOWN_STATUSES)}")
     deployment = open_stack(stack, profile, region)
@@ -53,3 +68,103 @@ def rooms(
         warn(f"{count(omitted, 'room')} did not fit into the reply; name one scheduler, or use kubectl")
     if failed := [f"{report['name']}: {report['error']}" for report in reports if "error" in report]:
         raise ExternalError("\n".join(failed))
+
+
+@rollout.command(epilog=examples("podsteward rollout status arena --watch --timeout 30m"))
+def status(
+    scheduler: SchedulerArgument,
+    watch: Annotated[bool, typer.Option("-w", "--watch", help="Print each step until the rollout ends.")] = False,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop watching after this, and fail.")] = None,
+    output: options.OutputOption = Output.TABLE,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """Show how far the latest change has got. The exit status is 1 if it failed or was rolled back."""
+    given = Variables({"--timeout": timeout or ""})
+    deadline = time.monotonic() + given.read("--timeout", lambda text: parse_duration(text).total_seconds(), math.inf)
+    given.finish()
+    deployment, shown = open_stack(stack, profile, region), None
+    schedulers, fleets = SchedulerRepository(deployment.table), FleetRepository(deployment.table)
+    while True:
+        progress, trouble = current = rollout_progress(schedulers, fleets, scheduler)
+        if current != shown:
+            say(
+                json.dumps(asdict(progress) | {"trouble": trouble})
+                if output is Output.JSON
+                else progress_line(progress)
+            )
+            sys.stdout.flush()
+            for line in trouble:
+                if not shown or line not in shown[1]:
+                    warn(line)
+            shown = current
+        if progress.outcome == "failed":
+            raise typer.Exit(1)
+        if progress.outcome == "under-way" and deployment.dry_run:
+            raise ExternalError(f"the stack {stack} is in a dry run, so nothing rolls out; deploy it with DryRun=false")
+        if progress.outcome == "complete" or not watch:
+            return
+        if time.monotonic() >= deadline:
+            raise ExternalError(f"the rollout of {scheduler} is still under way after {timeout}")
+        _wait()
+
+
+def _wait() -> None:
+    time.sleep(POLL_SECONDS)
+
+
+@rollout.command(epilog=examples("podsteward rollout history arena"))
+def history(
+    scheduler: SchedulerArgument,
+    output: options.OutputOption = Output.TABLE,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """List the stored versions, newest first."""
+    record = SchedulerRepository(open_stack(stack, profile, region).table).get(scheduler).value
+    rows = [(one.version, show_time(one.created_at), one.version == record.active) for one in reversed(record.versions)]
+    if output is Output.JSON:
+        print_json({"versions": [dict(zip(("version", "createdAt", "isActive"), row, strict=True)) for row in rows]})
+    else:
+        print_table(("VERSION", "CREATED", ""), [(*row, "active" if active else "") for *row, active in rows])
+
+
+@rollout.command(epilog=examples("podsteward rollout undo arena", "podsteward rollout undo arena --to v1.2.0"))
+def undo(
+    scheduler: SchedulerArgument,
+    to: Annotated[str | None, typer.Option(metavar="VERSION", help="This version, not the one before.")] = None,
+    stack: options.StackOption = DEFAULT_STACK,
+    profile: options.ProfileOption = None,
+    region: options.RegionOption = None,
+) -> None:
+    """Go back to the version that was active before, or cancel one that is still being validated."""
+    editor = SchedulerEditor(SchedulerRepository(open_stack(stack, profile, region).table))
+    say((editor.switch(scheduler, to) if to else editor.undo(scheduler)).summary)
+
+
+def show_rooms(reports: Sequence[Mapping[str, Any]], rooms: Sequence[Mapping[str, Any]]) -> None:
+    if rooms:
+        print_table(("ROOM", "VERSION", "STATUS", "MATCHES", "AGE", "NODE", "NOTE"), map(_row, rooms))
+        say()
+    elif not any("error" in report for report in reports):
+        say("No rooms found.")
+    for report in reports:
+        if "error" not in report:
+            say(f"{report['name']} {report['version']}, {report['phase']}: {report['summary']}")
+            for line in (*report["trouble"], *report["warnings"]):
+                warn(f"{report['name']}: {line}")
+
+
+def _row(room: Mapping[str, Any]) -> tuple[object, ...]:
+    age = show_duration(clock.now().replace(microsecond=0) - parse_time(room["createdAt"]))
+    note = "; ".join(filter(None, ["validation room" if room["validation"] else "", room["reason"]]))
+    return room["name"], room["version"], room["status"], room["runningMatches"], age, room["node"] or "-", note
+
+
+def progress_line(progress: Progress) -> str:
+    total = max(progress.desired, progress.updated + progress.old)
+    filled = BAR_WIDTH * progress.updated // total if total else 0
+    bar = "#" * filled + "." * (BAR_WIDTH - filled)
+    return f"[{bar}] {progress.updated} updated, {progress.old} old | {progress.message}"

@@ -1,4 +1,4 @@
-"""`podsteward sandbox`: keep the whole stack running on this machine."""
+"""`demo` and `sandbox`: the whole stack, running on this machine."""
 
 import shlex
 import shutil
@@ -6,29 +6,38 @@ import signal
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from podsteward.cli.demo import run_demo
 from podsteward.cli.options import examples
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote
+from podsteward.sandbox import Sandbox
+from podsteward.sandbox.automation import Automation
+from podsteward.sandbox.game_servers import GameServers
+from podsteward.stack import rbac
 
-if TYPE_CHECKING:
-    from podsteward.sandbox import Sandbox
+app = typer.Typer()
+
+
+@app.command()
+def demo() -> None:
+    """Reap pods and roll game rooms on a real Kubernetes API server on this machine. Needs no Docker and no AWS."""
+    run_demo()
+
 
 _EXPORTED = ("AWS_", "KUBECONFIG", "NO_PROXY", "no_proxy")
 
 
-def register(app: typer.Typer) -> None:
-    epilog = examples(
+@app.command(
+    epilog=examples(
         "podsteward sandbox",
         "podsteward sandbox --port 8080 --rooms duels --set PodStatuses=Evicted",
         "podsteward sandbox --game-server 'python3 examples/game-server/server.py'",
     )
-    app.command(epilog=epilog)(sandbox)
-
-
+)
 def sandbox(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The API's port on 127.0.0.1; 0 takes a free one.")] = 0,
     rooms: Annotated[
@@ -47,11 +56,6 @@ def sandbox(
 
     It needs no AWS account and no Docker, and prints how to reach it with curl, kubectl and podsteward.
     """
-    from podsteward.sandbox import Sandbox
-    from podsteward.sandbox.automation import Automation
-    from podsteward.sandbox.game_servers import GameServers
-    from podsteward.stack import rbac
-
     namespaces, command = rooms or ["arena"], _command(game_server) if game_server else None
     rbac.manifests(rooms=namespaces)  # refuses a bad name before anything has started
     for ending in (signal.SIGINT, signal.SIGTERM):
@@ -90,7 +94,7 @@ def _command(text: str) -> list[str]:
     ]
 
 
-def _directions(box: "Sandbox", namespaces: list[str]) -> str:
+def _directions(box: Sandbox, namespaces: list[str]) -> str:
     folder, url = box.processes.folder, box.stack.outputs.get("ApiUrl", "")
     variables = {name: value for name, value in box.operator_env.items() if name.startswith(_EXPORTED)}
     variables |= {"PODSTEWARD_STACK": box.stack.name, "API_URL": url}

@@ -1,26 +1,36 @@
 """`podsteward simulate`: try a scheduler's settings against a demand curve before deploying them."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from podsteward.cli.options import Output, OutputOption, examples
+from podsteward.cli.output import print_json, print_table, say
+from podsteward.cli.simulation_chart import draw_chart
+from podsteward.documents.files import read_text, source_name
+from podsteward.documents.parsing import document_from
+from podsteward.documents.scheduler.load import load_scheduler
+from podsteward.documents.scheduler.scenario import load_scenario
+from podsteward.model.durations import show_duration
+from podsteward.model.errors import BadInput
+from podsteward.rules.rooms import simulation
+from podsteward.rules.rooms.simulation import GROUPS, Frame, Scenario, Totals
+
+app = typer.Typer()
 
 
 def _duration(help: str) -> Any:
     return typer.Option(metavar="DURATION", help=help)
 
 
-def register(app: typer.Typer) -> None:
-    app.command(
-        epilog=examples(
-            "podsteward simulate -f arena.yaml --demand 0=20,5m=80,20m=30 --startup 45s",
-            "podsteward simulate -f arena.yaml --demand 50 --rollout-at 2m --ready-target 0.2 --max-surge 10%",
-        ),
-        rich_help_panel="Game rooms",
-    )(simulate)
-
-
+@app.command(
+    epilog=examples(
+        "podsteward simulate -f arena.yaml --demand 0=20,5m=80,20m=30 --startup 45s",
+        "podsteward simulate -f arena.yaml --demand 50 --rollout-at 2m --ready-target 0.2 --max-surge 10%",
+    )
+)
 def simulate(
     file: Annotated[str, typer.Option("-f", "--filename", metavar="FILE", help="A scheduler; - is standard input.")],
     demand: Annotated[
@@ -39,18 +49,6 @@ def simulate(
     output: OutputOption = Output.TABLE,
 ) -> None:
     """Run health cycles over a demand curve: print each one, and write a chart. It needs no cluster or AWS."""
-    from pathlib import Path
-
-    from podsteward.cli.output import print_json, say
-    from podsteward.cli.simulation_chart import draw_chart
-    from podsteward.cli.simulation_view import show_simulation, simulation_report
-    from podsteward.documents.files import read_text, source_name
-    from podsteward.documents.parsing import document_from
-    from podsteward.documents.scheduler.load import load_scheduler
-    from podsteward.documents.scheduler.scenario import load_scenario
-    from podsteward.model.errors import BadInput
-    from podsteward.rules.rooms import simulation
-
     options = {
         "--demand": demand,
         "--startup": startup,
@@ -77,3 +75,54 @@ def simulate(
     else:
         show_simulation(frames, totals, scenario)
         say(f"The chart is in {path}.")
+
+
+def show_simulation(frames: Sequence[Frame], totals: Totals, scenario: Scenario) -> None:
+    headers = ("TIME", "DEMAND", "WAITING", "DESIRED", *(group.upper() for group in GROUPS), "OLD", "OPERATION")
+    print_table(headers, map(_row, frames))
+    waiting = f"up to {totals.most_waiting} at once, for {show_duration(totals.short_for)} in all"
+    lines = [
+        ("Matches without a room", waiting if totals.most_waiting else "none"),
+        ("Matches cut short", str(totals.matches_ended or "none")),
+        ("Rooms", f"{totals.peak_rooms} at the peak; {totals.room_hours:.1f} room-hours, {totals.idle_share:.0%} idle"),
+    ]
+    if scenario.rollout_at is not None:
+        took = totals.rollout_took
+        outcome = "unfinished at the end" if took is None else f"took {show_duration(took)}"
+        lines.append(("Rollout", totals.rollout_failure or outcome))
+    say()
+    print_table(("", ""), lines)
+
+
+def _row(frame: Frame) -> tuple[object, ...]:
+    old = sum(sum(rooms.values()) for version, rooms in frame.rooms.items() if version != frame.version)
+    numbers = (frame.demand, frame.waiting, frame.desired, *map(frame.count, GROUPS), old)
+    return show_duration(frame.elapsed), *numbers, "; ".join(filter(None, [frame.event, frame.action]))
+
+
+def simulation_report(frames: Sequence[Frame], totals: Totals) -> dict[str, Any]:
+    return {
+        "cycles": [
+            {
+                "seconds": frame.elapsed.total_seconds(),
+                "demand": frame.demand,
+                "waiting": frame.waiting,
+                "desired": frame.desired,
+                "rooms": frame.rooms,
+                "operation": frame.action or None,
+                "version": frame.version,
+                "event": frame.event or None,
+            }
+            for frame in frames
+        ],
+        "totals": {
+            "peakRooms": totals.peak_rooms,
+            "roomHours": round(totals.room_hours, 2),
+            "idleShare": round(totals.idle_share, 3),
+            "mostWaiting": totals.most_waiting,
+            "shortSeconds": totals.short_for.total_seconds(),
+            "matchesCutShort": totals.matches_ended,
+            "rolloutSeconds": None if totals.rollout_took is None else totals.rollout_took.total_seconds(),
+            "rolloutFailure": totals.rollout_failure or None,
+        },
+    }

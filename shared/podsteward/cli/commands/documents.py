@@ -1,0 +1,50 @@
+"""`validate`, `schema` and `import`: working on documents, without a cluster or AWS."""
+
+from typing import Annotated
+
+import typer
+
+from podsteward.cli import options
+from podsteward.cli.inputs import check_stdin_once, read_inputs
+from podsteward.cli.options import examples
+from podsteward.cli.output import print_json, say, warn
+from podsteward.documents.files import read_text, source_name
+from podsteward.documents.kinds import KINDS, json_schema
+from podsteward.documents.parsing import parse_documents, write_yaml
+from podsteward.documents.pod_reaper.importer import import_policies
+from podsteward.model.errors import BadInput
+from podsteward.model.text import quote, suggest
+
+app = typer.Typer()
+
+
+@app.command(epilog=examples("podsteward validate -f policies/ --env-file reaper.env"))
+def validate(files: options.FilesOption = None, env_file: options.EnvFileOption = None) -> None:
+    """Check documents, without a cluster or AWS. Exits with 2 if any is invalid."""
+    check_stdin_once(*files or (), env_file)
+    inputs = read_inputs(files, env_file)
+    for warning in [*inputs.warnings, *(f"policy {p.name}: {text}" for p in inputs.policies for text in p.warnings)]:
+        warn(warning)
+    for policy in inputs.policies:
+        say(f"policy/{policy.name} is valid")
+    for scheduler in inputs.schedulers:
+        say(f"scheduler/{scheduler.name} is valid")
+
+
+@app.command(epilog=examples("podsteward schema ReaperPolicy > reaper-policy.schema.json"))
+def schema(kind: Annotated[str, typer.Argument(help="ReaperPolicy, DeschedulerPolicy or Scheduler.")]) -> None:
+    """Print the JSON Schema of a kind of document, for editors."""
+    if (known := next((name for name in KINDS if name.lower() == kind.lower()), None)) is None:
+        raise BadInput(f"{quote(kind)} is not a kind of document; {suggest(kind, KINDS)}")
+    print_json(json_schema(known))
+
+
+@app.command(
+    "import", epilog=examples("kubectl get deployment pod-reaper -o yaml | podsteward import -f - > pod-reaper.yaml")
+)
+def import_(files: options.FilesOption = None) -> None:
+    """Turn a pod-reaper Deployment into a ReaperPolicy that makes the same decisions."""
+    if not files:
+        raise BadInput("there is nothing to import; give -f FILE, with pod-reaper's Deployment")
+    documents = [raw for path in files for raw in parse_documents(read_text(path), source_name(path))]
+    print("---\n".join(map(write_yaml, import_policies(documents, ", ".join(map(source_name, files))))), end="")
