@@ -155,8 +155,8 @@ class _StatusReport:
                 continue
             try:
                 waiting = Queue(self._deployment.aws, url).depth()
-            except ExternalError as fault:  # the rest is worth showing to someone who may only read the table
-                self._note("dead-letters-unknown", f"{kind} queue", str(fault))
+            except ExternalError as error:  # a user who may only read the table still gets the rest
+                self._note("dead-letters-unknown", f"{kind} queue", str(error))
                 continue
             if waiting:
                 read = f"aws sqs receive-message --queue-url {url}"

@@ -22,7 +22,7 @@ def parse_pod_key(text: str) -> tuple[str, str]:
 
 
 class Resume(Schema):
-    """`true` ends a pause. A policy goes on past a mass match, and an owner past a loop."""
+    """`true` ends a pause. `policy` overrules a mass match, and `owner` the loop guard."""
 
     policy: Text | None = None
     owner: Text | None = None
@@ -57,7 +57,7 @@ class ReaperEvent(CycleEvent):
 
 class HealthEvent(CycleEvent):
     scheduler: Name | None = None
-    converge: StrictBool = False  # go on cycling, as a scheduled invocation does; an allocation sends this
+    converge: StrictBool = False  # keep cycling, as a scheduled invocation does; an allocation sends this
     list_rooms: StrictBool = False
     apply: Any = None  # a scheduler document, or its text
 

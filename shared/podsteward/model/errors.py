@@ -14,7 +14,7 @@ class ExternalError(Exception):
 
 
 class TransientError(ExternalError):
-    """A fault that may be gone on the next try: throttling, a time-out, a server error."""
+    """An error that may be gone on the next try: throttling, a time-out, a server error."""
 
 
 class NotFound(BadInput):

@@ -20,13 +20,13 @@ class Reason(Data, frozen=True):
 
 
 class Target(Data, frozen=True):
-    """One pod to remove. The UID keeps a namesake, such as a StatefulSet's replacement, safe."""
+    """One pod to remove. The UID protects a later pod of the same name, such as a StatefulSet's replacement."""
 
     namespace: str
     name: str
     uid: str
     reasons: tuple[Reason, ...] = ()
-    chosen_as: str = ""  # what the planner saw: the search that flagged a pod, or a room's status
+    chosen_as: str = ""  # what the planner saw: the profile that flagged a pod, or a room's status
 
     @property
     def key(self) -> str:
@@ -37,7 +37,7 @@ class BaseOperation(Data, frozen=True, kw_only=True, tag_field="type", omit_defa
     format: Literal[1] = 1
     id: str
     cycle: str  # follows the decision through logs, history and the pod's Event
-    lease: str = msgspec.field(name="slot")
+    lease: str = msgspec.field(name="slot")  # the name of the lease that it must hold
     source: str  # the policy's or the scheduler's name
     created_at: Time
 
@@ -80,7 +80,7 @@ class Result(StrEnum):
     UNCONFIRMED = "unconfirmed"  # a request may have been sent, and no answer is on record
     GONE = "gone"  # someone else was first
     REPLACED = "replaced"  # the name now belongs to another pod
-    SKIPPED = "skipped"  # the second check said no
+    SKIPPED = "skipped"  # revalidation said no
     REFUSED = "refused"  # by a PDB, a quota, an admission webhook or RBAC
     FINALIZER = "finalizer"  # deleted by force, yet a finalizer keeps it
 

@@ -25,7 +25,7 @@ class Container(Data, frozen=True):
 
 
 class VolumeSource(Data, frozen=True):
-    """An object whose presence is all that matters."""
+    """A volume's source whose fields are not read."""
 
 
 class ClaimSource(Data, frozen=True):

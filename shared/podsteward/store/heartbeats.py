@@ -1,8 +1,4 @@
-"""When each room last pinged, and whether its pod shows what it said.
-
-A ping calls `beat`. Only if that is False does it call `begin_change`, patch the pod, and `finish_change`.
-If any of those fails, the report stays unapplied: the next ping tries again, and meanwhile the cycle sees it.
-"""
+"""When each room last pinged, and whether its pod shows what it said. `fleet.reports` has the order of the calls."""
 
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
@@ -21,7 +17,7 @@ class HeartbeatRepository:
         self._table = table
 
     def beat(self, scheduler: str, room: str, report: Report, now: datetime) -> bool:
-        """One write. True if the pod already shows this report; False, with nothing written, if it may not."""
+        """Record a ping whose report the pod already shows. Otherwise it writes nothing, and returns False."""
         values = {
             ":now": epoch(now),
             ":expires": epoch(now + KEPT_FOR),
@@ -58,7 +54,7 @@ class HeartbeatRepository:
         return (self._table.get(keys.heartbeats(scheduler), room) or {}).get("changeId") == change_id
 
     def finish_change(self, scheduler: str, room: str, change_id: str) -> bool:
-        """The pod shows the report. False if a later ping has begun a change."""
+        """Record that the pod shows the report. False if a later ping has begun a change."""
         return self._table.update(
             keys.heartbeats(scheduler), room, "REMOVE changeId", "changeId = :own", {":own": change_id}
         )

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from podsteward.clients.aws.dynamodb import Item, Table, check_format, epoch
+from podsteward.model.durations import show_time
 from podsteward.model.operation import Operation, Outcome, Result
 from podsteward.store import keys
 
@@ -27,7 +28,7 @@ class HistoryRepository:
 
     def search(self, now: datetime, since: timedelta = KEPT_FOR, **where: str | None) -> Iterator[Outcome]:
         """Newest first. `where` may name `namespace`, `pod` and `slot`."""
-        between = keys.history_since(now - min(since, KEPT_FOR)), keys.LAST
+        between = show_time(now - min(since, KEPT_FOR)), keys.LAST
         given = {name: value for name, value in where.items() if value}
         return map(_outcome, self._table.query(keys.HISTORY, between, given, newest_first=True))
 

@@ -24,6 +24,20 @@ LAST_CYCLES = "last-cycle"  # by controller
 HISTORY = "history"
 DEBOUNCE = "debounce"
 
+# Partitions of one policy or scheduler. Each is a function of its name.
+policy_revisions = "policy#{}".format
+scheduler_versions = "version/{}".format
+operations = "operation/{}".format
+heartbeats = "heartbeat/{}".format
+allocations = "allocation/{}".format
+
+# Sort keys.
+policy_lease = "policy/{}".format
+fleet_lease = "scheduler/{}".format
+validation_lease = "validation/{}".format
+revision = "{:09}".format
+debounce = "{}/{}".format  # of a cause and a scheduler
+
 # Single items, as a partition and a sort key.
 PAUSE = ("control", "pause")
 SIGNING_KEY = ("signing-key", "rooms")
@@ -32,50 +46,6 @@ DOCTOR = "_doctor"  # the item that the doctor probes; no document can have this
 LAST = "\x7f"  # sorts after every character of a key
 
 
-def policy_revisions(policy: str) -> str:
-    return f"policy#{policy}"
-
-
-def revision(number: int) -> str:
-    return f"{number:09}"
-
-
-def scheduler_versions(scheduler: str) -> str:
-    return f"version/{scheduler}"
-
-
-def operations(scheduler: str) -> str:
-    return f"operation/{scheduler}"
-
-
-def heartbeats(scheduler: str) -> str:
-    return f"heartbeat/{scheduler}"
-
-
-def allocations(scheduler: str) -> str:
-    return f"allocation/{scheduler}"
-
-
-def policy_lease(policy: str) -> str:
-    return f"policy/{policy}"
-
-
-def fleet_lease(scheduler: str) -> str:
-    return f"scheduler/{scheduler}"
-
-
-def validation_lease(scheduler: str) -> str:
-    return f"validation/{scheduler}"
-
-
-def debounce(cause: str, scheduler: str) -> str:
-    return f"{cause}/{scheduler}"
-
-
-def history_since(time: datetime) -> str:
-    return show_time(time)
-
-
 def history_entry(created_at: datetime, operation: str, pod: str = "") -> str:
     """Without `pod`, the prefix of all the operation's entries."""
-    return f"{history_since(created_at)}#{operation}#{pod}"
+    return f"{show_time(created_at)}#{operation}#{pod}"

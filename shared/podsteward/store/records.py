@@ -19,7 +19,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Stored(Generic[T]):
     value: T
-    stamp: str  # names the write that made it
+    stamp: str  # is different after every write
 
 
 class Records(Generic[T]):

@@ -21,7 +21,7 @@ class _NotReady(ExternalError):
 
 
 class ClusterChecks:
-    """Each hop leaves what the next one starts from."""
+    """Each check stores what the next one needs, such as the endpoint's addresses."""
 
     server: ApiServer  # once TLS has passed
 

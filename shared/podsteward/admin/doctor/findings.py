@@ -59,7 +59,7 @@ class Finding:
     fix: str = ""
 
 
-Probe = Callable[[], str | Sequence[Finding]]  # text says what is well
+Probe = Callable[[], str | Sequence[Finding]]  # text means success, and describes it
 Fix = str | Callable[[Exception], str]
 
 
@@ -87,7 +87,7 @@ class CheckRunner:
 
 
 def _within(seconds: float, work: Callable[[], T]) -> T:
-    """Work that overruns is left behind, in a thread that nothing waits for."""
+    """Run `work`, and raise TimeoutError if it takes longer. Its thread is then abandoned."""
     outcome: Future[T] = Future()
 
     def run() -> None:

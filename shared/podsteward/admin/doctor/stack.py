@@ -1,4 +1,4 @@
-"""The doctor from outside: ask every function, add what concerns the whole stack, and fold what is said twice."""
+"""`podsteward doctor`: ask every function, add the checks of the whole stack, and merge equal findings."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +17,13 @@ _REAPER, _REMOVE_EXECUTOR = "ReaperFunction", "RemoveExecutorFunction"
 
 
 def function_names(deployment: Deployment) -> dict[str, str]:
-    """By output, and without the stack's name."""
+    """Each function's short name, by its stack output."""
     prefix = f"{deployment.name}-"
     return {key: name.removeprefix(prefix) for key, name in deployment.outputs.items() if key.endswith("Function")}
 
 
 def examine_stack(deployment: Deployment) -> dict[Finding, list[str]]:
-    """Each finding, with the functions that made it; with none, if it is about the stack."""
+    """Each finding, with the functions that reported it. A finding about the whole stack has none."""
     names = function_names(deployment)
     replies = _ask_functions(deployment, list(names))
     folded: dict[Finding, list[str]] = {finding: [] for finding in _stack_findings(deployment)}

@@ -21,7 +21,6 @@ from podsteward.stack.files import DEFAULT_STACK
 
 app = typer.Typer()
 
-
 EXIT_DIFFERENT = 1  # as `diff` and `kubectl diff` have it
 
 
@@ -51,7 +50,6 @@ def apply(
 
 
 def _preview(deployment: Deployment, documents: list[Document[Any]]) -> None:
-
     policies = [document.raw.data for document in documents if document.kind.resource_type is ResourceType.POLICY]
     try:
         with working("Asking what this would do now"):
@@ -90,7 +88,6 @@ def diff(
 
 
 def _documents(files: list[str] | None) -> list[Document[Any]]:
-
     if not files:
         raise BadInput("there is nothing to work from; give -f FILE")
     return load_files(files)

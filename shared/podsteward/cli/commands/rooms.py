@@ -87,18 +87,14 @@ def status(
     deployment, shown = open_stack(stack, profile, region), None
     schedulers, fleets = SchedulerRepository(deployment.table), FleetRepository(deployment.table)
     while True:
-        progress, trouble = current = rollout_progress(schedulers, fleets, scheduler)
-        if current != shown:
-            say(
-                json.dumps(asdict(progress) | {"trouble": trouble})
-                if output is Output.JSON
-                else progress_line(progress)
-            )
+        progress = rollout_progress(schedulers, fleets, scheduler)
+        if progress != shown:
+            say(json.dumps(asdict(progress)) if output is Output.JSON else progress_line(progress))
             sys.stdout.flush()
-            for line in trouble:
-                if not shown or line not in shown[1]:
+            for line in progress.trouble:
+                if not shown or line not in shown.trouble:
                     warn(line)
-            shown = current
+            shown = progress
         if progress.outcome == "failed":
             raise typer.Exit(1)
         if progress.outcome == "under-way" and deployment.dry_run:

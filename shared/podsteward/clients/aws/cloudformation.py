@@ -29,7 +29,7 @@ def answer_request(request: Mapping[str, Any], failure: str | None) -> None:
         # Without a Content-Type, since the URL was signed without one.
         status = urllib3.request("PUT", request["ResponseURL"], body=body, retries=_RETRIES, timeout=5).status
     except urllib3.exceptions.HTTPError as error:
-        # Its own text holds the signed URL, which must stay out of the log.
+        # The error's text holds the signed URL, which must stay out of the log.
         raise ExternalError(f"could not answer CloudFormation: {type(error).__name__}") from None
     if status >= 300:
         raise ExternalError(f"CloudFormation refused the answer with {status}")

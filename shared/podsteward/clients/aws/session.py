@@ -19,7 +19,7 @@ _QUICK = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard",
 _SINGLE_ATTEMPT = Config(connect_timeout=1, read_timeout=2, retries={"total_max_attempts": 1})
 _SPECIAL = {
     "sts": Config(ignore_configured_endpoint_urls=True),  # type: ignore[call-arg]  # EKS accepts only STS's own host
-    "dynamodb": Config(parameter_validation=False),  # DynamoDB checks again, and here it slows each pod's history
+    "dynamodb": Config(parameter_validation=False),  # it is slow, and DynamoDB validates anyway
     "lambda": Config(read_timeout=910, retries={"total_max_attempts": 1}),  # a cycle takes long, and must run once
 }
 _TRANSIENT_WORDS = ("Throttl", "ThroughputExceeded", "LimitExceeded", "TooManyRequests", "TransactionConflict")
@@ -50,7 +50,7 @@ def error_code(error: ClientError) -> str:
 
 @contextmanager
 def aws_errors(action: str) -> Iterator[None]:
-    """Turn botocore's errors into `could not <action>: ...`, as a PassingFault where a retry may help."""
+    """Turn botocore's errors into `could not <action>: ...`, as a TransientError where a retry may help."""
     try:
         yield
     except ClientError as error:
@@ -64,7 +64,7 @@ def aws_errors(action: str) -> Iterator[None]:
 
 
 def with_quick_queries(aws: Aws) -> Aws:
-    """Our items hold only text and numbers, which botocore would walk through and hand back unchanged."""
+    """Skip botocore's slow parser for a query's items. Ours hold only text and numbers, which it leaves as they are."""
     aws.session.events.register("before-parse.dynamodb.Query", _take_items)
     return aws
 

@@ -12,7 +12,7 @@ class Queue:
         self._url = url
 
     def send(self, operation: Operation) -> None:
-        # The lease already orders a source's operations. With a group each, a failing message holds up no other.
+        # The lease already orders a source's operations. With one group each, a failing message delays no other.
         with aws_errors("enqueue an operation"):
             self._aws.client("sqs").send_message(
                 QueueUrl=self._url,
@@ -22,7 +22,7 @@ class Queue:
             )
 
     def retry_soon(self, receipt: str, seconds: int) -> None:
-        """Otherwise a failed message stays hidden for the queue's whole visibility timeout."""
+        """Make a failed message visible again before the queue's whole visibility timeout has passed."""
         with aws_errors("shorten a message's visibility"):
             self._aws.client("sqs").change_message_visibility(
                 QueueUrl=self._url, ReceiptHandle=receipt, VisibilityTimeout=seconds

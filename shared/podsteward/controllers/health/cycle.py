@@ -26,6 +26,7 @@ from podsteward.rules.rooms.reconcile import (
 from podsteward.rules.rooms.state import Refusals
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
+from podsteward.store import keys
 from podsteward.store.control import PauseRepository
 from podsteward.store.fleets import FleetRepository, refusals_of
 from podsteward.store.heartbeats import HeartbeatRepository
@@ -97,7 +98,8 @@ class HealthCycle:
                     raise stored
                 if isinstance(state := states.get(name), ExternalError):
                     raise state
-                readable.append(StoredScheduler(stored, self.schedulers.load(stored.value), state, leases))
+                own_leases = leases[keys.fleet_lease(name)], leases[keys.validation_lease(name)]
+                readable.append(StoredScheduler(name, stored, self.schedulers.load(stored.value), state, *own_leases))
             except Exception as error:
                 results.append(_failed(name, error))
         results += self._reconcile_all(cycle, readable)

@@ -3,10 +3,10 @@
 Both writes are conditional on what the cycle read. If an edit or another cycle got in between, nothing is enqueued.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,7 +19,6 @@ from podsteward.rules.rooms.reconcile import Reconciliation
 from podsteward.rules.rooms.state import FleetState
 from podsteward.rules.rooms.versions import SWITCH, LoadedScheduler, SchedulerRecord
 from podsteward.runtime.logging import log
-from podsteward.store import keys
 from podsteward.store.fleets import FleetRepository, state_of
 from podsteward.store.leases import Lease
 from podsteward.store.operations import OperationRepository, RoomOperation
@@ -35,30 +34,19 @@ class WriteResult(Enum):
     CONFLICT = auto()  # an edit or another cycle was first
 
 
-@dataclass(frozen=True)
-class StoredScheduler:
+class StoredScheduler(NamedTuple):
     """One scheduler as the cycle read it, before it listed any pod."""
 
+    name: str
     record: Stored[SchedulerRecord]
     loaded: LoadedScheduler
     stored_state: Stored[FleetState] | None
-    leases: Mapping[str, Lease]
-
-    @property
-    def name(self) -> str:
-        return self.record.value.name
+    fleet_lease: Lease
+    validation_lease: Lease
 
     @property
     def state(self) -> FleetState | None:
         return state_of(self.record.value, self.stored_state)
-
-    @property
-    def fleet_lease(self) -> Lease:
-        return self.leases[keys.fleet_lease(self.name)]
-
-    @property
-    def validation_lease(self) -> Lease:
-        return self.leases[keys.validation_lease(self.name)]
 
 
 @dataclass(frozen=True)

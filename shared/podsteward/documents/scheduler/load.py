@@ -108,7 +108,7 @@ def _autoscaling(given: schema.Autoscaling | None) -> Autoscaler | None:
     occupancy, buffer = given.policy.parameters.room_occupancy, given.policy.parameters.fixed_buffer
     policy: OccupancyPolicy | BufferPolicy
     if occupancy and given.policy.type == "roomOccupancy":
-        # Through text, so that 0.2 is exactly a fifth.
+        # The floats go through text, so that 0.2 becomes exactly one fifth.
         policy = OccupancyPolicy(Fraction(str(occupancy.ready_target)), Fraction(str(occupancy.down_threshold)))
     else:
         assert buffer

@@ -15,7 +15,7 @@ MAX_MATCHES = 35
 DEFAULT_DOWN_THRESHOLD = 0.99
 SHARE_DIGITS = 6  # Maestro keeps 32-bit floats, whose further digits are noise
 _REPLACED_WHOLE = ("labels", "annotations", "policy", "template")
-# Maestro's keys keep its reading of null, which is "not given".
+# In a patch, null clears only our own keys. For Maestro's keys it means that the key is not given.
 _CLEARED_BY_NULL = (
     *("readiness", "occupiedRooms", "drainTimeout", "minReadySeconds", "template"),
     *("timeouts", "startup", "heartbeat", "deletion", "allocation"),
@@ -138,9 +138,9 @@ class SchedulerDocument(Part):
 
 
 def known_keys_only(data: Any, schema: type[Part] = SchedulerDocument, *, patch: bool = False) -> Any:
-    """In camelCase, without the keys that the schema lacks. Values of the wrong shape stay, to be reported.
+    """The data in camelCase, without the keys that the schema lacks.
 
-    In a `patch`, so does a null that clears a key.
+    Values of the wrong type stay, so that validation reports them. In a `patch`, a null that clears a key stays too.
     """
     if isinstance(data, list):
         return [known_keys_only(item, schema) for item in data]

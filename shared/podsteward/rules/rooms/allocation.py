@@ -36,7 +36,7 @@ def is_held_under(pod: Pod, idempotency_key: str) -> bool:
 
 
 def drains_buffer(scheduler: Scheduler, desired: int, ready_left: int) -> bool:
-    """Half of the rooms that autoscaling keeps free are gone. `desired` is the fleet's size in the last cycle."""
+    """Whether half of the rooms that autoscaling keeps free are gone. `desired` is from the last cycle."""
     if not scheduler.autoscaling:
         return False
     policy = scheduler.autoscaling.policy

@@ -1,4 +1,4 @@
-"""When to stop acting on what the rooms seem to say: failing rooms, and refused adds."""
+"""Counting rooms that fail and adds that are refused, and backing off after them."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -26,12 +26,12 @@ SAME_WAVE = timedelta(seconds=10)
 FORGOTTEN_AFTER = timedelta(minutes=15)
 OLD_ROOMS_HELD_FOR = timedelta(minutes=2)  # after a new room has failed
 FAILED_ROOMS_TO_ROLL_BACK = 3
-MAX_COUNTED = 2000  # bounds the stored record
+MAX_COUNTED = 2000  # limits the size of the stored state
 
 _FAILED = (CRASHED, NEVER_STARTED, NEVER_PINGED, SILENT, UNSCHEDULABLE)
 
 
-def note_failures(scheduler: Scheduler, rooms: Sequence[Room], before: Failures, now: datetime) -> Failures:
+def count_failures(scheduler: Scheduler, rooms: Sequence[Room], before: Failures, now: datetime) -> Failures:
     current = [room for room in rooms if not scheduler.is_old(room.version)]
     if before.major != major(scheduler.version):
         before = Failures(major(scheduler.version))
@@ -47,16 +47,18 @@ def note_failures(scheduler: Scheduler, rooms: Sequence[Room], before: Failures,
     wave_start = min(room.created_at for room, _ in fresh) - SAME_WAVE
     most_failed = len(failed) > sum(room.serving and room.created_at >= wave_start for room in current)
     new_wave = most_failed and any(not before.newest_room or room.created_at > before.newest_room for room, _ in fresh)
-    blamed = [(room, death) for room, death in fresh if death.code != UNSCHEDULABLE]  # a full cluster is no bad version
+    counted_against = [
+        (room, death) for room, death in fresh if death.code != UNSCHEDULABLE
+    ]  # a full cluster is not the version's fault
     return Failures(
         major=before.major,
-        rooms=before.rooms + len(blamed),
+        rooms=before.rooms + len(counted_against),
         waves=before.waves + new_wave,
         newest_room=max(room.created_at for room in current) if new_wave else before.newest_room,
         last_at=now,
         cause=_cause(fresh[0][1]),
         counted=counted,
-        losses=_add_losses(before.losses, blamed, now) if blamed else before.losses,
+        losses=_add_losses(before.losses, counted_against, now) if counted_against else before.losses,
     )
 
 
@@ -72,7 +74,7 @@ def _cause(death: Reason) -> str:
 
 
 def _has_failed(room: Room, now: datetime) -> bool:
-    """A server that ends after a match, or after a long wait for one, is healthy. One that soon ends unused is not."""
+    """A server that crashes, or soon exits unused, has failed. One that exits after a match or a long wait has not."""
     code = room.death.code if room.death else ""
     unused = not room.ever_used and now - room.created_at < FORGOTTEN_AFTER
     return code in _FAILED or (code in (FINISHED, ENDED) and unused)
@@ -87,13 +89,13 @@ def _has_recovered(current: Sequence[Room], failures: Failures, now: datetime) -
 
 
 def hold_on_old_rooms(failures: Failures, now: datetime) -> datetime | None:
-    """When a rollout may remove old rooms again, if not now."""
+    """Until when a rollout must keep its old rooms, or None if it need not."""
     until = failures.losses.last_at + OLD_ROOMS_HELD_FOR if failures.losses else now
     return until if now < until else None
 
 
 def retry_after_failures(failures: Failures, now: datetime) -> datetime | None:
-    """When adding may go on, if not now. The first wave is replaced at once: it may have been one bad node."""
+    """Until when adds must wait, or None. The first wave is replaced at once, as it may have been one bad node."""
     return _retry_at(failures.last_at, failures.waves - 1, now)
 
 

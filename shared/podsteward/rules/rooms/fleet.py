@@ -1,4 +1,4 @@
-"""A scheduler's rooms beside what it should have: how many are missing, and which are too many."""
+"""Comparing a scheduler's rooms with the desired number: how many are missing, and which are too many."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ CHOSEN_AS_DEAD = "dead"
 
 
 def may_end_match(scheduler: Scheduler, room: Room, outdated: bool, since: datetime | None, now: datetime) -> bool:
-    """An outdated room is an old one, or any room of a scheduler that is being deleted; it has been so `since`."""
+    """Whether a room in use may be removed. `outdated` means of an old version, or being deleted, since `since`."""
     timeouts = [scheduler.drain_timeout] if scheduler.drains else []
     if (kept := scheduler.kept_drain) and (room.version == kept.version or room.created_at <= kept.left_at):
         timeouts.append(timedelta(seconds=kept.timeout_seconds) if kept.timeout_seconds else None)
@@ -37,8 +37,8 @@ class Fleet:
     removable: list[Room]  # live, and not waiting for a match to end
     replaceable: list[Room]  # removable and old
     draining: int  # outdated rooms that wait for a match to end
-    unproven: int  # new rooms that serve, but release no old one yet
-    stand_ins: int  # to add for silent rooms
+    unproven: int  # new rooms that serve, but not yet for long enough to replace an old one
+    extra_rooms: int  # to add during a mass silence
 
     @classmethod
     def of(
@@ -49,7 +49,7 @@ class Fleet:
         now: datetime,
         *,
         deleting: bool,
-        stand_ins: int = 0,
+        extra_rooms: int = 0,
     ) -> "Fleet":
         live = [room for room in rooms if room.live]
         load = RoomUsage.of(live, scheduler.max_matches)
@@ -65,8 +65,8 @@ class Fleet:
         dead = [room for room in rooms if room.death]
         new = [room for room in live if room.serving and not scheduler.is_old(room.version)] if replaceable else []
         unproven = sum(not _can_take_over(scheduler, room, now) for room in new)
-        stand_ins = 0 if deleting else stand_ins
-        return cls(scheduler, load, desired, live, dead, removable, replaceable, draining, unproven, stand_ins)
+        extra_rooms = 0 if deleting else extra_rooms
+        return cls(scheduler, load, desired, live, dead, removable, replaceable, draining, unproven, extra_rooms)
 
     @property
     def rolling(self) -> bool:
@@ -81,7 +81,7 @@ class Fleet:
 
     @property
     def missing(self) -> int:
-        return max(self.stand_ins, self.desired + self.surge - len(self.live))
+        return max(self.extra_rooms, self.desired + self.surge - len(self.live))
 
     @property
     def spare(self) -> int:
@@ -132,7 +132,7 @@ Step = Add | Remove
 
 
 def in_removal_order(scheduler: Scheduler, rooms: Iterable[Room]) -> list[Room]:
-    """Dead; then old before current; within each pending, ready, in use; then by name."""
+    """Dead rooms first, then old ones, then current ones. Within a group: pending, ready, in use, and by name."""
 
     def rank(room: Room) -> tuple[bool, bool, int, str]:
         if room.death:
@@ -143,7 +143,7 @@ def in_removal_order(scheduler: Scheduler, rooms: Iterable[Room]) -> list[Room]:
 
 
 def removal_of(scheduler: Scheduler, rooms: Iterable[Room], reason: Reason) -> Remove | None:
-    """`reason` is for the living; a dead room has its own."""
+    """`reason` is given for live rooms. A dead room's reason is its cause of death."""
     targets = tuple(
         Target(
             scheduler.namespace,

@@ -28,7 +28,7 @@ def room_name(scheduler: str, operation_id: str, index: int) -> str:
 def room_manifest(
     scheduler: Scheduler, name: str, stack: str, environment: Mapping[str, str], validates: str = ""
 ) -> dict[str, Any]:
-    """With `validates`, a validation room."""
+    """With `validates`, the id of a change, it is that change's validation room."""
     room_template = scheduler.room_template
     spec = msgspec.json.decode(msgspec.json.encode(room_template.pod_spec))  # a quick deep copy
     maestro = {"MAESTRO_SCHEDULER_NAME": scheduler.name, "MAESTRO_ROOM_ID": name}
@@ -63,7 +63,7 @@ def _variables(values: Mapping[str, str]) -> list[dict[str, str]]:
 
 
 def _assign_host_ports(scheduler: Scheduler, spec: dict[str, Any], random: Random) -> None:
-    """Distinct within the pod. Between pods, kube-scheduler keeps equal ports on different nodes."""
+    """Ports are distinct within the pod. kube-scheduler puts pods with equal ports on different nodes."""
     taken = {port.get("hostPort") for container in spec["containers"] for port in container.get("ports") or ()}
     for wanted in sorted(scheduler.room_template.host_ports, key=lambda wanted: wanted.end - wanted.start):
         choices = range(wanted.start, wanted.end + 1)

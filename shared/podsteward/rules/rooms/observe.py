@@ -1,4 +1,4 @@
-"""The pod is the room: its status label, its own state and its heartbeat give the room's status."""
+"""Reading a room's status from its pod's label, the pod's own state, and its heartbeat."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -14,7 +14,9 @@ from podsteward.model.room_labels import USED
 from podsteward.model.text import clip, printable
 from podsteward.rules.rooms.scheduler import RoomTimeouts, Scheduler
 
-# Causes of death, beside the two of pod_trouble.
+# The reason codes of a dead room.
+CRASHED = "room-error"
+FINISHED = "room-finished"
 NEVER_STARTED = "room-never-started"
 NEVER_PINGED = "room-never-pinged"
 UNSCHEDULABLE = "room-unschedulable"
@@ -25,11 +27,9 @@ ENDED = "room-terminated"
 SERVING = room_labels.IN_USE | {"ready"}
 SHOWN_STATUSES = ("pending", "unready", *sorted(SERVING), "terminating", "terminated", "error", "expired")
 PATCH_TIME = timedelta(seconds=10)  # a report that is older and still not on the pod has been dropped
-CRASHED = "room-error"
-FINISHED = "room-finished"
 DETAIL_BYTES = 200
 
-_HOPELESS = frozenset(
+_FATAL_REASONS = frozenset(
     {
         "ContainerStatusUnknown",
         "CrashLoopBackOff",
@@ -82,7 +82,7 @@ class Room(msgspec.Struct, gc=False):
     hung: bool = False  # in use and long unready, with no heartbeat that could expire it
 
     @property
-    def last_sign(self) -> datetime:
+    def last_seen(self) -> datetime:
         return self.heard_at or self.created_at
 
     @property
@@ -134,7 +134,7 @@ def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbe
     if scheduler.min_ready and room.serving:
         room.serving_since = _serving_since(room, pod)
     if pings and heartbeats is not None and room.serving:
-        _judge_silence(room, now - room.last_sign, scheduler.timeouts)
+        _judge_silence(room, now - room.last_seen, scheduler.timeouts)
     dropped = heartbeat and heartbeat.unapplied and now - heartbeat.seen_at > PATCH_TIME
     room.needs_upkeep = room.live and bool(dropped or may_release(scheduler, pod, heartbeat, now))
     return room
@@ -143,16 +143,16 @@ def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbe
 def allocation_expired(scheduler: Scheduler, pod: Pod, now: datetime) -> bool:
     if pod.labels.get(room_labels.STATUS) != "allocated":
         return False
-    allocated_at = _noted_time(pod, room_labels.ALLOCATED_AT)
+    allocated_at = _annotated_time(pod, room_labels.ALLOCATED_AT)
     return allocated_at is not None and now - allocated_at > scheduler.timeouts.allocation
 
 
 def may_release(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, now: datetime) -> bool:
-    """An expired allocation, unless the room has gone unheard: it may be in a match that it could not report."""
+    """Whether an expired allocation may be released. A room that has not pinged lately may be in a match."""
     if not allocation_expired(scheduler, pod, now):
         return False
     lately = now - scheduler.timeouts.heartbeat / 2
-    allocated_at = _noted_time(pod, room_labels.ALLOCATED_AT) or lately
+    allocated_at = _annotated_time(pod, room_labels.ALLOCATED_AT) or lately
     return not _pings(scheduler, pod) or (heartbeat is not None and heartbeat.seen_at >= max(allocated_at, lately))
 
 
@@ -161,10 +161,10 @@ def _pings(scheduler: Scheduler, pod: Pod) -> bool:
 
 
 def _serving_since(room: Room, pod: Pod) -> datetime:
-    """The later of the pod's becoming Ready and, until a match overwrites its time, the room's first ping."""
+    """When the pod became Ready, or the room's first ping if that is later and still on record."""
     condition = pod.condition("Ready")
     ready_at = condition.last_transition_time if condition and pod.ready else None
-    pinged_at = None if room.ever_used else _noted_time(pod, room_labels.STATUS_SINCE)
+    pinged_at = None if room.ever_used else _annotated_time(pod, room_labels.STATUS_SINCE)
     return max(filter(None, (room.created_at, ready_at, pinged_at)))
 
 
@@ -172,7 +172,7 @@ def _reported(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None) -> tu
     label = pod.metadata.labels.get(room_labels.STATUS, "")
     if heartbeat and heartbeat.unapplied and label in ("", "ready"):
         status, matches = reported_status(*heartbeat.unapplied, scheduler.max_matches)
-        if status in room_labels.IN_USE:  # a match must be safe even while its patch is not through
+        if status in room_labels.IN_USE:  # a match is safe even before its patch is applied
             return status, matches
     noted = pod.metadata.annotations.get(room_labels.RUNNING_MATCHES, "")
     return reported_status(label, int(noted) if noted.isdecimal() and len(noted) < 9 else 0, scheduler.max_matches)
@@ -182,14 +182,14 @@ def _judge(
     room: Room, pod: Pod, reported: str, pings: bool, heartbeat: Heartbeat | None, timeouts: RoomTimeouts, now: datetime
 ) -> None:
     in_use = reported in room_labels.IN_USE
-    broken = breakdown(pod)
+    broken = failure_of(pod)
     if broken and not (in_use and _may_still_play(pod, heartbeat, timeouts, now)):
         room.status, room.death = "error" if broken.code == CRASHED else "terminated", broken
     elif reported == "terminated":
         room.status, room.death = reported, Reason(ENDED, "it reported that it has terminated")
     elif reported == "terminating":
         room.status = reported
-        since = _noted_time(pod, room_labels.STATUS_SINCE) or (heartbeat.seen_at if heartbeat else room.created_at)
+        since = _annotated_time(pod, room_labels.STATUS_SINCE) or (heartbeat.seen_at if heartbeat else room.created_at)
         if now - since > timeouts.deletion:
             room.death = Reason(ENDED, f"it has been terminating for over {show_duration(timeouts.deletion)}")
     elif in_use:
@@ -224,7 +224,7 @@ def _judge_silence(room: Room, silence: timedelta, timeouts: RoomTimeouts) -> No
 
 
 def _may_still_play(pod: Pod, heartbeat: Heartbeat | None, timeouts: RoomTimeouts, now: datetime) -> bool:
-    """The container that broke may be only a sidecar, so a match gets as long as a silent room would."""
+    """The container that failed may be only a sidecar, so a match gets as long as in a silent room."""
     if pod.finished or not any(container.state.running for container in pod.status.container_statuses):
         return False
     heard = heartbeat is not None and now - heartbeat.seen_at <= timeouts.heartbeat
@@ -232,7 +232,7 @@ def _may_still_play(pod: Pod, heartbeat: Heartbeat | None, timeouts: RoomTimeout
 
 
 def _was_ready(pod: Pod) -> bool:
-    """A pod that was never Ready got its Ready=False before any container started."""
+    """Whether an unready pod was Ready before. If it never was, its Ready=False is older than its containers."""
     condition = pod.condition("Ready")
     changed = condition.last_transition_time if condition else None
     return changed is not None and any(
@@ -249,7 +249,7 @@ def _unready_for(pod: Pod, now: datetime) -> timedelta:
     return now - ((condition.last_transition_time if condition else None) or pod.metadata.creation_timestamp or now)
 
 
-def _noted_time(pod: Pod, annotation: str) -> datetime | None:
+def _annotated_time(pod: Pod, annotation: str) -> datetime | None:
     try:
         return parse_time(pod.annotations.get(annotation, ""))
     except ValueError:
@@ -266,7 +266,7 @@ def reported_status(pinged: str, running_matches: int, max_matches: int) -> tupl
     return "ready" if matches == 0 else "active" if matches < max_matches else "occupied", matches
 
 
-def breakdown(pod: Pod) -> Reason | None:
+def failure_of(pod: Pod) -> Reason | None:
     """Why the pod has failed or finished, if it has."""
     status = pod.status
     if status.phase == "Succeeded":
@@ -276,13 +276,13 @@ def breakdown(pod: Pod) -> Reason | None:
         state = container.state
         if state.running:
             continue
-        if state.reason in _HOPELESS or (state.terminated and state.terminated.exit_code):
+        if state.reason in _FATAL_REASONS or (state.terminated and state.terminated.exit_code):
             return Reason(CRASHED, _describe(container, status.reason))
         if state.terminated:
             ended = Reason(FINISHED, _describe(container))
     for container in status.init_container_statuses:
         failed = status.phase == "Failed" and container.state.terminated and container.state.terminated.exit_code
-        if failed or container.state.reason in _HOPELESS:
+        if failed or container.state.reason in _FATAL_REASONS:
             return Reason(CRASHED, _describe(container))
     if status.phase in ("Failed", "Unknown"):
         return Reason(CRASHED, _tidy(f"the pod's phase is {status.phase}", status.reason))

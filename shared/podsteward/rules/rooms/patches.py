@@ -16,7 +16,7 @@ ENDINGS = ("terminating", "terminated")
 
 
 def status_patch(status: str, now: datetime, *, matches: int = 0, idempotency_key: str = "") -> dict[str, Any]:
-    """A merge patch. It shields a room in use from both node autoscalers, and lifts the shield from an idle one."""
+    """A merge patch. Its annotations keep Karpenter and the cluster autoscaler away from a room in use."""
     in_use = status in room_labels.IN_USE
     annotations: dict[str, str | None] = {
         room_labels.STATUS_SINCE: show_time(now),
@@ -41,10 +41,10 @@ def later_than(status: str) -> tuple[str, ...]:
 def report_patch(
     scheduler: Scheduler, pod: Pod, report: Report, change_id: str, now: datetime
 ) -> dict[str, Any] | None:
-    """None if the report comes too late.
+    """The patch for a ping's report, or None if the room has already reported its end.
 
-    Even a report that the pod already shows is stamped on it. That moves the pod's resourceVersion, so that the patch
-    of an earlier ping, still on its way, fails.
+    A report that changes nothing is still written to the pod. That moves the pod's resourceVersion, so that a delayed
+    patch of an earlier ping fails.
     """
     label = pod.labels.get(room_labels.STATUS, "")
     if label in later_than(report.status):

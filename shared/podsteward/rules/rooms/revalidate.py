@@ -45,14 +45,14 @@ def block_reason(
 
 
 def needs_recount(target: Target, room: Room) -> bool:
-    """It goes only because other rooms serve in its place."""
+    """Whether the room may be removed only because other rooms serve in its place."""
     return room.status in SERVING and target.chosen_as != CHOSEN_AS_DEAD and not room.validation
 
 
 def recount(
     scheduler: Scheduler, going: Sequence[Room], rooms: Sequence[Room], since: datetime | None, now: datetime
 ) -> dict[str, str]:
-    """By UID, why some of `going` must stay, with `rooms` as the whole fleet is now. The first ones go first."""
+    """Why some of `going` must stay, by UID. `rooms` is the whole fleet now. The last of `going` stay first."""
     rooms = [room for room in rooms if not room.validation]
     if most_are_quiet(rooms):
         return {room.uid: "most rooms have stopped pinging, so it may be in a match" for room in going}

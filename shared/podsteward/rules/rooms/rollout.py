@@ -93,7 +93,9 @@ def advance_versions(
             change = new_change(change_id, SWITCH, "finished", why, now, version=fallback)
             record = record.switched_to(fallback, loaded.versions[fallback].document, now)
             record = replace(record.with_change(change), rolled_back=why)
-        elif not (plan.fleet.rolling or failures.waves or plan.in_doubt) and now - record.since > FALLBACK_KEPT_FOR:
+        elif (
+            not (plan.fleet.rolling or failures.waves or plan.statuses_stale) and now - record.since > FALLBACK_KEPT_FOR
+        ):
             record = replace(record, fallback="")
     if validation.passed and (candidate := record.candidate):
         record = record.promoted(candidate, loaded.versions[candidate.version].document, now)

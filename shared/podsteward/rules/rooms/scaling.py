@@ -13,8 +13,8 @@ from podsteward.model.text import count
 from podsteward.rules.rooms.autoscaling import why_not_shrink
 from podsteward.rules.rooms.failures import (
     FAILED_ROOMS_TO_ROLL_BACK,
+    count_failures,
     hold_on_old_rooms,
-    note_failures,
     retry_after_failures,
     retry_after_refusals,
 )
@@ -31,7 +31,7 @@ MASS_SILENCE = "most rooms stopped pinging at once, so none is expired for it; c
 
 @dataclass(frozen=True)
 class ScalingInput:
-    """All that a cycle knows beside the rooms."""
+    """Everything besides the rooms that the step depends on."""
 
     now: datetime
     state: ScalingState = field(default_factory=ScalingState)
@@ -54,7 +54,7 @@ class ScalingPlan:
     problems: tuple[Reason, ...]
     converging: bool  # another cycle within seconds is likely to find work
     mass_silence: bool
-    in_doubt: bool  # many rooms are quiet
+    statuses_stale: bool  # many rooms are quiet
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Rooms by version, then by status."""
@@ -68,8 +68,8 @@ def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInp
     now = inputs.now
     silence = judge_silence(scheduler, [room for room in rooms if not room.validation], inputs.state, now)
     rooms, state = silence.rooms, silence.state
-    state = replace(state, failures=note_failures(scheduler, rooms, state.failures, now))
-    fleet = Fleet.of(scheduler, rooms, inputs.since, now, deleting=inputs.deleting, stand_ins=silence.stand_ins)
+    state = replace(state, failures=count_failures(scheduler, rooms, state.failures, now))
+    fleet = Fleet.of(scheduler, rooms, inputs.since, now, deleting=inputs.deleting, extra_rooms=silence.extra_rooms)
     choice = _StepChooser(fleet, state, inputs, silence)
     step = None if inputs.busy else choice.step()
     return ScalingPlan(
@@ -82,7 +82,7 @@ def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInp
         problems=tuple(choice.problems()),
         converging=inputs.busy or step is not None or choice.awaits_rooms(),
         mass_silence=silence.mass,
-        in_doubt=silence.in_doubt,
+        statuses_stale=silence.statuses_stale,
     )
 
 
@@ -119,20 +119,20 @@ class _StepChooser:
             return fleet.above(0), Reason("scheduler-deleted", "its scheduler is being deleted"), None
         if fleet.rolling:
             reason = Reason("rollout", f"replaced by a room of {scheduler.version}")
-            return [] if self._rollout_held or self._silence.in_doubt else fleet.to_replace(), reason, None
+            return [] if self._rollout_held or self._silence.statuses_stale else fleet.to_replace(), reason, None
         reason = Reason("scale-down", f"{count(len(fleet.live), 'room')} for {fleet.desired} desired")
-        if len(fleet.live) <= fleet.desired or self._silence.in_doubt:
+        if len(fleet.live) <= fleet.desired or self._silence.statuses_stale:
             return [], reason, None
         if held := why_not_shrink(scheduler, fleet.load, self._state.last_shrunk, self._inputs.now):
             limit = scheduler.autoscaling.max if scheduler.autoscaling else None
             return [] if limit is None else fleet.above(limit), reason, held
-        # An old room may be taken again while its replacement starts. Removing that one would go round in circles.
+        # An old room may get a match while its replacement starts. Keep the replacement, or it would be added again.
         spare = min(scheduler.max_surge.rooms(fleet.desired), fleet.draining) if self._state.surged else 0
         return fleet.above(fleet.desired + spare), reason, None if fleet.draining else "the other rooms are in use"
 
     def awaits_rooms(self) -> bool:
         starting = any(not room.serving and not room.has_reported for room in self._fleet.live)
-        return starting and not (self._backing_off or self._inputs.paused or self._silence.in_doubt)
+        return starting and not (self._backing_off or self._inputs.paused or self._silence.statuses_stale)
 
     def phase(self, step: Step | None) -> Phase:
         fleet = self._fleet
@@ -154,7 +154,7 @@ class _StepChooser:
             return self._inputs.paused
         if self._backing_off or self._rollout_held:
             return "backing off"
-        if self._silence.in_doubt:
+        if self._silence.statuses_stale:
             return "waiting for quiet rooms to ping"
         if self._held_back:
             return f"not shrinking, as {self._held_back}"

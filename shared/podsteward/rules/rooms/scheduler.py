@@ -1,4 +1,4 @@
-"""A scheduler: one version of a fleet's settings, in exact numbers."""
+"""The settings of one version of a scheduler."""
 
 import math
 import re
@@ -16,7 +16,7 @@ Readiness = Literal["ping", "probe"]
 
 @lru_cache(maxsize=1024)
 def version_numbers(version: str) -> tuple[int, int]:
-    """Major and minor. What is not a version gets (-1, -1), and so is old beside any that is."""
+    """The major and minor number. Text that is not a version gives (-1, -1), and so counts as old."""
     parts = _VERSION.fullmatch(version)
     return (int(parts[1]), int(parts[2] or 0)) if parts else (-1, -1)
 
@@ -84,7 +84,7 @@ class RoomTemplate:
 
 @dataclass(frozen=True)
 class KeptDrain:
-    """The drain of a version that a switch or a rollback has left. It holds for the rooms that were there."""
+    """The drain setting of the version that a switch or a rollback left. It still applies to that time's rooms."""
 
     version: str
     left_at: datetime

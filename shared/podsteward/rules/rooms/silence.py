@@ -1,4 +1,13 @@
-"""When most rooms stop pinging: is it the rooms API, or have they hung? Only a room made since can tell."""
+"""What to do when most rooms stop pinging at once.
+
+Either those rooms have hung or the rooms API is down, and in an outage they may be in healthy matches. So while most
+rooms are silent, none expires for its silence, and no live room is removed. When the pings come back, every room gets
+a whole timeout to be heard again.
+
+A fleet that has really hung must still heal. So a few extra rooms are added. If one of them keeps pinging for a whole
+timeout, the API works, and the rooms that stayed silent through that time expire. In an outage the extra rooms cannot
+ping either, so nothing expires.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,16 +19,16 @@ from podsteward.rules.rooms.observe import NEVER_PINGED, SILENT, Room
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.state import ScalingState
 
-STAND_IN_AFTER = 2  # heartbeat timeouts
+EXTRA_ROOMS_AFTER = 2  # heartbeat timeouts of silence
 
 
 @dataclass(frozen=True)
 class Silence:
-    rooms: Sequence[Room]  # those that get the benefit of the doubt are alive here
+    rooms: Sequence[Room]  # a silent room that may not have hung is alive here
     state: ScalingState
     mass: bool = False
-    in_doubt: bool = False  # the statuses may be out of date, so no living room may go
-    stand_ins: int = 0  # rooms to add, however many there are
+    statuses_stale: bool = False  # the statuses may be out of date, so no live room may be removed
+    extra_rooms: int = 0  # rooms to add beyond the desired number
 
 
 def is_silent(room: Room) -> bool:
@@ -27,7 +36,7 @@ def is_silent(room: Room) -> bool:
 
 
 def most_are_quiet(rooms: Sequence[Room]) -> bool:
-    """One room says little about the API, so a lone one gets the benefit of the doubt only for its match."""
+    """One quiet room says little about the API, so a lone room counts only if it may be in a match."""
     pinging = [room for room in rooms if room.quiet is not None]
     quiet = [room for room in pinging if room.quiet]
     return len(quiet) > len(pinging) // 2 and (len(quiet) > 1 or quiet[0].was_in_use)
@@ -45,26 +54,27 @@ def spare_silent_rooms(rooms: Sequence[Room]) -> list[Room]:
 def judge_silence(scheduler: Scheduler, rooms: Sequence[Room], state: ScalingState, now: datetime) -> Silence:
     timeout = scheduler.timeouts.heartbeat
     last = now if is_mass_silence(rooms) else state.last_mass_silence
-    # When the API comes back, every room gets a whole timeout to be heard again.
     if last is None or now - last > timeout:
-        return Silence(rooms, replace(state, silent_since=None, answering_since=None), in_doubt=most_are_quiet(rooms))
-    since = state.silent_since or max((room.last_sign for room in rooms if is_silent(room)), default=now)
+        return Silence(
+            rooms, replace(state, silent_since=None, answering_since=None), statuses_stale=most_are_quiet(rooms)
+        )
+    since = state.silent_since or max((room.last_seen for room in rooms if is_silent(room)), default=now)
     made_since = [room for room in rooms if room.created_at > since]
     answering = any(room.heard_at and room.quiet is False for room in made_since)
     answering_since = (state.answering_since or now) if answering else None
-    proof = _Proof(made_since, answering_since, timeout)
-    judged = [replace(room, death=None) if is_silent(room) and not proof.has_hung(room) else room for room in rooms]
+    detector = _HangDetector(made_since, answering_since, timeout)
+    judged = [replace(room, death=None) if is_silent(room) and not detector.has_hung(room) else room for room in rooms]
     quiet = [room for room in judged if room.live and room.quiet]
-    long_silent = sum(now - room.last_sign > STAND_IN_AFTER * timeout for room in quiet)
-    # In an outage the stand-ins never ping, so they never turn quiet, and no more are made.
-    standing_in = sum(room.live and not room.quiet and room.created_at > since for room in judged)
+    long_silent = sum(now - room.last_seen > EXTRA_ROOMS_AFTER * timeout for room in quiet)
+    # In an outage the extra rooms never ping, so they never count as quiet, and no more are added.
+    added = sum(room.live and not room.quiet and room.created_at > since for room in judged)
     wanted = min(long_silent, scheduler.max_surge.rooms(len(quiet)))
     state = replace(state, last_mass_silence=last, silent_since=since, answering_since=answering_since)
-    return Silence(judged, state, mass=True, in_doubt=bool(quiet), stand_ins=max(0, wanted - standing_in))
+    return Silence(judged, state, mass=True, statuses_stale=bool(quiet), extra_rooms=max(0, wanted - added))
 
 
-class _Proof:
-    """That the API took the pings of new rooms while a silent one sent none. One ping may be a flicker of an outage."""
+class _HangDetector:
+    """Tells which silent rooms have hung, from the pings of rooms that were made after the silence began."""
 
     def __init__(self, made_since: Sequence[Room], answering_since: datetime | None, timeout: timedelta) -> None:
         self._answering_since, self._timeout = answering_since, timeout
@@ -74,7 +84,7 @@ class _Proof:
 
     def has_hung(self, room: Room) -> bool:
         since, newest = self._answering_since, self._newest
-        if since and newest and newest - max(since, room.last_sign) > self._timeout:
+        if since and newest and newest - max(since, room.last_seen) > self._timeout:
             return True
-        # New rooms pinged and fell silent too, one well after another. That is weaker, so it ends no match.
-        return self._hung_by is not None and room.last_sign <= self._hung_by and not room.was_in_use
+        # New rooms that fall silent at different times also point to the rooms. That is too weak to end a match.
+        return self._hung_by is not None and room.last_seen <= self._hung_by and not room.was_in_use

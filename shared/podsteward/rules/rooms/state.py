@@ -1,4 +1,4 @@
-"""What one cycle leaves for the next, and for people who ask how a fleet is doing. All of it is stored."""
+"""A fleet's stored state: what the next cycle needs, and the status that people are shown."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -30,14 +30,14 @@ class Losses(Data, frozen=True):
     last_at: Time
     cause: str
     rooms: int = 0
-    in_use: int = 0  # those of them that took a match along
+    in_use: int = 0  # those of them that were in a match
 
 
 class Failures(Data, frozen=True):
-    """Rooms of one major version that failed to start or crashed, since one last came up and stayed up."""
+    """Rooms of one major version that failed to start or crashed, since a new room last stayed up."""
 
     major: int = 0
-    rooms: int = 0  # those that the version may be to blame for
+    rooms: int = 0  # those that count against the version
     waves: int = 0  # times in a row that most new rooms failed
     newest_room: Time | None = None  # rooms made after this belong to the next wave
     last_at: Time | None = None
@@ -70,7 +70,7 @@ class ScalingState(Data, frozen=True):
 class FleetStatus(Data, frozen=True, kw_only=True):
     cycle_at: Time
     version: str  # the active one, as this cycle saw it
-    revision: str = ""  # names the write of the scheduler's record that this cycle saw
+    revision: str = ""  # the stamp of the scheduler's record, as this cycle left it
     phase: Phase
     summary: str
     desired: int = 0

@@ -58,13 +58,13 @@ class OperationRecord(Data, frozen=True):
 
 class SchedulerVersion(Data, frozen=True):
     version: str
-    key: str  # of its stored document: the id of the change that made it
+    key: str  # the id of the change that made it, which is also the key of its stored document
     created_at: Time
 
 
 class SchedulerRecord(Data, frozen=True, kw_only=True):
     name: str
-    uid: str = ""  # tells it from a deleted namesake
+    uid: str = ""  # differs from that of a deleted scheduler of the same name
     created_at: Time
     document: StoredDocument  # of the active version
     active: str
@@ -102,7 +102,7 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
 
     @property
     def failure(self) -> str:
-        """Why the latest change did not take, if it did not."""
+        """Why the latest change failed or was rolled back. Empty if it succeeded."""
         last = self.changes[-1] if self.changes else None
         if last and last.status == "error":
             return last.history[-1].event
@@ -145,7 +145,7 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
         return replace(self.with_progress(self.deletion, "finished", event, now), deleted=True)
 
     def with_version(self, entry: SchedulerVersion) -> "SchedulerRecord":
-        """The oldest versions make way, except those that a rollback or the numbering needs."""
+        """Add a version, and drop the oldest, except those that a rollback or the numbering needs."""
         highest = max((known.version for known in self.versions), key=version_numbers)
         needed = (self.active, self.previous, self.fallback, highest)
         dropped = self.versions[: max(0, len(self.versions) + 1 - KEPT_VERSIONS)]
@@ -153,14 +153,14 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
         return replace(self, versions=(*kept, entry))
 
     def switched_to(self, version: str, document: StoredDocument, now: datetime) -> "SchedulerRecord":
-        """To a stored version. Nobody asked to end matches, so the rooms that are there keep their drain."""
+        """Activate a stored version. Existing rooms keep their drain setting, so that the switch ends no match."""
         mode, timeout = _drain_of(self.document)
         seconds = int(parse_duration(timeout).total_seconds()) if timeout else None
         kept = KeptDrain(self.active, now, seconds) if mode == "drain" else self.kept_drain
         return replace(self._activated(version, document, now), kept_drain=kept)
 
     def edited_to(self, entry: SchedulerVersion, document: StoredDocument, now: datetime) -> "SchedulerRecord":
-        """To a new version. One that changes how rooms drain does so for all of them."""
+        """Activate a new version. If it changes how rooms drain, that applies to all rooms."""
         kept = self.kept_drain if _drain_of(document) == _drain_of(self.document) else None
         return replace(self.with_version(entry)._activated(entry.version, document, now), kept_drain=kept)
 

@@ -109,9 +109,9 @@ CYCLES = {
 }
 
 
-@pytest.mark.parametrize(("settings", "pods", "situation", "expected"), CYCLES.values(), ids=CYCLES)
-def test_cycle(settings, pods, situation, expected):
-    plan = cycle(scheduler(**settings), pods, **situation)
+@pytest.mark.parametrize(("settings", "pods", "inputs", "expected"), CYCLES.values(), ids=CYCLES)
+def test_cycle(settings, pods, inputs, expected):
+    plan = cycle(scheduler(**settings), pods, **inputs)
 
     assert (asked(plan), plan.phase, plan.converging) == expected
 

@@ -23,10 +23,10 @@ def with_minor(record):
     return record.with_version(SchedulerVersion(version, version, NOW)).switched_to(version, {}, NOW)
 
 
-def trial(*pods, record=None, **situation):
+def trial(*pods, record=None, **inputs):
     rooms = [read_room(scheduler(), pod, NOW) for pod in pods]
     return plan_validation(
-        scheduler(), record or replace(FIRST, candidate=CANDIDATE), rooms, ScalingInput(NOW, **situation)
+        scheduler(), record or replace(FIRST, candidate=CANDIDATE), rooms, ScalingInput(NOW, **inputs)
     )
 
 
