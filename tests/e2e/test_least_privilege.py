@@ -51,7 +51,7 @@ def test_both_checks_notice_a_scale_down(sandbox, kube, namespace, workload):
 
 
 @pytest.mark.parametrize("function", ["reaper", "health_controller"])
-def test_a_cycle_frees_its_slot_when_the_queue_refuses(sandbox, monkeypatch, function):
+def test_a_cycle_frees_its_lease_when_the_queue_refuses(sandbox, monkeypatch, function):
     Arena(sandbox, monkeypatch).apply()
     sandbox.configure(MaxDuration="1h")
     sandbox.run(pod("old", "arena", **OLD))

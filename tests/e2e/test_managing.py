@@ -6,6 +6,7 @@ from podsteward.sandbox.builders import pod
 from tests.support.cli import podsteward
 from tests.support.pods import ROOT
 from tests.support.reaping import OLD, cycle, named, outcomes, store, table_of
+from tests.support.rooms import document
 
 POLICY = "kind: ReaperPolicy\nname: old\nrules:\n  maxDuration: {}\nprotections: {{noOwner: false}}\n"
 BARE = {"rules": {"maxDuration": "1h"}, "protections": {"noOwner": False}}
@@ -112,3 +113,11 @@ def test_an_edit_stops_what_the_old_version_queued(sandbox, kube, namespace):
 def test_an_unknown_stack_is_bad_input(sandbox):
     ran = podsteward("get", "--stack", "nope")
     assert (ran.status, "there is no stack nope" in ran.err) == (2, True)
+
+
+def test_unusual_characters_in_an_event_s_document_are_stored_as_they_are(sandbox):
+    sandbox.grant_rooms("arena")
+    annotations = {"motto": "a\x85b \x7f"}
+
+    assert sandbox.invoke("health_controller", {"apply": document(annotations=annotations)})["action"] == "created"
+    assert podsteward("get", "scheduler/arena", "-o", "json").json["annotations"] == annotations

@@ -150,7 +150,7 @@ def test_a_failing_cycle_is_counted_and_one_by_hand_hides_no_stop(sandbox, funct
     assert f"{name}-failing" in raised(sandbox.stack, records)
 
 
-def test_a_rehearsal_emits_and_records_nothing(sandbox, namespace, arena):
+def test_a_preview_emits_and_records_nothing(sandbox, namespace, arena):
     start_mass_match(sandbox, namespace)
     break_policy(sandbox, "bad")
     arena.apply()

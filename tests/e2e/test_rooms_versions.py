@@ -9,6 +9,7 @@ from podsteward.cli.main import main
 from podsteward.documents.scheduler.load import SCHEDULER
 from podsteward.fleet.schedulers import Verb
 from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Conflict, NotFound
+from tests.support.api import ArenaApi
 from tests.support.arena import Arena
 from tests.support.rooms import document, raw
 
@@ -131,12 +132,13 @@ def test_a_misspelt_key_in_a_template_fails_its_validation(arena):
     assert "readinesProbe" in change.history[-1].event
 
 
-def test_w14_a_version_that_goes_bad_after_the_switch_rolls_back(arena, sandbox, run):
-    def only_the_validation_room_works(pod):
-        labels = pod["metadata"]["labels"]
-        works = labels["podsteward/version"] == "v1.0.0" or "podsteward/validation" in labels
-        return "ready" if works else "crash-loop"
+def only_the_validation_room_works(pod):
+    labels = pod["metadata"]["labels"]
+    works = labels["podsteward/version"] == "v1.0.0" or "podsteward/validation" in labels
+    return "ready" if works else "crash-loop"
 
+
+def test_w14_a_version_that_goes_bad_after_the_switch_rolls_back(arena, sandbox, run):
     sandbox.kubelet.choose = only_the_validation_room_works
     arena.apply(roomsReplicas=3)
     arena.cycle()
@@ -197,3 +199,34 @@ def test_of_two_concurrent_edits_one_wins(arena, monkeypatch):
     record = arena.record()
     assert arena.schedulers.document(record, record.find("v1.1.0"))["roomsReplicas"] == 1
     assert sum("expiresAt" in item for item in arena.table.query("version/arena")) == 1, "the loser's document"
+
+
+def test_a_dry_run_promotes_and_rolls_back_as_the_live_cycle_does_and_stores_nothing(arena, sandbox):
+    sandbox.kubelet.choose = only_the_validation_room_works
+    arena.apply(roomsReplicas=3)
+    arena.cycle()
+    arena.apply("game:2", roomsReplicas=3)
+
+    versions = []
+    for _ in range(4):
+        before = arena.record()
+        dry = arena.plan(dryRun=True)
+        assert arena.record() == before
+        assert dry | {"enqueued": None} == arena.cycle() | {"enqueued": None}
+        versions.append(dry["version"])
+
+    assert versions == ["v1.0.0", "v2.0.0", "v1.0.0", "v1.0.0"]
+
+
+def test_a_validation_room_has_one_status_under_its_own_version_s_timeouts(sandbox, monkeypatch):
+    arena = ArenaApi(sandbox, monkeypatch)
+    arena.apply(roomsReplicas=0, timeouts={"startup": "1m"})
+    arena.apply("game:2", roomsReplicas=0, timeouts={"startup": "10m"})
+    sandbox.kubelet.choose = lambda pod: "pending"
+    arena.cycle()
+
+    for seconds, status in ((300, "pending"), (400, "expired")):
+        arena.skip(seconds)
+        by_api = arena.manage("GET", "/schedulers/arena/rooms").json["rooms"]
+        by_controller = sandbox.invoke("health_controller", {"dryRun": True, "listRooms": True})["rooms"]
+        assert [room["status"] for room in by_api + by_controller] == [status, status]

@@ -29,7 +29,7 @@ class Oracle:
         self.writes = []
         self._run = run
         self._cycles = {}  # by operation id
-        self._by_slot = defaultdict(list)
+        self._by_lease = defaultdict(list)
 
     def broken(self, invariant, how):
         self.violations.append((invariant, how))
@@ -40,7 +40,7 @@ class Oracle:
         if operation["id"] in self._cycles:
             return False
         self._cycles[operation["id"]] = cycle
-        self._by_slot[operation["slot"]].append(operation)
+        self._by_lease[operation["slot"]].append(operation)
         return True
 
     def saw(self, verb, name, pods, invocation, late):
@@ -54,9 +54,9 @@ class Oracle:
         if verb != "create" and name not in [target["name"] for target in operation["targets"]]:
             self.broken("allowed", f"{name} was removed, and is not in the operation")
         # A cycle may send its message late, so it is the plans' order that counts.
-        newest = max(self._by_slot[operation["slot"]], key=lambda other: other["createdAt"][:19])
+        newest = max(self._by_lease[operation["slot"]], key=lambda other: other["createdAt"][:19])
         if newest["createdAt"][:19] > operation["createdAt"][:19] and not late:
-            self.broken("slot", f"{name} was {result} by {operation['id']}, after its slot went to {newest['id']}")
+            self.broken("lease", f"{name} was {result} by {operation['id']}, after its lease went to {newest['id']}")
         self.writes.append(write)
         self._run.story.judge(write)
 

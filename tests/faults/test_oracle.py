@@ -28,15 +28,15 @@ def first_page(*given):
 LATE_ADD = {("add_executor message", 1): ("delay", 310)}
 # name: (owner, attribute, replacement), story, script, the invariant that must break
 MUTATIONS = {
-    "slot check": ((LeaseRepository, "renew", lambda *_: True), "grow", LATE_ADD, "slot"),
-    "slot expiry": ((Lease, "busy", lambda lease, _: bool(lease.operation)), "grow", LATE_ADD, "converges"),
-    "second check of pods": (
+    "lease check": ((LeaseRepository, "renew", lambda *_: True), "grow", LATE_ADD, "lease"),
+    "lease expiry": ((Lease, "busy", lambda lease, _: bool(lease.operation)), "grow", LATE_ADD, "converges"),
+    "revalidation of pods": (
         (PodRevalidator, "block_reasons", lambda *_: {}),
         "crashes",
         {("remove_executor message", 1): "raced"},
         "allowed",
     ),
-    "second check of rooms": (
+    "revalidation of rooms": (
         (RemoveRoomsExecutor, "block_reasons", lambda *_: {}),
         "shrink",
         {("remove_executor message", 1): "raced"},

@@ -30,7 +30,7 @@ def times_of(run, words):
     return [float(line.split()[0]) for line in run.timeline.trace if words in line]
 
 
-def test_a_start_that_lands_after_a_cycle_saw_the_slot_run_out_voids_its_plan(rig):
+def test_a_start_that_lands_after_a_cycle_saw_the_lease_run_out_voids_its_plan(rig):
     leases, slow = LeaseRepository(rig.table), operation("late-start")
     leases.acquire(Lease(slow.lease), slow, NOW)
     seen, expiry = leases.all()[slow.lease], NOW + QUEUED_DURATION

@@ -89,7 +89,7 @@ def _checked(data: object, source: str) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise BadInput(f"{source}: is not a document; give a JSON object")
     level, values = [data], 0
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(MAX_DEPTH):
         values += len(level)
         lists = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
         level = [child for children in lists for child in children]

@@ -106,7 +106,7 @@ def test_a_crash_is_answered_too_and_within_the_size_limit(listener, monkeypatch
     assert "could not be checked: RuntimeError" in answer["Reason"]
 
 
-def test_the_answer_is_sent_again_after_a_server_error_and_a_refusal_is_a_fault(listener):
+def test_the_answer_is_sent_again_after_a_server_error_and_a_refusal_is_an_error(listener):
     listener.statuses = [503]
     assert (deploy(listener)["Status"], len(listener.heard)) == ("SUCCESS", 2)
 

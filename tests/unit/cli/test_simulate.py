@@ -1,5 +1,6 @@
 import json
 from datetime import timedelta
+from itertools import groupby
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -54,6 +55,23 @@ def test_a_rollout_is_printed_and_drawn(simulate):
     assert "took 3m50s" in printed  # the validation, and two rounds, each with the example's minReadySeconds
     labels = {element.text for element in ElementTree.parse("arena-simulation.svg").iter()}
     assert {"ready, v1.0.0", "pending, v2.0.0", "desired"} <= labels
+
+
+@pytest.mark.parametrize(
+    ("rate", "versions", "failure"),
+    [
+        ("1", ["v1.0.0"], "v2.0.0 failed its validation, and v1.0.0 stays active"),
+        ("0.95", ["v1.0.0", "v2.0.0", "v1.0.0"], "v2.0.0 was rolled back to v1.0.0"),
+    ],
+)
+def test_a_bad_version_is_rejected_or_rolled_back(simulate, rate, versions, failure):
+    options = ("--demand", "0", "--rollout-at", "1m", "--failure-rate", rate, "--seed", "2", "--duration", "30m")
+    report = json.loads(simulate(*options, "-o", "json")[1])
+
+    assert [version for version, _ in groupby(cycle["version"] for cycle in report["cycles"])] == versions
+    assert report["totals"]["rolloutFailure"].startswith(failure)
+    assert report["totals"]["rolloutSeconds"] is None
+    assert failure in simulate(*options)[1].partition("\nRollout")[2]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def operation():
     return RemovePods(**header("cycle", FREE, "a"), targets=())
 
 
-def test_a_plan_from_an_older_view_is_dropped_even_when_the_slot_is_free_again(leases):
+def test_a_plan_from_an_older_view_is_dropped_even_when_the_lease_is_free_again(leases):
     first = operation()
     assert leases.acquire(FREE, first, NOW)
     leases.release(first)

@@ -205,7 +205,7 @@ def test_a_long_outage_expires_nothing_and_does_not_churn(api_works):
 @pytest.mark.parametrize(
     ("status", "api_works", "gone"), [("occupied", False, False), ("occupied", True, True), ("ready", False, True)]
 )
-def test_a_lone_silent_room_keeps_its_match_until_a_stand_in_is_heard(status, api_works, gone):
+def test_a_lone_silent_room_keeps_its_match_until_an_extra_room_is_heard(status, api_works, gone):
     world = World(scheduler(roomsReplicas=1), {"lone": status}, NEW, hung=("lone",), api_works=lambda _: api_works)
 
     world.run(HOUR)

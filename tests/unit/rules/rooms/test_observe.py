@@ -160,7 +160,7 @@ def second_check(chosen_as, code, pod, settings, planned_under=NEW):
 
 
 @pytest.mark.parametrize(("chosen_as", "code", "pod", "settings", "word"), CHECKS.values(), ids=CHECKS)
-def test_second_check(chosen_as, code, pod, settings, word):
+def test_revalidation(chosen_as, code, pod, settings, word):
     why = second_check(chosen_as, code, pod, settings)
 
     assert word in why if word else why is None

@@ -23,7 +23,7 @@ def with_minor(record):
     return record.with_version(SchedulerVersion(version, version, NOW)).switched_to(version, {}, NOW)
 
 
-def trial(*pods, record=None, **inputs):
+def validate(*pods, record=None, **inputs):
     rooms = [read_room(scheduler(), pod, NOW) for pod in pods]
     return plan_validation(
         scheduler(), record or replace(FIRST, candidate=CANDIDATE), rooms, ScalingInput(NOW, **inputs)
@@ -34,7 +34,7 @@ def validation_room(status, of=CANDIDATE.key):
     return room_pod(status=status, labels={"podsteward/validation": "true"}, annotations={"podsteward/trial": of})
 
 
-def test_a_minor_version_restarts_neither_the_drain_timeout_nor_the_probation():
+def test_a_minor_version_keeps_the_fallback_and_does_not_restart_the_drain_timeout():
     record = with_minor(FIRST.promoted(CANDIDATE, {}, ago(50)))
 
     assert (record.active, record.since, record.fallback) == ("v2.1.0", ago(50), OLD)
@@ -51,16 +51,16 @@ def test_history_is_bounded_but_keeps_what_rollback_and_numbering_need():
     assert switched_back.next_version(is_major=True) == "v3.0.0"
 
 
-def test_the_room_of_an_earlier_trial_proves_nothing_and_goes():
-    outcome = trial(validation_room("ready", of="canceled"))
+def test_the_room_of_an_earlier_validation_proves_nothing_and_goes():
+    outcome = validate(validation_room("ready", of="canceled"))
 
     assert not outcome.passed
     assert outcome.step.report()["kind"] == "remove"
 
 
 def test_a_failed_room_counts_once_and_a_pause_does_not_stop_the_next_attempt():
-    first = trial(validation_room("error"), paused="paused")
-    again = trial(validation_room("error"), record=first.record, paused="paused")
+    first = validate(validation_room("error"), paused="paused")
+    again = validate(validation_room("error"), record=first.record, paused="paused")
 
     assert again.record.failed_attempts == ("room",)
     assert isinstance(again.step, Add)
