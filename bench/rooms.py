@@ -25,7 +25,7 @@ from bench.meter import Sample, Subjects, at_most, heading, interleaved, measure
 from bench.population import Population
 from bench.reaper import imported, pod_pages_served, server_of
 from bench.specimens import Object
-from podsteward.admin.deployment import open_stack
+from podsteward.admin.deployment import Deployment
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.runtime import clock
 from podsteward.sandbox import Sandbox
@@ -176,7 +176,7 @@ def _ping(sandbox: Sandbox, rooms: Sequence[str]) -> None:
 def _age_statuses(sandbox: Sandbox) -> None:
     """A scheduled cycle finds each status a minute old, and so writes it again."""
     with patch.dict(os.environ, sandbox.operator_env, clear=True):
-        fleets = FleetRepository(open_stack(sandbox.stack.name).table)
+        fleets = FleetRepository(Deployment(sandbox.stack.name).table)
         for name, stored in fleets.each().items():
             status = replace(stored.value.status, cycle_at=stored.value.status.cycle_at - timedelta(minutes=1))
             fleets.save(name, stored, replace(stored.value, status=status), clock.now())

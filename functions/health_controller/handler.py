@@ -6,9 +6,8 @@ from podsteward.admin.doctor.entry import with_doctor
 from podsteward.clients.aws.functions import AsyncFunction
 from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.dispatch import Dispatcher
-from podsteward.controllers.health.cycle import HealthCycle
+from podsteward.controllers.health.cycle import HealthCycle, ReconciliationWriter
 from podsteward.controllers.health.events import HealthController
-from podsteward.controllers.health.writer import ReconciliationWriter
 from podsteward.controllers.recorder import CycleRecorder
 from podsteward.fleet.rooms import RoomPods
 from podsteward.fleet.schedulers import SchedulerEditor

@@ -7,10 +7,9 @@ from podsteward.api.management_routes import ManagementUseCases, api
 from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.clients.aws.functions import AsyncFunction
 from podsteward.fleet.allocation import Allocator
-from podsteward.fleet.operations import SchedulerOperations
 from podsteward.fleet.reports import RoomReports
 from podsteward.fleet.rooms import HostCache, RoomEvents, RoomLister, RoomPods
-from podsteward.fleet.schedulers import SchedulerEditor
+from podsteward.fleet.schedulers import SchedulerEditor, SchedulerOperations
 from podsteward.fleet.trigger import HealthTrigger
 from podsteward.runtime.bootstrap import start
 from podsteward.runtime.replies import Reply

@@ -7,7 +7,7 @@ from podsteward.api.room_routes import RoomUseCases, answer
 from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.fleet.reports import RoomReports
 from podsteward.fleet.rooms import HostCache, RoomEvents, RoomPods
-from podsteward.fleet.tokens import SigningKeyCache, TokenVerifier
+from podsteward.fleet.tokens import TokenVerifier
 from podsteward.runtime.bootstrap import start
 from podsteward.runtime.replies import Reply
 from podsteward.store.control import SigningKeyRepository
@@ -22,6 +22,6 @@ def handler(event: object, context: LambdaContext) -> Reply:
     schedulers = SchedulerRepository(table)
     rooms = RoomPods(runtime.kubernetes, settings.name, runtime.while_warm(HostCache))
     events = RoomEvents(EventBus(runtime.aws, settings.event_bus), rooms)
-    tokens = TokenVerifier(SigningKeyRepository(table), runtime.while_warm(SigningKeyCache))
+    tokens = runtime.while_warm(TokenVerifier, SigningKeyRepository(table))
     reports = RoomReports(schedulers, HeartbeatRepository(table), rooms, events)
     return answer(RoomUseCases(tokens, schedulers, rooms, events, reports), event, context)

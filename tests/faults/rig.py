@@ -14,7 +14,7 @@ from uuid import UUID
 from botocore.httpsession import URLLib3Session
 from moto.backends import get_backend
 
-from podsteward.admin.deployment import open_stack
+from podsteward.admin.deployment import Deployment
 from podsteward.clients.aws import eks
 from podsteward.clients.kube import pod_cache
 from podsteward.controllers import dispatch
@@ -33,7 +33,7 @@ class Rig:
         self.sources = [sandbox.queue(function) for function in ("add_executor", "remove_executor")]
         self.untouched = set()
         with patch.dict(os.environ, sandbox.operator_env, clear=True):
-            deployment = open_stack(sandbox.stack.name)
+            deployment = Deployment(sandbox.stack.name)
             self.table = deployment.table
             deployment.aws.client("dynamodb")  # made while the environment points to the sandbox
         account, region = sandbox.stack.account, sandbox.stack.region

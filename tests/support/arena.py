@@ -2,9 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from podsteward.admin.deployment import open_stack
-from podsteward.fleet.operations import SchedulerOperations
-from podsteward.fleet.schedulers import SchedulerEditor
+from podsteward.admin.deployment import Deployment
+from podsteward.fleet.schedulers import SchedulerEditor, SchedulerOperations
 from podsteward.rules.rooms.patches import status_patch
 from podsteward.runtime import clock
 from podsteward.store.fleets import FleetRepository
@@ -20,7 +19,7 @@ class Arena:
         self._ahead = timedelta()
         monkeypatch.setattr(clock, "now", lambda: datetime.now(UTC) + self._ahead)
         sandbox.grant_rooms("arena")
-        self.table = table = open_stack(sandbox.stack.name).table
+        self.table = table = Deployment(sandbox.stack.name).table
         self.schedulers = SchedulerRepository(table)
         self.editor = SchedulerEditor(self.schedulers)
         self.operations = SchedulerOperations(self.schedulers, OperationRepository(table), LeaseRepository(table))

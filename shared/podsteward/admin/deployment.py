@@ -1,6 +1,6 @@
 """A deployed stack, as the command line sees it."""
 
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from podsteward.clients.aws import functions
@@ -10,11 +10,26 @@ from podsteward.clients.aws.session import Aws
 from podsteward.model.errors import BadInput
 
 
-@dataclass(frozen=True)
 class Deployment:
-    name: str
-    aws: Aws
-    outputs: dict[str, str]
+    """AWS is first asked when something of the stack is needed, so that a command can check its own input before."""
+
+    def __init__(self, name: str, profile: str | None = None, region: str | None = None) -> None:
+        self.name = name
+        self._profile, self._region = profile, region
+
+    @cached_property
+    def aws(self) -> Aws:
+        aws = Aws(self._profile, self._region)
+        if not aws.session.region_name:
+            raise BadInput("--region: no AWS region is set; give --region, or set AWS_REGION or AWS_PROFILE")
+        return aws
+
+    @cached_property
+    def outputs(self) -> dict[str, str]:
+        outputs = stack_outputs(self.aws, self.name)
+        if "TableName" not in outputs:
+            raise BadInput(f"--stack: {self.name} is not a podsteward stack, or is still being made; check the name")
+        return outputs
 
     @property
     def table(self) -> Table:
@@ -32,13 +47,3 @@ class Deployment:
         if errors := reply.get("errors"):
             raise BadInput(*errors)
         return reply
-
-
-def open_stack(name: str, profile: str | None = None, region: str | None = None) -> Deployment:
-    aws = Aws(profile, region)
-    if not aws.session.region_name:
-        raise BadInput("--region: no AWS region is set; give --region, or set AWS_REGION or AWS_PROFILE")
-    outputs = stack_outputs(aws, name)
-    if "TableName" not in outputs:
-        raise BadInput(f"--stack: {name} is not a podsteward stack, or is still being made; check the name")
-    return Deployment(name, aws, outputs)

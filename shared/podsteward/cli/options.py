@@ -1,9 +1,15 @@
 """The options that several commands share, named as kubectl and the AWS CLI name them."""
 
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated
+from inspect import Signature, signature
+from typing import Annotated, Any
 
 import typer
+
+from podsteward.documents.events import parse_pod_key
+from podsteward.model.errors import BadInput
+from podsteward.stack.files import DEFAULT_STACK
 
 
 class Output(StrEnum):
@@ -42,6 +48,38 @@ NamespaceOption = Annotated[str | None, typer.Option("-n", "--namespace", help="
 OutputOption = Annotated[Output, typer.Option("-o", "--output", help="The output's format.")]
 
 
-def examples(*commands: str) -> str:
-    """A command's epilog."""
-    return "\n\n".join(["Examples:", *commands])
+def command(app: typer.Typer, *examples: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add a command to `app`. A first parameter `deployment` becomes the options --stack, --profile and --region."""
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        epilog = "\n\n".join(["Examples:", *examples]) if examples else None
+        run = _with_deployment(function) if "deployment" in signature(function).parameters else function
+        return app.command(function.__name__.removesuffix("_"), epilog=epilog)(run)
+
+    return register
+
+
+def _with_deployment(function: Callable[..., None]) -> Callable[..., None]:
+    def run(
+        *, stack: StackOption = DEFAULT_STACK, profile: ProfileOption = None, region: RegionOption = None, **others: Any
+    ) -> None:
+        from podsteward.admin.deployment import Deployment  # it imports boto3, which `plan` should not wait for
+
+        function(Deployment(stack, profile, region), **others)
+
+    _, *own = signature(function).parameters.values()
+    *added, _ = signature(run).parameters.values()
+    run.__doc__, run.__signature__ = function.__doc__, Signature([*own, *added])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+    return run
+
+
+def pod_named(text: str, namespace: str | None) -> tuple[str, str]:
+    name = text.removeprefix("pod/") if namespace else text
+    try:
+        found = parse_pod_key(f"{namespace}/{name}" if namespace and "/" not in name else name)
+    except ValueError as error:
+        raise BadInput(f"{error}, or give -n NAMESPACE") from None
+    if namespace not in (None, found[0]):
+        raise BadInput(f"{text} is not in the namespace {namespace}; leave -n out")
+    return found

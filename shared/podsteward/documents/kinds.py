@@ -10,10 +10,7 @@ from typing import Any
 
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
-from podsteward.documents.descheduler.policy import (
-    DESCHEDULER_POLICY,
-    unwrap,
-)
+from podsteward.documents.descheduler.policy import DESCHEDULER_POLICY, unwrap
 from podsteward.documents.document import Document, DocumentKind
 from podsteward.documents.files import read_text, source_name
 from podsteward.documents.parsing import RawDocument, parse_documents

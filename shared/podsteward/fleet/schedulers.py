@@ -1,6 +1,11 @@
-"""Changing stored schedulers. The command line, the console and the HTTP API all come through `SchedulerEditor`."""
+"""Changing stored schedulers, and following the operations that result.
 
+The command line, the console and the HTTP API all come through `SchedulerEditor`.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import Enum, StrEnum, auto
 from typing import Any
 from uuid import uuid4
@@ -13,18 +18,17 @@ from podsteward.documents.scheduler.load import SCHEDULER, at_version
 from podsteward.documents.scheduler.schema import known_keys_only, merged
 from podsteward.fleet.rooms import NotGranted, RoomPods
 from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Conflict, NotFound
+from podsteward.model.text import quote
+from podsteward.rules.rooms import versions
 from podsteward.rules.rooms.scheduler import FIRST_VERSION, Scheduler
-from podsteward.rules.rooms.versions import (
-    DELETE,
-    SWITCH,
-    SchedulerRecord,
-    SchedulerVersion,
-    StoredDocument,
-    new_change,
-)
+from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, SchedulerVersion, StoredDocument
 from podsteward.runtime import clock
+from podsteward.store.leases import Lease, LeaseRepository
+from podsteward.store.operations import OperationRepository
 from podsteward.store.records import Stored
 from podsteward.store.schedulers import SchedulerRepository
+
+JUST_ENQUEUED = timedelta(seconds=5)
 
 
 class Verb(Enum):
@@ -129,7 +133,7 @@ class SchedulerEditor:
         seen, now = self._schedulers.get(name), clock.now()
         record = seen.value
         if not record.deletion:
-            change = new_change(uuid4().hex, DELETE, "in_progress", "removing the rooms", now)
+            change = versions.new_change(uuid4().hex, versions.DELETE, "in_progress", "removing the rooms", now)
             record = record.without_candidate("canceled", "the scheduler is being deleted", now).with_change(change)
             record = replace(record, deletion=change.id, since=now, fallback="")
             self._save(seen, record)
@@ -166,7 +170,9 @@ class SchedulerEditor:
     def _switch(self, seen: Stored[SchedulerRecord], version: str) -> Change:
         record, now = _unless_changing(seen.value), clock.now()
         document = self._schedulers.document(record, record.version(version))
-        change = new_change(uuid4().hex, SWITCH, "finished", f"{version} is active", now, version=version)
+        change = versions.new_change(
+            uuid4().hex, versions.SWITCH, "finished", f"{version} is active", now, version=version
+        )
         if version != record.active:
             record = record.switched_to(version, document, now)
         self._save(seen, replace(record.with_change(change), rolled_back=""))
@@ -191,3 +197,43 @@ def _unless_changing(record: SchedulerRecord) -> SchedulerRecord:
             f"wait, or cancel it with `podsteward rollout undo {record.name}`"
         )
     return record
+
+
+@dataclass(frozen=True)
+class SchedulerOperations:
+    schedulers: SchedulerRepository
+    operations: OperationRepository
+    leases: LeaseRepository
+
+    def all(self, name: str) -> list[OperationRecord]:
+        """Newest first."""
+        scheduler, leases = self.schedulers.get(name, even_deleted=True).value, self.leases.all()
+        steps = (_failed_if_lost(operation, leases) for operation in self.operations.all(scheduler, clock.now()))
+        return sorted([*scheduler.changes, *steps], key=lambda operation: operation.created_at, reverse=True)
+
+    def get(self, name: str, operation_id: str) -> OperationRecord:
+        scheduler = self.schedulers.get(name, even_deleted=True).value
+        if change := next((change for change in scheduler.changes if change.id == operation_id), None):
+            return change
+        leases = self.leases.all()
+        if not (operation := self.operations.get(scheduler, operation_id)):
+            raise NotFound(f"the scheduler {name} has no operation {quote(operation_id)}; they are kept for a day")
+        return _failed_if_lost(operation, leases)
+
+    def cancel(self, name: str, operation_id: str) -> None:
+        """Cancel a validation, or an add or remove that no executor has begun. The next cycle may plan that again."""
+        operation, seen = self.get(name, operation_id), self.schedulers.get(name, even_deleted=True)
+        if seen.value.candidate and seen.value.candidate.key == operation_id:
+            SchedulerEditor(self.schedulers).cancel_validation(seen)
+        elif operation.status != "pending" or not self.operations.cancel(name, operation_id, clock.now()):
+            state = "over" if operation.final else "under way"
+            raise Conflict(f"the operation {operation_id} is {state}: it cannot be canceled")
+
+
+def _failed_if_lost(operation: OperationRecord, leases: Mapping[str, Lease]) -> OperationRecord:
+    """`leases` were read before the operation, so they may not show one that was just enqueued."""
+    lease, now = leases.get(operation.input["slot"]), clock.now()
+    holds_lease = lease is not None and lease.operation == operation.id and lease.busy(now)
+    if operation.final or holds_lease or now - operation.created_at < JUST_ENQUEUED:
+        return operation
+    return operation.then("error", "its lease ran out before it finished; a later cycle plans the work again", now)

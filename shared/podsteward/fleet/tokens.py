@@ -4,7 +4,6 @@ A token is a signature of the room's name, so checking one needs no look-up.
 """
 
 import hmac
-from dataclasses import dataclass
 from threading import Lock
 
 from podsteward.store.control import SigningKeyRepository
@@ -45,22 +44,17 @@ class TokenIssuer:
         }
 
 
-@dataclass
-class SigningKeyCache:
-    """Kept while the function is warm, so that checking a ping's token reads nothing."""
-
-    key: str = ""
-
-
 class TokenVerifier:
-    def __init__(self, keys: SigningKeyRepository, cache: SigningKeyCache) -> None:
+    """Keep one while the function is warm: it remembers the key, so that checking a ping's token reads nothing."""
+
+    def __init__(self, keys: SigningKeyRepository) -> None:
         self._keys = keys
-        self._cache = cache
+        self._key = ""
 
     def is_valid(self, scheduler: str, room: str, token: str) -> bool:
-        if self._cache.key and is_token_of(self._cache.key, scheduler, room, token):
+        if self._key and is_token_of(self._key, scheduler, room, token):
             return True
         if not (key := self._keys.get()):
             return False
-        self._cache.key = key
+        self._key = key
         return is_token_of(key, scheduler, room, token)

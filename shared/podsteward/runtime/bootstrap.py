@@ -46,10 +46,10 @@ class Runtime:
     seconds_left: Callable[[], float]
     _warm: _WarmState
 
-    def while_warm(self, make: Callable[[], T]) -> T:
+    def while_warm(self, make: Callable[..., T], *arguments: object) -> T:
         """The object that `make` created in an earlier invocation, or else a new one."""
         if make not in self._warm.kept:
-            self._warm.kept[make] = make()
+            self._warm.kept[make] = make(*arguments)
         return cast(T, self._warm.kept[make])
 
 

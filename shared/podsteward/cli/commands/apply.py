@@ -8,34 +8,30 @@ from typing import Annotated, Any
 import typer
 
 from podsteward.admin.apply import Catalog, Entry, resource_type_named
-from podsteward.admin.deployment import Deployment, open_stack
+from podsteward.admin.deployment import Deployment
 from podsteward.cli import options
-from podsteward.cli.options import examples
+from podsteward.cli.options import command
 from podsteward.cli.output import print_json, print_table, say, warn, working
 from podsteward.cli.plan_view import print_plan
 from podsteward.documents.document import Document, ResourceType
 from podsteward.documents.kinds import load_files
 from podsteward.documents.parsing import write_yaml
 from podsteward.model.errors import BadInput, ExternalError
-from podsteward.stack.files import DEFAULT_STACK
 
 app = typer.Typer()
 
 EXIT_DIFFERENT = 1  # as `diff` and `kubectl diff` have it
 
 
-@app.command(epilog=examples("podsteward apply -f policies/ --dry-run", "podsteward apply -f arena.yaml --stack games"))
+@command(app, "podsteward apply -f policies/ --dry-run", "podsteward apply -f arena.yaml --stack games")
 def apply(
+    deployment: Deployment,
     files: options.FilesOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and preview, but store nothing.")] = False,
     preview: Annotated[bool, typer.Option(help="Ask the functions what the documents would do now.")] = True,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
 ) -> None:
     """Store documents in a stack, and show what they would remove now. If one is invalid, none is stored."""
     documents = _documents(files)
-    deployment = open_stack(stack, profile, region)
     catalog = Catalog(deployment.table)
     previews = [catalog.apply(document, dry_run=True) for document in documents]
     for document in documents:
@@ -46,7 +42,7 @@ def apply(
     for document, would in zip(documents, previews, strict=True):
         say(f"{would} (dry run)" if dry_run else catalog.apply(document))
     if deployment.dry_run:
-        warn(f"the stack {stack} is in a dry run, and changes no pod until it is deployed with DryRun=false")
+        warn(f"the stack {deployment.name} is in a dry run, and changes no pod until it is deployed with DryRun=false")
 
 
 def _preview(deployment: Deployment, documents: list[Document[Any]]) -> None:
@@ -57,28 +53,23 @@ def _preview(deployment: Deployment, documents: list[Document[Any]]) -> None:
                 if document.kind.resource_type is ResourceType.SCHEDULER:  # refused if its namespace is not granted
                     deployment.invoke("HealthControllerFunction", {"apply": document.raw.data, "dryRun": True})
             reply = deployment.invoke("ReaperFunction", {"preview": policies}) if policies else None
-    except ExternalError as fault:
+    except ExternalError as error:
         raise ExternalError(
-            f"{fault}\nNothing was stored. Run `podsteward doctor`, or apply with --no-preview."
-        ) from fault
+            f"{error}\nNothing was stored. Run `podsteward doctor`, or apply with --no-preview."
+        ) from error
     if reply:
         print_plan(reply)
 
 
-@app.command(epilog=examples("podsteward diff -f policies/"))
-def diff(
-    files: options.FilesOption = None,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
-) -> None:
+@command(app, "podsteward diff -f policies/")
+def diff(deployment: Deployment, files: options.FilesOption = None) -> None:
     """Show how documents differ from the stored ones. Exits with 1 if any does."""
 
     def lines(data: dict[str, Any] | None) -> list[str]:
         return write_yaml(data, sort_keys=True).splitlines() if data else []
 
     documents = _documents(files)
-    catalog, changes = Catalog(open_stack(stack, profile, region).table), list[str]()
+    catalog, changes = Catalog(deployment.table), list[str]()
     for document in documents:
         stored, wanted = catalog.compare(document)
         changes += unified_diff(lines(stored), lines(wanted), document.title, document.raw.source, lineterm="")
@@ -102,23 +93,21 @@ class DocumentFormat(StrEnum):
     JSON = "json"
 
 
-@app.command(epilog=examples("podsteward get", "podsteward get policy/crash-loops --version 2 | podsteward apply -f -"))
+@command(app, "podsteward get", "podsteward get policy/crash-loops --version 2 | podsteward apply -f -")
 def get(
+    deployment: Deployment,
     names: Names = None,
     version: Annotated[str | None, typer.Option(help="Print this version, not the active one.")] = None,
     versions: Annotated[bool, typer.Option("--versions", help="List the document's versions.")] = False,
     output: Annotated[
         DocumentFormat | None, typer.Option("-o", "--output", help="A table for lists, else YAML.")
     ] = None,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
 ) -> None:
     """List the stored documents, or print one."""
     resource_type, wanted = _split(names)
     if len(wanted) > 1 or ((version or versions) and not wanted):
         raise BadInput("name one document, such as policy/crash-loops")
-    catalog = Catalog(open_stack(stack, profile, region).table)
+    catalog = Catalog(deployment.table)
     title = catalog.resolve(wanted[0]) if wanted else None
     if title is None:
         _print_entries([entry for entry in catalog.entries() if entry.title.startswith(resource_type)], output)
@@ -130,19 +119,13 @@ def get(
         print(write_yaml(catalog.fetch(title, version)), end="")
 
 
-@app.command(epilog=examples("podsteward delete policy/crash-loops", "podsteward delete -f arena.yaml"))
-def delete(
-    names: Names = None,
-    files: options.FilesOption = None,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
-) -> None:
+@command(app, "podsteward delete policy/crash-loops", "podsteward delete -f arena.yaml")
+def delete(deployment: Deployment, names: Names = None, files: options.FilesOption = None) -> None:
     """Delete stored documents. A scheduler's rooms go with it; its namespace stays."""
     titles, (_, wanted) = [document.title for document in load_files(files or [])], _split(names)
     if not titles and not wanted:
         raise BadInput("name a document, such as policy/crash-loops, or give -f FILE")
-    catalog = Catalog(open_stack(stack, profile, region).table)
+    catalog = Catalog(deployment.table)
     for line in catalog.delete([*titles, *(catalog.resolve(name) for name in wanted)]):
         say(line)
 

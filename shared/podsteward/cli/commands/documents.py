@@ -6,7 +6,7 @@ import typer
 
 from podsteward.cli import options
 from podsteward.cli.inputs import check_stdin_once, read_inputs
-from podsteward.cli.options import examples
+from podsteward.cli.options import command
 from podsteward.cli.output import print_json, say, warn
 from podsteward.documents.files import read_text, source_name
 from podsteward.documents.kinds import KINDS, json_schema
@@ -18,7 +18,7 @@ from podsteward.model.text import quote, suggest
 app = typer.Typer()
 
 
-@app.command(epilog=examples("podsteward validate -f policies/ --env-file reaper.env"))
+@command(app, "podsteward validate -f policies/ --env-file reaper.env")
 def validate(files: options.FilesOption = None, env_file: options.EnvFileOption = None) -> None:
     """Check documents, without a cluster or AWS. Exits with 2 if any is invalid."""
     check_stdin_once(*files or (), env_file)
@@ -31,7 +31,7 @@ def validate(files: options.FilesOption = None, env_file: options.EnvFileOption 
         say(f"scheduler/{scheduler.name} is valid")
 
 
-@app.command(epilog=examples("podsteward schema ReaperPolicy > reaper-policy.schema.json"))
+@command(app, "podsteward schema ReaperPolicy > reaper-policy.schema.json")
 def schema(kind: Annotated[str, typer.Argument(help="ReaperPolicy, DeschedulerPolicy or Scheduler.")]) -> None:
     """Print the JSON Schema of a kind of document, for editors."""
     if (known := next((name for name in KINDS if name.lower() == kind.lower()), None)) is None:
@@ -39,9 +39,7 @@ def schema(kind: Annotated[str, typer.Argument(help="ReaperPolicy, DeschedulerPo
     print_json(json_schema(known))
 
 
-@app.command(
-    "import", epilog=examples("kubectl get deployment pod-reaper -o yaml | podsteward import -f - > pod-reaper.yaml")
-)
+@command(app, "kubectl get deployment pod-reaper -o yaml | podsteward import -f - > pod-reaper.yaml")
 def import_(files: options.FilesOption = None) -> None:
     """Turn a pod-reaper Deployment into a ReaperPolicy that makes the same decisions."""
     if not files:

@@ -8,20 +8,18 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from podsteward.admin.deployment import open_stack
+from podsteward.admin.deployment import Deployment
 from podsteward.admin.doctor.findings import Finding, is_healthy, summary_of
 from podsteward.admin.doctor.stack import examine_stack, function_names
 from podsteward.admin.status import stack_status
 from podsteward.cli import options
-from podsteward.cli.options import Output, examples
+from podsteward.cli.options import Output, command, pod_named
 from podsteward.cli.output import print_json, print_table, say, warn, working
-from podsteward.cli.pod_names import pod_named
 from podsteward.controllers.reaper.resume import resume_removal
 from podsteward.model.durations import parse_duration, parse_time, show_duration, show_time
 from podsteward.model.errors import BadInput
 from podsteward.model.operation import Outcome, Result
 from podsteward.runtime import clock
-from podsteward.stack.files import DEFAULT_STACK
 from podsteward.store import keys
 from podsteward.store.control import PauseRepository
 from podsteward.store.history import HistoryRepository
@@ -34,16 +32,11 @@ Json = Mapping[str, Any]
 _VERDICTS = ("remove", "held", "protected", "spared")
 
 
-@app.command(epilog=examples("podsteward status", "podsteward status -o json | jq -e '.attention == []'"))
-def status(
-    output: options.OutputOption = Output.TABLE,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
-) -> None:
+@command(app, "podsteward status", "podsteward status -o json | jq -e '.attention == []'")
+def status(deployment: Deployment, output: options.OutputOption = Output.TABLE) -> None:
     """Show the last cycles, policies, schedulers, operations in flight, and what needs attention."""
     with working("Reading the stack"):
-        report = stack_status(open_stack(stack, profile, region))
+        report = stack_status(deployment)
     if output is Output.JSON:
         print_json(report)
     else:
@@ -91,18 +84,12 @@ def _ago(time: str | None) -> str:
     return f"{show_duration(clock.now().replace(microsecond=0) - parse_time(time))} ago" if time else "never"
 
 
-@app.command(epilog=examples("podsteward doctor", "podsteward doctor --stack staging -o json"))
-def doctor(
-    output: options.OutputOption = Output.TABLE,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
-) -> None:
+@command(app, "podsteward doctor", "podsteward doctor --stack staging -o json")
+def doctor(deployment: Deployment, output: options.OutputOption = Output.TABLE) -> None:
     """Check each function's way to the cluster, its rights, queues, table and documents.
 
     It changes nothing. A failure names the hop and the fix, and makes the exit status 1.
     """
-    deployment = open_stack(stack, profile, region)
     with working("Asking the functions"):
         found = examine_stack(deployment)
     functions, summary = sorted(function_names(deployment).values()), summary_of(list(found))
@@ -141,10 +128,9 @@ def _print_findings(found: Mapping[Finding, list[str]], functions: int) -> None:
         say()
 
 
-@app.command(
-    epilog=examples("podsteward history -n shop --since 12h", "podsteward history --policy crash-loops --all -o json")
-)
+@command(app, "podsteward history -n shop --since 12h", "podsteward history --policy crash-loops --all -o json")
 def history(
+    deployment: Deployment,
     namespace: options.NamespaceOption = None,
     pod: Annotated[str | None, typer.Option(help="Only this pod: NAME or NAMESPACE/NAME.")] = None,
     policy: Annotated[str | None, typer.Option(help="Only what this policy did.")] = None,
@@ -152,9 +138,6 @@ def history(
     since: Annotated[str, typer.Option(help="How far back to look.")] = "30d",
     everything: Annotated[bool, typer.Option("--all", help="Also pods that were skipped, refused or added.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="At most this many, newest first.")] = 100,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
     output: options.OutputOption = Output.TABLE,
 ) -> None:
     """List what was removed, when, by which policy and why."""
@@ -169,7 +152,7 @@ def history(
     lease = keys.policy_lease(policy) if policy else scheduler and keys.fleet_lease(scheduler)
     wanted = tuple(Result) if everything else (Result.REMOVED, Result.UNCONFIRMED)
     with working("Reading the history"):
-        stored = HistoryRepository(open_stack(stack, profile, region).table)
+        stored = HistoryRepository(deployment.table)
         outcomes = stored.search(clock.now(), span, namespace=namespace, pod=pod, slot=lease)
         found = list(islice((outcome for outcome in outcomes if outcome.result in wanted), limit + 1))
     if len(found) > limit:
@@ -187,32 +170,26 @@ def _history_row(outcome: Outcome) -> tuple[object, ...]:
     return show_time(outcome.time), outcome.result, f"{outcome.namespace}/{outcome.name}", outcome.lease, why
 
 
-@app.command(epilog=examples('podsteward pause --note "zone outage"'))
+@command(app, 'podsteward pause --note "zone outage"')
 def pause(
-    note: Annotated[str, typer.Option(help="Why; shown wherever the pause holds a pod.")] = "",
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
+    deployment: Deployment, note: Annotated[str, typer.Option(help="Why; shown wherever the pause holds a pod.")] = ""
 ) -> None:
     """Stop all removal of pods and rooms, queued operations too."""
-    PauseRepository(open_stack(stack, profile, region).table).pause(clock.now(), note)
+    PauseRepository(deployment.table).pause(clock.now(), note)
     say("All removal is paused, queued operations too. `podsteward resume` ends the pause.")
 
 
-@app.command(
-    epilog=examples(
-        "podsteward resume",
-        "podsteward resume --policy rolling-restart",
-        "podsteward resume --owner shop/Deployment/web",
-    )
+@command(
+    app,
+    "podsteward resume",
+    "podsteward resume --policy rolling-restart",
+    "podsteward resume --owner shop/Deployment/web",
 )
 def resume(
+    deployment: Deployment,
     policy: Annotated[str | None, typer.Option(help="Let this policy remove pods despite a mass match.")] = None,
     owner: Annotated[str | None, typer.Option(help="Let the loop guard try NAMESPACE/KIND/NAME again.")] = None,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
 ) -> None:
     """End a pause; or, with an option, overrule one guard and leave a pause as it is."""
-    table = open_stack(stack, profile, region).table
+    table = deployment.table
     say(resume_removal(policy, owner, PolicyRepository(table), ReaperStateRepository(table), PauseRepository(table)))

@@ -2,22 +2,23 @@
 
 import json
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from podsteward.cli import options
 from podsteward.cli.inputs import check_stdin_once, connect, open_cluster, read_inputs, read_now
-from podsteward.cli.options import Output, examples
+from podsteward.cli.options import Output, command, pod_named
 from podsteward.cli.output import print_json, warn, working
 from podsteward.cli.plan_page import render_page
 from podsteward.cli.plan_view import print_explanation, print_plan, print_warnings
-from podsteward.cli.pod_names import pod_named
 from podsteward.model.durations import show_time
 from podsteward.model.errors import BadInput
 from podsteward.rules.reaper.decisions import ordered_decisions, pod_report, policy_report
 from podsteward.rules.rooms.reconcile import reconcile_offline
-from podsteward.stack.files import DEFAULT_STACK
+
+if TYPE_CHECKING:
+    from podsteward.admin.deployment import Deployment
 
 app = typer.Typer()
 
@@ -28,12 +29,11 @@ class PlanFormat(StrEnum):
     HTML = "html"
 
 
-@app.command(
-    epilog=examples(
-        "podsteward plan -f examples/policies/crash-loops.yaml --context staging",
-        "podsteward plan -f policies/ -o html > plan.html",
-        "kubectl get pods,nodes,pdb -A -o json | podsteward plan --env-file reaper.env --snapshot - -o json",
-    )
+@command(
+    app,
+    "podsteward plan -f examples/policies/crash-loops.yaml --context staging",
+    "podsteward plan -f policies/ -o html > plan.html",
+    "kubectl get pods,nodes,pdb -A -o json | podsteward plan --env-file reaper.env --snapshot - -o json",
 )
 def plan(
     files: options.FilesOption = None,
@@ -77,13 +77,13 @@ def plan(
         (print_json if output is PlanFormat.JSON else print_plan)(report)
 
 
-@app.command(
-    epilog=examples(
-        "podsteward explain shop/web-5d9c7-x2k4q",
-        "podsteward explain -n shop web-5d9c7-x2k4q -f policies/ --snapshot cluster.json",
-    )
+@command(
+    app,
+    "podsteward explain shop/web-5d9c7-x2k4q",
+    "podsteward explain -n shop web-5d9c7-x2k4q -f policies/ --snapshot cluster.json",
 )
 def explain(
+    deployment: "Deployment",
     pod: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
     namespace: options.NamespaceOption = None,
     files: options.FilesOption = None,
@@ -92,9 +92,6 @@ def explain(
     kubeconfig: options.KubeconfigOption = None,
     context: options.ContextOption = None,
     now: options.NowOption = None,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
     output: options.OutputOption = Output.TABLE,
 ) -> None:
     """Say why a pod is or is not removed. Asks the deployed stack, unless you give policies of your own."""
@@ -109,18 +106,15 @@ def explain(
         for warning in inputs.warnings:
             warn(warning)
     else:
-        from podsteward.admin.deployment import open_stack  # only this branch needs boto3
-
         with working("Asking the reaper"):
-            story = open_stack(stack, profile, region).invoke("ReaperFunction", {"explain": f"{namespace}/{name}"})
+            story = deployment.invoke("ReaperFunction", {"explain": f"{namespace}/{name}"})
     (print_json if output is Output.JSON else print_explanation)(story)
 
 
-@app.command(
-    epilog=examples(
-        "podsteward snapshot --context production > cluster.json",
-        "podsteward snapshot -n ci --keep-annotation example.com/expires > ci.json",
-    )
+@command(
+    app,
+    "podsteward snapshot --context production > cluster.json",
+    "podsteward snapshot -n ci --keep-annotation example.com/expires > ci.json",
 )
 def snapshot(
     keep: Annotated[

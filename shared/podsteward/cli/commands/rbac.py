@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from podsteward.cli.options import StackOption, examples
+from podsteward.cli.options import StackOption, command
 from podsteward.stack.files import DEFAULT_STACK
 from podsteward.stack.rbac import as_yaml, manifests
 
@@ -18,12 +18,11 @@ class ManifestFormat(StrEnum):
     JSON = "json"
 
 
-@app.command(
-    epilog=examples(
-        "podsteward rbac | kubectl apply -f -",
-        "podsteward rbac --stack staging -n ci -n previews",
-        "podsteward rbac --rooms arena",
-    )
+@command(
+    app,
+    "podsteward rbac | kubectl apply -f -",
+    "podsteward rbac --stack staging -n ci -n previews",
+    "podsteward rbac --rooms arena",
 )
 def rbac(
     stack: StackOption = DEFAULT_STACK,

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
-from podsteward.admin.deployment import open_stack
+from podsteward.admin.deployment import Deployment
 from podsteward.admin.rollout import Progress, rollout_progress
 from podsteward.cli import options
-from podsteward.cli.options import Output, examples
+from podsteward.cli.options import Output, command
 from podsteward.cli.output import print_json, print_table, say, warn
 from podsteward.documents.variables import Variables
 from podsteward.fleet.schedulers import SchedulerEditor
@@ -22,7 +22,6 @@ from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import count, quote, suggest
 from podsteward.rules.rooms.observe import SHOWN_STATUSES
 from podsteward.runtime import clock
-from podsteward.stack.files import DEFAULT_STACK
 from podsteward.store.fleets import FleetRepository
 from podsteward.store.schedulers import SchedulerRepository
 
@@ -36,20 +35,17 @@ SchedulerArgument = Annotated[str, typer.Argument(help="The scheduler's name.")]
 BAR_WIDTH = 20
 
 
-@app.command(epilog=examples("podsteward rooms", "podsteward rooms arena --status occupied -o json"))
+@command(app, "podsteward rooms", "podsteward rooms arena --status occupied -o json")
 def rooms(
+    deployment: Deployment,
     scheduler: Annotated[str | None, typer.Argument(help="Only this scheduler's rooms.")] = None,
     status: Annotated[str | None, typer.Option(help="Only rooms with this status, such as ready.")] = None,
     namespace: options.NamespaceOption = None,
     output: options.OutputOption = Output.TABLE,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
 ) -> None:
     """List game rooms with their version and status. It needs no access to the cluster."""
     if status and status not in SHOWN_STATUSES:
         raise BadInput(f"--status: {quote(status)} is not a status; {suggest(status, SHOWN_STATUSES)}")
-    deployment = open_stack(stack, profile, region)
     only = {"scheduler": SchedulerRepository(deployment.table).get(scheduler).value.name} if scheduler else {}
     reply = deployment.invoke("HealthControllerFunction", {"dryRun": True, "listRooms": True, **only})
     reports = [
@@ -70,21 +66,19 @@ def rooms(
         raise ExternalError("\n".join(failed))
 
 
-@rollout.command(epilog=examples("podsteward rollout status arena --watch --timeout 30m"))
+@command(rollout, "podsteward rollout status arena --watch --timeout 30m")
 def status(
+    deployment: Deployment,
     scheduler: SchedulerArgument,
     watch: Annotated[bool, typer.Option("-w", "--watch", help="Print each step until the rollout ends.")] = False,
     timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop watching after this, and fail.")] = None,
     output: options.OutputOption = Output.TABLE,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
 ) -> None:
     """Show how far the latest change has got. The exit status is 1 if it failed or was rolled back."""
     given = Variables({"--timeout": timeout or ""})
     deadline = time.monotonic() + given.read("--timeout", lambda text: parse_duration(text).total_seconds(), math.inf)
     given.finish()
-    deployment, shown = open_stack(stack, profile, region), None
+    shown = None
     schedulers, fleets = SchedulerRepository(deployment.table), FleetRepository(deployment.table)
     while True:
         progress = rollout_progress(schedulers, fleets, scheduler)
@@ -98,7 +92,7 @@ def status(
         if progress.outcome == "failed":
             raise typer.Exit(1)
         if progress.outcome == "under-way" and deployment.dry_run:
-            raise ExternalError(f"the stack {stack} is in a dry run, so nothing rolls out; deploy it with DryRun=false")
+            raise ExternalError(f"{deployment.name} is in a dry run, so nothing rolls out; deploy it with DryRun=false")
         if progress.outcome == "complete" or not watch:
             return
         if time.monotonic() >= deadline:
@@ -110,16 +104,10 @@ def _wait() -> None:
     time.sleep(POLL_SECONDS)
 
 
-@rollout.command(epilog=examples("podsteward rollout history arena"))
-def history(
-    scheduler: SchedulerArgument,
-    output: options.OutputOption = Output.TABLE,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
-) -> None:
+@command(rollout, "podsteward rollout history arena")
+def history(deployment: Deployment, scheduler: SchedulerArgument, output: options.OutputOption = Output.TABLE) -> None:
     """List the stored versions, newest first."""
-    record = SchedulerRepository(open_stack(stack, profile, region).table).get(scheduler).value
+    record = SchedulerRepository(deployment.table).get(scheduler).value
     rows = [(one.version, show_time(one.created_at), one.version == record.active) for one in reversed(record.versions)]
     if output is Output.JSON:
         print_json({"versions": [dict(zip(("version", "createdAt", "isActive"), row, strict=True)) for row in rows]})
@@ -127,16 +115,14 @@ def history(
         print_table(("VERSION", "CREATED", ""), [(*row, "active" if active else "") for *row, active in rows])
 
 
-@rollout.command(epilog=examples("podsteward rollout undo arena", "podsteward rollout undo arena --to v1.2.0"))
+@command(rollout, "podsteward rollout undo arena", "podsteward rollout undo arena --to v1.2.0")
 def undo(
+    deployment: Deployment,
     scheduler: SchedulerArgument,
     to: Annotated[str | None, typer.Option(metavar="VERSION", help="This version, not the one before.")] = None,
-    stack: options.StackOption = DEFAULT_STACK,
-    profile: options.ProfileOption = None,
-    region: options.RegionOption = None,
 ) -> None:
     """Go back to the version that was active before, or cancel one that is still being validated."""
-    editor = SchedulerEditor(SchedulerRepository(open_stack(stack, profile, region).table))
+    editor = SchedulerEditor(SchedulerRepository(deployment.table))
     say((editor.switch(scheduler, to) if to else editor.undo(scheduler)).summary)
 
 

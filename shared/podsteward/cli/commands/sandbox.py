@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from podsteward.cli.demo import run_demo
-from podsteward.cli.options import examples
+from podsteward.cli.options import command
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote
 from podsteward.sandbox import Sandbox
@@ -22,7 +22,7 @@ from podsteward.stack import rbac
 app = typer.Typer()
 
 
-@app.command()
+@command(app)
 def demo() -> None:
     """Reap pods and roll game rooms on a real Kubernetes API server on this machine. Needs no Docker and no AWS."""
     run_demo()
@@ -31,12 +31,11 @@ def demo() -> None:
 _EXPORTED = ("AWS_", "KUBECONFIG", "NO_PROXY", "no_proxy")
 
 
-@app.command(
-    epilog=examples(
-        "podsteward sandbox",
-        "podsteward sandbox --port 8080 --rooms duels --set PodStatuses=Evicted",
-        "podsteward sandbox --game-server 'python3 examples/game-server/server.py'",
-    )
+@command(
+    app,
+    "podsteward sandbox",
+    "podsteward sandbox --port 8080 --rooms duels --set PodStatuses=Evicted",
+    "podsteward sandbox --game-server 'python3 examples/game-server/server.py'",
 )
 def sandbox(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The API's port on 127.0.0.1; 0 takes a free one.")] = 0,
@@ -56,7 +55,7 @@ def sandbox(
 
     It needs no AWS account and no Docker, and prints how to reach it with curl, kubectl and podsteward.
     """
-    namespaces, command = rooms or ["arena"], _command(game_server) if game_server else None
+    namespaces, server = rooms or ["arena"], _command(game_server) if game_server else None
     rbac.manifests(rooms=namespaces)  # refuses a bad name before anything has started
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.default_int_handler)
@@ -65,8 +64,8 @@ def sandbox(
         for namespace in namespaces:
             box.grant_rooms(namespace)
         running.enter_context(Automation(box, tick))
-        if command:
-            running.enter_context(GameServers(box, command))
+        if server:
+            running.enter_context(GameServers(box, server))
         print(_directions(box, namespaces), flush=True)
         while True:
             time.sleep(1)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from podsteward.cli.options import Output, OutputOption, examples
+from podsteward.cli.options import Output, OutputOption, command
 from podsteward.cli.output import print_json, print_table, say
 from podsteward.cli.simulation_chart import draw_chart
 from podsteward.documents.files import read_text, source_name
@@ -25,11 +25,10 @@ def _duration(help: str) -> Any:
     return typer.Option(metavar="DURATION", help=help)
 
 
-@app.command(
-    epilog=examples(
-        "podsteward simulate -f arena.yaml --demand 0=20,5m=80,20m=30 --startup 45s",
-        "podsteward simulate -f arena.yaml --demand 50 --rollout-at 2m --ready-target 0.2 --max-surge 10%",
-    )
+@command(
+    app,
+    "podsteward simulate -f arena.yaml --demand 0=20,5m=80,20m=30 --startup 45s",
+    "podsteward simulate -f arena.yaml --demand 50 --rollout-at 2m --ready-target 0.2 --max-surge 10%",
 )
 def simulate(
     file: Annotated[str, typer.Option("-f", "--filename", metavar="FILE", help="A scheduler; - is standard input.")],

@@ -6,9 +6,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from podsteward.controllers.health.cycle import HealthCycle, SchedulerResult
+from podsteward.controllers.health.cycle import HealthCycle, SchedulerResult, WriteResult
 from podsteward.controllers.health.metrics import count_operations, record_cycle
-from podsteward.controllers.health.writer import WriteResult
 from podsteward.controllers.recorder import CycleRecorder
 from podsteward.documents.events import HealthEvent
 from podsteward.documents.parsing import document_from

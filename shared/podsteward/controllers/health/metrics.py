@@ -7,8 +7,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from podsteward.controllers.health.cycle import SchedulerResult
-from podsteward.controllers.health.writer import WriteResult
+from podsteward.controllers.health.cycle import SchedulerResult, WriteResult
 from podsteward.controllers.recorder import MAX_NAMES, MESSAGE_BYTES, CycleRecorder
 from podsteward.model.room_labels import IN_USE
 from podsteward.model.text import clip

@@ -17,7 +17,7 @@ from hashlib import sha256
 from msgspec.structs import replace
 
 from podsteward.model.operation import Reason
-from podsteward.rules.rooms.failures import FAILED_ROOMS_TO_ROLL_BACK, retry_after_refusals
+from podsteward.rules.rooms.backoff import FAILED_ROOMS_TO_ROLL_BACK, retry_after_refusals
 from podsteward.rules.rooms.fleet import Add, Step, removal_of
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scaling import ScalingInput, ScalingPlan

@@ -10,14 +10,8 @@ from msgspec.structs import replace
 from podsteward.model.durations import show_duration, show_time
 from podsteward.model.operation import MAX_ADDS, Reason
 from podsteward.model.text import count
+from podsteward.rules.rooms import backoff
 from podsteward.rules.rooms.autoscaling import why_not_shrink
-from podsteward.rules.rooms.failures import (
-    FAILED_ROOMS_TO_ROLL_BACK,
-    count_failures,
-    hold_on_old_rooms,
-    retry_after_failures,
-    retry_after_refusals,
-)
 from podsteward.rules.rooms.fleet import CHOSEN_AS_DEAD, Add, Fleet, Remove, Step, removal_of
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scheduler import Scheduler
@@ -68,7 +62,7 @@ def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInp
     now = inputs.now
     silence = judge_silence(scheduler, [room for room in rooms if not room.validation], inputs.state, now)
     rooms, state = silence.rooms, silence.state
-    state = replace(state, failures=count_failures(scheduler, rooms, state.failures, now))
+    state = replace(state, failures=backoff.count_failures(scheduler, rooms, state.failures, now))
     fleet = Fleet.of(scheduler, rooms, inputs.since, now, deleting=inputs.deleting, extra_rooms=silence.extra_rooms)
     choice = _StepChooser(fleet, state, inputs, silence)
     step = None if inputs.busy else choice.step()
@@ -89,10 +83,10 @@ def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInp
 class _StepChooser:
     def __init__(self, fleet: Fleet, state: ScalingState, inputs: ScalingInput, silence: Silence) -> None:
         self._fleet, self._state, self._inputs, self._silence = fleet, state, inputs, silence
-        self._failing_until = retry_after_failures(state.failures, inputs.now)
-        self._refused_until = retry_after_refusals(inputs.refusals, fleet.scheduler.version, inputs.now)
+        self._failing_until = backoff.retry_after_failures(state.failures, inputs.now)
+        self._refused_until = backoff.retry_after_refusals(inputs.refusals, fleet.scheduler.version, inputs.now)
         self._backing_off = bool(fleet.missing and (self._failing_until or self._refused_until))
-        held_until = None if inputs.offline else hold_on_old_rooms(state.failures, inputs.now)
+        held_until = None if inputs.offline else backoff.hold_on_old_rooms(state.failures, inputs.now)
         self._rollout_held = fleet.rolling and bool(self._failing_until or held_until)
         self._starting = sum(not room.serving for room in fleet.live)
         self._surplus, self._surplus_reason, self._held_back = self._find_surplus()
@@ -171,7 +165,7 @@ class _StepChooser:
         some_serve = any(room.serving and not fleet.scheduler.is_old(room.version) for room in fleet.live)
         if self._failing_until or (failures.waves and not some_serve):
             yield Reason(Trouble.FAILING_ROOMS, f"new rooms fail: {failures.cause}{_next_try(self._failing_until)}")
-        elif (lost := failures.losses) and (self._rollout_held or lost.rooms >= FAILED_ROOMS_TO_ROLL_BACK):
+        elif (lost := failures.losses) and (self._rollout_held or lost.rooms >= backoff.FAILED_ROOMS_TO_ROLL_BACK):
             why = f"{count(lost.rooms, 'room')} failed since {show_time(lost.since)}: {lost.cause}"
             yield Reason(Trouble.FAILING_ROOMS, why)
         if refusals.times and refusals.subject == fleet.scheduler.version and fleet.missing:

@@ -6,16 +6,8 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from podsteward.model.operation import Reason
-from podsteward.rules.rooms.observe import (
-    CRASHED,
-    ENDED,
-    FINISHED,
-    NEVER_PINGED,
-    NEVER_STARTED,
-    SILENT,
-    UNSCHEDULABLE,
-    Room,
-)
+from podsteward.rules.rooms import observe
+from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scheduler import Scheduler, major
 from podsteward.rules.rooms.state import Failures, Losses, Refusals
 
@@ -28,7 +20,7 @@ OLD_ROOMS_HELD_FOR = timedelta(minutes=2)  # after a new room has failed
 FAILED_ROOMS_TO_ROLL_BACK = 3
 MAX_COUNTED = 2000  # limits the size of the stored state
 
-_FAILED = (CRASHED, NEVER_STARTED, NEVER_PINGED, SILENT, UNSCHEDULABLE)
+_FAILED = (observe.CRASHED, observe.NEVER_STARTED, observe.NEVER_PINGED, observe.SILENT, observe.UNSCHEDULABLE)
 
 
 def count_failures(scheduler: Scheduler, rooms: Sequence[Room], before: Failures, now: datetime) -> Failures:
@@ -48,7 +40,7 @@ def count_failures(scheduler: Scheduler, rooms: Sequence[Room], before: Failures
     most_failed = len(failed) > sum(room.serving and room.created_at >= wave_start for room in current)
     new_wave = most_failed and any(not before.newest_room or room.created_at > before.newest_room for room, _ in fresh)
     counted_against = [
-        (room, death) for room, death in fresh if death.code != UNSCHEDULABLE
+        (room, death) for room, death in fresh if death.code != observe.UNSCHEDULABLE
     ]  # a full cluster is not the version's fault
     return Failures(
         major=before.major,
@@ -70,14 +62,14 @@ def _add_losses(before: Losses | None, failed: Sequence[tuple[Room, Reason]], no
 
 
 def _cause(death: Reason) -> str:
-    return f"{death.message}, before any match" if death.code in (FINISHED, ENDED) else death.message
+    return f"{death.message}, before any match" if death.code in (observe.FINISHED, observe.ENDED) else death.message
 
 
 def _has_failed(room: Room, now: datetime) -> bool:
     """A server that crashes, or soon exits unused, has failed. One that exits after a match or a long wait has not."""
     code = room.death.code if room.death else ""
     unused = not room.ever_used and now - room.created_at < FORGOTTEN_AFTER
-    return code in _FAILED or (code in (FINISHED, ENDED) and unused)
+    return code in _FAILED or (code in (observe.FINISHED, observe.ENDED) and unused)
 
 
 def _has_recovered(current: Sequence[Room], failures: Failures, now: datetime) -> bool:
