@@ -1,11 +1,11 @@
-"""A new process of Lambda's Python that imports each built function and makes its clients."""
+"""A new process of Lambda's Python that imports each built function and makes its clients, the cluster's included."""
 
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from functools import partial
+from importlib.metadata import distribution
 from pathlib import Path
 
 from bench.meter import Sample, at_most, heading, interleaved
@@ -28,8 +28,11 @@ Logger(), ApiClient(), [boto3.client(service) for service in ("dynamodb", "eks",
 """
 _FUNCTION = """
 import handler
-from podsteward.adapters.aws import Aws
+from podsteward.clients.aws.session import Aws
+from podsteward.clients.kube.connection import Connection
+from kubernetes.client import Configuration
 aws = Aws()
+Connection(Configuration(verify_ssl=False), str)  # like the baseline, it loads no CA
 [aws.client(service) for service in ("dynamodb", "eks", "sqs", "sts")]
 """
 
@@ -38,9 +41,11 @@ def cold_starts(runs: int, layer: Path) -> None:
     if not layer.is_dir():
         sys.exit(f"error: there is no layer at {layer}; run `make build` first")
     heading("Cold starts")
-    with tempfile.TemporaryDirectory() as bytecode:
-        # The layer lacks the kubernetes package, so the baseline borrows ours, and compiles it in a first run.
-        baseline = partial(_start, _BASELINE, [layer, sysconfig.get_path("purelib")], f"-Xpycache_prefix={bytecode}")
+    with tempfile.TemporaryDirectory() as scratch:
+        # The baseline uses the stock kubernetes package, not the layer's trimmed one, and compiles it in a first run.
+        installed = Path(str(distribution("kubernetes").locate_file("")))
+        Path(scratch, "kubernetes").symlink_to(installed / "kubernetes")
+        baseline = partial(_start, _BASELINE, [scratch, layer, installed], f"-Xpycache_prefix={scratch}/bytecode")
         baseline()
         folders = sorted(path.parent for path in files.ROOT.glob("functions/*/handler.py"))
         functions = {folder.name: partial(_start, _FUNCTION, [folder, layer], "-B") for folder in folders}

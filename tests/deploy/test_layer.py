@@ -17,13 +17,12 @@ pytestmark = pytest.mark.built
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 LAMBDA_GLIBC = 34
 UNCHECKED_HASH = 0b01
-ONLY_FOR_THE_CLI = {"kubernetes"}  # imported only to read a kubeconfig
 CALLED_BY_LAMBDA_ITSELF = {"logs", "ec2"}
 
 IMPORT_ALL = """
 import importlib, pkgutil, sys
 sys.path.insert(0, sys.argv[1])
-import podsteward, google._upb._message, yaml._yaml, zoneinfo
+import podsteward, kubernetes.client.api_client, google._upb._message, yaml._yaml, zoneinfo
 for module in pkgutil.walk_packages(podsteward.__path__, "podsteward."):
     importlib.import_module(module.name)
 zoneinfo.reset_tzpath([])
@@ -57,6 +56,13 @@ def test_the_layer_is_small_and_holds_nothing_that_is_only_for_people():
     assert sum(path.stat().st_size for path in LAYER.rglob("*")) < 80 * 2**20
 
 
+def test_the_layer_holds_only_the_api_client_of_the_kubernetes_package():
+    package = LAYER / "kubernetes"
+
+    assert {path.name for path in package.iterdir()} == {"__init__.py", "__pycache__", "client", "utils"}
+    assert sum(path.stat().st_size for path in package.rglob("*")) < 2 * 2**20
+
+
 def test_the_layer_has_a_model_for_each_service_that_a_role_may_call():
     roles = [one for one in load_template()["Resources"].values() if one["Type"].startswith("AWS::IAM::")]
     services = set(re.findall(r"'([a-z0-9-]+):[A-Z]\w+'", str(roles))) - CALLED_BY_LAMBDA_ITSELF
@@ -74,7 +80,7 @@ def test_the_layer_has_every_package_that_our_code_imports_however_late():
                 imported.add(node.module)
     packages = {name.partition(".")[0] for name in imported if not name.startswith("mypy_boto3")}
 
-    assert packages - sys.stdlib_module_names - ONLY_FOR_THE_CLI <= {path.stem for path in LAYER.iterdir()}
+    assert packages - sys.stdlib_module_names <= {path.stem for path in LAYER.iterdir()}
 
 
 def test_every_module_imports_with_only_the_layer_on_the_path(tmp_path):

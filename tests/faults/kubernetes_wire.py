@@ -1,20 +1,23 @@
-"""Faults between the transport and the API server. Each write that gets through is shown to the oracle."""
+"""Injects faults between ApiClient and the API server. Each write that gets through is shown to the oracle."""
 
 import json
 import re
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 from urllib3 import HTTPResponse
 from urllib3.exceptions import ProtocolError, ReadTimeoutError
 
+from podsteward.clients.kube.connection import from_endpoint
 from tests.faults.plans import KUBERNETES, Call
 from tests.faults.wire import Wire
 
 SERVER_SECONDS = 60  # the API server gives up on a request after this long
-LANDINGS = (31, 38, 47, 59)  # the transport waits for 30 s
+LATE_ARRIVALS = (31, 38, 47, 59)  # seconds; the transport gives up after 30
+_POOLS = {}  # by endpoint and CA; all containers share one, to save TLS handshakes
 _PATH = re.compile(r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/[^/]+(?=/))?/([^/]+)(?:/([^/]+))?(?:/([^/]+))?")
 
 
@@ -32,7 +35,7 @@ class Request:
         return self.resource == "pods" and self.method != "GET"
 
 
-def _read(method, url, options):
+def _parse(method, url, options):
     parts = urlsplit(url)
     resource, name, subresource = _PATH.fullmatch(parts.path).groups("")
     query = parse_qs(parts.query)
@@ -44,10 +47,18 @@ def _read(method, url, options):
 
 
 class KubernetesWire(Wire):
+    def connect(self, endpoint, ca_certificate, authorization):
+        """Replaces `from_endpoint`."""
+        connection = from_endpoint(endpoint, ca_certificate, authorization)
+        rest = connection.api_client.rest_client
+        pool = _POOLS.setdefault((endpoint, ca_certificate), rest.pool_manager)
+        rest.pool_manager = SimpleNamespace(request=partial(self.request, pool))
+        return connection
+
     def request(self, pool, method, url, **options):
-        # Small pages, so that a small cluster's list has a middle.
+        # Small pages, so that even a small cluster's list takes several requests.
         url = re.sub(r"\blimit=\d\d+", f"limit={self.run.story.page_size}", url)
-        request = _read(method, url, options)
+        request = _parse(method, url, options)
         faults = KUBERNETES + (("410",) if request.verb in ("list-on", "watch") else ())
         if request.changes_a_pod:
             faults += ("lands-late",) if request.verb == "create" else ("lands-late", "raced")
@@ -57,13 +68,13 @@ class KubernetesWire(Wire):
     def _send(self, pool, request, fault):
         run, invocation = self.run, self.run.lambdas.current
         if fault and fault.isdecimal():
-            return _refusal(int(fault), request)
+            return _error_reply(int(fault))
         if fault in ("hang", "lands-late"):
-            patience = request.options["timeout"].read_timeout
+            timeout = request.options["timeout"].read_timeout
             if fault == "lands-late":
-                landing = partial(self._deliver, pool, request, invocation, late=True)
-                run.timeline.after(run.plan.pick(run.random, LANDINGS), landing)
-            invocation.wait(patience)
+                arrival = partial(self._deliver, pool, request, invocation, late=True)
+                run.timeline.after(run.plan.pick(run.random, LATE_ARRIVALS), arrival)
+            invocation.wait(timeout)
             raise ReadTimeoutError(None, request.url, "injected")
         if fault == "raced":
             run.story.meddle(request.name)
@@ -79,8 +90,8 @@ class KubernetesWire(Wire):
             run.story.stir()
         before = run.cluster.pods() if request.changes_a_pod else None
         # The function's time-outs are in simulated seconds; a busy machine must not add faults of its own.
-        options = request.options | ({} if request.verb == "watch" else {"timeout": SERVER_SECONDS})
-        reply = pool.request(request.method, request.url, **options)
+        overrides = {} if request.verb == "watch" else {"timeout": SERVER_SECONDS, "preload_content": True}
+        reply = pool.request(request.method, request.url, **request.options | overrides)
         if request.changes_a_pod:
             run.timeline.note(f"    {request.verb} {request.name}: {reply.status}{' (late)' if late else ''}")
             if reply.status < 300:
@@ -89,7 +100,7 @@ class KubernetesWire(Wire):
         return reply
 
     def _cut_short(self, reply, request):
-        """The worst kind: the connection ends cleanly, so only the reader can tell."""
+        """Truncate the body but end the connection cleanly, so that only the decoder can notice."""
         share = self.run.random.random()
         if request.verb == "watch":  # after its first event, or within it
             size = reply.read(4)
@@ -99,14 +110,14 @@ class KubernetesWire(Wire):
         reply.close()
         reply.release_conn()
         headers = {"Content-Type": reply.headers.get("Content-Type", "")}
-        return _reply(reply.status, data[: int(len(data) * share)], headers, request)
+        return _reply(reply.status, data[: int(len(data) * share)], headers)
 
 
-def _refusal(status, request):
+def _error_reply(status):
     body = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status, "message": "injected"}
     headers = {"Content-Type": "application/json"} | ({"Retry-After": "2"} if status == 429 else {})
-    return _reply(status, json.dumps(body).encode(), headers, request)
+    return _reply(status, json.dumps(body).encode(), headers)
 
 
-def _reply(status, data, headers, request):
-    return HTTPResponse(BytesIO(data), headers, status, preload_content=request.options.get("preload_content", True))
+def _reply(status, data, headers):
+    return HTTPResponse(BytesIO(data), headers, status, preload_content=False)

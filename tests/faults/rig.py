@@ -5,9 +5,8 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, redirect_stdout
-from functools import cache, partial
+from functools import partial
 from random import Random
-from types import SimpleNamespace
 from unittest.mock import patch
 from uuid import UUID
 
@@ -40,7 +39,6 @@ class Rig:
         self._table = get_backend("dynamodb")[account][region].get_table(self.table.name)
         self._queues = get_backend("sqs")[account][region].queues
         self._prepared = set()
-        self._trusting = cache(eks.trusting)  # one pool of connections serves all containers
 
     def play(self, story, plan, seed):
         if story not in self._prepared:
@@ -72,9 +70,6 @@ class Rig:
             deliver = partial(to_aws, account=account, table=self._table, over_http=partial(over_http, session))
             return run.aws.send(request, deliver) if run.lambdas.current else deliver(request)
 
-        def trusting(authority):
-            return SimpleNamespace(request=partial(run.kubernetes.request, self._trusting(authority)))
-
         def warm_state(*key):
             """Invocations that overlap have a container each, and one that dies takes its container with it."""
             container = run.lambdas.current.container
@@ -82,7 +77,7 @@ class Rig:
 
         new_warm_state = bootstrap._warm_state.__wrapped__
         yield patch.object(URLLib3Session, "send", send)
-        yield patch.object(eks, "trusting", trusting)
+        yield patch.object(eks, "from_endpoint", run.kubernetes.connect)
         yield patch.object(pod_cache, "MIN_PODS", 0 if run.story.watches else pod_cache.MIN_PODS)
         yield from (patch.object(executor, "BATCH_SIZE", run.story.batch_size) for executor in (add, remove))
         yield patch.object(bootstrap, "_warm_state", warm_state)

@@ -1,13 +1,21 @@
-"""A model of the API server's pod storage, as a pool of connections. It writes protobuf with code of its own."""
+"""A fake API server for pods, in place of ApiClient's connection pool. It has its own protobuf encoder."""
 
 import json
 from io import BytesIO
 from urllib.parse import parse_qsl, urlsplit
 
+from kubernetes.client import Configuration
 from urllib3 import HTTPResponse
 
 from podsteward.clients.kube.connection import Connection
 from podsteward.clients.kube.transport import Transport
+
+
+def connection_to(pool, host="https://127.0.0.1", authorization=lambda: None):
+    """A real ApiClient whose requests go to `pool.request`."""
+    connection = Connection(Configuration(host, verify_ssl=False, proxy="", no_proxy=""), authorization)
+    connection.api_client.rest_client.pool_manager = pool
+    return connection
 
 
 def field(number, content):
@@ -34,7 +42,7 @@ def frame(change, content):
 
 
 class Server:
-    """Versions count every write to the cluster, so some belong to no pod."""
+    """The resource version counts every write to the cluster, so some versions belong to no pod."""
 
     def __init__(self):
         self.host, self.version, self.pods, self.history = "https://127.0.0.1", 1, {}, []
@@ -45,7 +53,7 @@ class Server:
         self.requests = []
 
     def transport(self):
-        return Transport(lambda _: Connection(self.host, self, lambda: None), lambda: 60)
+        return Transport(lambda _: connection_to(self, self.host), lambda: 60)
 
     def put(self, name, app):
         self.version += 1

@@ -18,7 +18,7 @@ def list_pods_as(sandbox, monkeypatch):
             monkeypatch.setenv(name, value)
         connection = EksCluster(Aws(), "sandbox").connection()
         headers = {"Authorization": connection.authorization()}
-        return connection.pool.request("GET", f"{connection.host}/api/v1/pods", headers=headers).status
+        return connection.request("GET", "/api/v1/pods", headers, None, (30, 30)).status
 
     return list_pods
 
@@ -57,7 +57,7 @@ def test_one_conditional_write_wins(sandbox):
     assert winners == list(range(1, 11))
 
 
-def test_a_request_that_dynamodb_would_refuse_is_refused(sandbox):
+def test_a_request_that_dynamodb_would_reject_is_rejected(sandbox):
     request = {"TableName": sandbox.stack.outputs["TableName"], "Key": {"pk": {"S": "a"}, "sk": {"S": "b"}}}
 
     with pytest.raises(ClientError, match=r"(?s)ValidationException.*ConsistentRead"):

@@ -8,7 +8,7 @@ from podsteward.admin.doctor.findings import TRY_AGAIN, CheckRunner, Finding, Ho
 from podsteward.clients.aws.eks import EksCluster
 from podsteward.clients.aws.session import Aws
 from podsteward.clients.kube import probes
-from podsteward.clients.kube.probes import ApiServer, Unauthorized, Untrusted
+from podsteward.clients.kube.probes import ApiServer, TlsError, Unauthorized
 from podsteward.model.errors import ExternalError
 from podsteward.runtime.settings import StackSettings
 
@@ -74,11 +74,11 @@ class ClusterChecks:
 
     def _shake_hands(self) -> str:
         self.server = ApiServer(self._eks.connection(), findings.CALL_SECONDS)
-        self.server.shake_hands()
+        self.server.check_tls()
         return "the cluster's CA signed the endpoint's certificate"
 
     def _tls_fix(self, error: Exception) -> str:
-        if isinstance(error, Untrusted):
+        if isinstance(error, TlsError):
             return (
                 "exempt the endpoint from any proxy or firewall that inspects TLS; "
                 "if the cluster's CA is being rotated, wait for that to end"

@@ -6,11 +6,11 @@ import time
 from typing import Any
 
 from podsteward.clients.aws.session import Aws, aws_errors
-from podsteward.clients.kube.connection import Connection, trusting
+from podsteward.clients.kube.connection import Connection, from_endpoint
 from podsteward.model.errors import ExternalError
 
 CLUSTER_HEADER = "x-k8s-aws-id"
-LOOK_UP_EVERY = 600  # seconds; EKS rotates a cluster's CA unprompted
+REFRESH_SECONDS = 600  # EKS may rotate a cluster's CA at any time
 
 
 class EksCluster:
@@ -18,15 +18,15 @@ class EksCluster:
         self._aws = aws
         self._name = name
         self._connection: Connection | None = None
-        self._looked_up_at = 0.0
+        self._described_at = 0.0
 
     def describe(self) -> dict[str, Any]:
         with aws_errors(f"describe the EKS cluster {self._name}"):
             return dict(self._aws.client("eks").describe_cluster(name=self._name)["cluster"])
 
     def connection(self, *, fresh: bool = False) -> Connection:
-        if fresh or not self._connection or time.time() - self._looked_up_at > LOOK_UP_EVERY:
-            self._connection, self._looked_up_at = self._connect(), time.time()
+        if fresh or not self._connection or time.time() - self._described_at > REFRESH_SECONDS:
+            self._connection, self._described_at = self._connect(), time.time()
         return self._connection
 
     def _connect(self) -> Connection:
@@ -37,10 +37,9 @@ class EksCluster:
                 f"the EKS cluster {self._name} is {cluster.get('status')} and has no endpoint; wait for ACTIVE"
             )
         try:
-            pool = trusting(base64.b64decode(authority).decode())
+            return from_endpoint(endpoint, base64.b64decode(authority).decode(), lambda: f"Bearer {self.token()}")
         except (ValueError, ssl.SSLError) as error:
             raise ExternalError(f"the CA of the EKS cluster {self._name} cannot be read: {error}") from error
-        return Connection(endpoint.rstrip("/"), pool, lambda: f"Bearer {self.token()}")
 
     def token(self) -> str:
         """A presigned GetCallerIdentity URL. Signing is local: the cluster, not this function, calls STS."""

@@ -1,5 +1,6 @@
-"""The way to an API server, one step at a time and without retries, so that a failure belongs to one step."""
+"""The doctor's probes of an API server: DNS, TCP, TLS, the token and RBAC. Each tests one step, without retries."""
 
+import json
 import socket
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from podsteward.model.errors import ExternalError
 from podsteward.model.text import clip
 
 
-class Untrusted(ExternalError):
+class TlsError(ExternalError):
     """The server answered, but TLS failed."""
 
 
@@ -41,7 +42,7 @@ def resolve(endpoint: str) -> list[tuple[str, int]]:
 
 
 def connect(addresses: list[tuple[str, int]], seconds: float) -> None:
-    """One that answers is enough, as it is for a real request."""
+    """Succeeds if any address accepts a connection, as a real request would."""
     problems = []
     for host, port in addresses:
         try:
@@ -58,20 +59,20 @@ class ApiServer:
         self._connection = connection
         self._seconds = seconds
 
-    def shake_hands(self) -> None:
-        """Without the token. Any status will do, as it came through TLS."""
-        self._request("GET", "/version")
+    def check_tls(self) -> None:
+        """Send a request without the token. A reply of any status shows that TLS works."""
+        self._request("GET", "/version", {})
 
     def groups(self) -> list[str]:
-        """Those that the cluster puts the token's owner in."""
+        """The Kubernetes groups of the token's user."""
         status = self._review("authentication.k8s.io/v1", "SelfSubjectReview")
         return list(status["userInfo"].get("groups", ()))
 
     def allows(self, right: Right, namespace: str) -> bool:
-        """An empty namespace means the whole cluster."""
+        """Whether the user has this right in the namespace. An empty namespace means the whole cluster."""
         resource, _, subresource = right.resource.partition("/")
-        asked = {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
-        spec = {"resourceAttributes": asked | {"namespace": namespace}}
+        attributes = {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
+        spec = {"resourceAttributes": attributes | {"namespace": namespace}}
         return bool(self._review("authorization.k8s.io/v1", "SelfSubjectAccessReview", spec=spec)["allowed"])
 
     @cached_property
@@ -79,22 +80,23 @@ class ApiServer:
         return {"Authorization": self._connection.authorization() or ""}
 
     def _review(self, api: str, kind: str, **parts: Any) -> Any:
-        """Every user may ask about itself, and the server stores nothing."""
+        """Create a self review and return its status. Any user may do so, and the server stores nothing."""
         body = {"apiVersion": api, "kind": kind, **parts}
-        reply = self._request("POST", f"/apis/{api}/{kind.lower()}s", json=body, headers=self._credentials)
-        if reply.status == 401:
+        status, data = self._request("POST", f"/apis/{api}/{kind.lower()}s", self._credentials, body)
+        if status == 401:
             raise Unauthorized("the cluster answers 401 to the function's token")
-        if reply.status >= 300:
-            said = clip(reply.data.decode(errors="replace"), 300)
-            raise ExternalError(f"Kubernetes answered {reply.status} to a {kind}: {said}")
-        return reply.json()["status"]
+        if status >= 300:
+            message = clip(data.decode(errors="replace"), 300)
+            raise ExternalError(f"Kubernetes answered {status} to a {kind}: {message}")
+        return json.loads(data)["status"]
 
-    def _request(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:
-        host, pool = self._connection.host, self._connection.pool
+    def _request(self, method: str, path: str, headers: dict[str, str], body: object = None) -> tuple[int, bytes]:
+        host = self._connection.host
         try:
-            return pool.request(method, host + path, timeout=self._seconds, retries=False, redirect=False, **options)
+            reply = self._connection.request(method, path, headers, body, (self._seconds, self._seconds))
+            return reply.status, reply.data
         except urllib3.exceptions.SSLError as error:
-            raise Untrusted(f"TLS with {host} failed: {error}") from error
+            raise TlsError(f"TLS with {host} failed: {error}") from error
         except urllib3.exceptions.ReadTimeoutError as error:
             raise ExternalError(f"{host} takes the connection, but says nothing for {self._seconds:g} s") from error
         except urllib3.exceptions.HTTPError as error:

@@ -7,11 +7,10 @@ from threading import Lock
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-import msgspec
 import urllib3
 
 from podsteward.clients.kube.connection import Connection
-from podsteward.clients.kube.replies import JSON, Status, decode
+from podsteward.clients.kube.replies import Status, decode
 from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.text import clip
 
@@ -19,11 +18,10 @@ ATTEMPTS = 3
 CONNECT_SECONDS = 5.0
 READ_SECONDS = 30.0
 FIRST_PAUSE_SECONDS = 0.2
-_HEADERS = {"Accept": JSON, "Accept-Encoding": "gzip", "Content-Type": JSON, "User-Agent": "podsteward"}
 
 
 class ApiStatusError(ExternalError):
-    """The API server understood the request and said no. Sending it again will not help."""
+    """The API server rejected the request, and would reject it again."""
 
     def __init__(self, status: int, request: str, message: str) -> None:
         super().__init__(f"Kubernetes answered {status} to {request}: {message}")
@@ -32,33 +30,33 @@ class ApiStatusError(ExternalError):
 
 
 class ResourceExpired(TransientError):
-    """The server has dropped the version that a list or watch was reading. Start again from the beginning."""
+    """410 Gone: the server has dropped the version that a list or watch was reading. List from the start."""
 
 
-class _Retryable(TransientError):
-    def __init__(self, message: str, *, untouched: bool, retry_after: float = 0) -> None:
+class _RetryableError(TransientError):
+    def __init__(self, message: str, *, had_no_effect: bool, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.untouched = untouched  # the server certainly did not act, so even a write can be sent again
+        self.had_no_effect = had_no_effect  # if so, even a write can be sent again
         self.retry_after = retry_after
 
 
 class _Request(NamedTuple):
     method: str
     target: str
-    body: bytes | None
+    body: object
     headers: Mapping[str, str]
     read_seconds: float
-    streamed: bool = False
+    stream: bool = False
 
     def __str__(self) -> str:
         return f"{self.method} {self.target.partition('?')[0]}"
 
 
 class Transport:
-    """Serves one invocation, and so signs one token, however warm the container is. Safe to share between threads."""
+    """Made for each invocation, so that each signs a new token. Safe to share between threads."""
 
     def __init__(self, connect: Callable[[bool], Connection], seconds_left: Callable[[], float]) -> None:
-        """`connect(True)` must look the server up anew."""
+        """`connect(True)` must fetch the server's endpoint and CA again."""
         self._connect = connect
         self._seconds_left = seconds_left
         self._lock = Lock()
@@ -76,24 +74,23 @@ class Transport:
         body: Any = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        """The reply's body. Reads are retried; a write only if it certainly had no effect."""
-        payload = None if body is None else msgspec.json.encode(body)
-        request = _Request(method, _target(path, query or {}), payload, headers or {}, READ_SECONDS)
+        """Return the reply's body. Reads are retried; a write is retried only if it certainly had no effect."""
+        request = _Request(method, _target(path, query or {}), body, headers or {}, READ_SECONDS)
         attempt = 0
         while True:
             attempt += 1
             try:
                 return self._send(request, renew=attempt == 1).data
-            except _Retryable as busy:
-                pause = max(busy.retry_after, FIRST_PAUSE_SECONDS * 2 ** (attempt - 1))
-                if attempt == ATTEMPTS or not (busy.untouched or method == "GET") or pause >= self._seconds_left():
+            except _RetryableError as error:
+                pause = max(error.retry_after, FIRST_PAUSE_SECONDS * 2 ** (attempt - 1))
+                if attempt == ATTEMPTS or not (error.had_no_effect or method == "GET") or pause >= self._seconds_left():
                     raise
                 time.sleep(pause)
 
     @contextmanager
     def stream(self, path: str, query: Mapping[str, str | int], accept: str, seconds: int) -> Iterator[Iterator[bytes]]:
-        """The body of a GET that the server ends after `seconds`, as it arrives. It is tried once."""
-        request = _Request("GET", _target(path, query), None, {"Accept": accept}, 2 * seconds, streamed=True)
+        """Stream the body of a GET that the server ends after `seconds`. It is not retried."""
+        request = _Request("GET", _target(path, query), None, {"Accept": accept}, 2 * seconds, stream=True)
         reply = self._send(request, renew=True)
         try:
             yield reply.stream()
@@ -103,43 +100,40 @@ class Transport:
             reply.close()  # the server may still be sending, so the connection cannot be used again
             reply.release_conn()
 
-    def _open(self, *, renew: bool = False, look_up: bool = False) -> tuple[Connection, str | None]:
+    def _open(self, *, renew: bool = False, fresh: bool = False) -> tuple[Connection, str | None]:
         with self._lock:
             if renew or not self._session:
-                connection = self._connect(look_up)
+                connection = self._connect(fresh)
                 self._session = connection, connection.authorization()
             return self._session
 
     def _send(self, request: _Request, *, renew: bool) -> urllib3.BaseHTTPResponse:
         try:
             reply = self._exchange(request)
-            if reply.status == 401 and renew:  # a token dies early when the credentials that signed it do
+            if reply.status == 401 and renew:  # a token expires early if the credentials that signed it do
                 reply.drain_conn()
                 self._open(renew=True)
                 reply = self._exchange(request)
             if reply.status >= 300:
-                raise _failure(reply, str(request))
+                raise _error_from(reply, str(request))
         except urllib3.exceptions.HTTPError as error:
             if isinstance(error, urllib3.exceptions.SSLError) and renew:  # the CA may have been rotated
-                self._open(renew=True, look_up=True)
-            untouched = isinstance(error, urllib3.exceptions.ConnectTimeoutError)
-            raise _Retryable(f"no answer from Kubernetes to {request}: {error}", untouched=untouched) from error
+                self._open(renew=True, fresh=True)
+            never_sent = isinstance(error, urllib3.exceptions.ConnectTimeoutError)
+            message = f"no answer from Kubernetes to {request}: {error}"
+            raise _RetryableError(message, had_no_effect=never_sent) from error
         return reply
 
     def _exchange(self, request: _Request) -> urllib3.BaseHTTPResponse:
         connection, authorization = self._open()
         if (left := self._seconds_left()) <= 0:
             raise TransientError("the function ran out of time")
-        return connection.pool.request(
-            request.method,
-            connection.host + request.target,
-            body=request.body,
-            headers={**_HEADERS, **request.headers, **({"Authorization": authorization} if authorization else {})},
-            timeout=urllib3.Timeout(connect=min(CONNECT_SECONDS, left), read=min(request.read_seconds, left)),
-            preload_content=not request.streamed,
-            retries=False,  # urllib3 would sleep and repeat a DELETE unseen
-            redirect=False,
-        )
+        headers = {**request.headers, "Authorization": authorization} if authorization else request.headers
+        timeout = min(CONNECT_SECONDS, left), min(request.read_seconds, left)
+        reply = connection.request(request.method, request.target, headers, request.body, timeout)
+        if not request.stream:
+            _ = reply.data  # read it here, so that a broken body counts as a failed request
+        return reply
 
 
 def _target(path: str, query: Mapping[str, str | int]) -> str:
@@ -147,7 +141,7 @@ def _target(path: str, query: Mapping[str, str | int]) -> str:
     return f"{path}?{parameters}" if parameters else path
 
 
-def _failure(reply: urllib3.BaseHTTPResponse, request: str) -> ExternalError:
+def _error_from(reply: urllib3.BaseHTTPResponse, request: str) -> ExternalError:
     try:
         status = decode(reply.data, Status)
     except TransientError:
@@ -155,7 +149,7 @@ def _failure(reply: urllib3.BaseHTTPResponse, request: str) -> ExternalError:
     budgets = [cause.message for cause in status.details.causes if cause.reason == "DisruptionBudget"]
     message = clip(" ".join([status.message, *budgets]).strip(), 500)
     described = f"Kubernetes answered {reply.status} to {request}: {message}"
-    # A PDB's refusal looks like throttling, and overlapping PDBs like a server error.
+    # An eviction gets 429 when a PDB blocks it, and 500 when several PDBs match. A retry helps with neither.
     if budgets or "more than one PodDisruptionBudget" in message:
         return ApiStatusError(reply.status, request, message)
     if reply.status == 410:
@@ -163,6 +157,7 @@ def _failure(reply: urllib3.BaseHTTPResponse, request: str) -> ExternalError:
     if reply.status == 401:
         return TransientError(f"{described}; check the cluster's access entries with `podsteward doctor`")
     if reply.status == 429 or reply.status >= 500:
-        wait = reply.headers.get("Retry-After", "")
-        return _Retryable(described, untouched=reply.status == 429, retry_after=float(wait) if wait.isdecimal() else 0)
+        header = reply.headers.get("Retry-After", "")
+        retry_after = float(header) if header.isdecimal() else 0
+        return _RetryableError(described, had_no_effect=reply.status == 429, retry_after=retry_after)
     return ApiStatusError(reply.status, request, message)

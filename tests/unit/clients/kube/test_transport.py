@@ -1,15 +1,16 @@
 """Retries and errors, against scripted replies."""
 
 import json
+from io import BytesIO
 
 import pytest
 import urllib3
 
 from podsteward.clients.kube.client import path_of
-from podsteward.clients.kube.connection import Connection
 from podsteward.clients.kube.transport import ApiStatusError, ResourceExpired, Transport
 from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
+from tests.support.pod_server import connection_to
 
 BUDGET = {"message": "no", "details": {"causes": [{"reason": "DisruptionBudget", "message": "web needs 2"}]}}
 LOST = urllib3.exceptions.ProtocolError("connection reset")
@@ -21,15 +22,18 @@ def reply(status, body=None, **headers):
     )
 
 
+def corrupt_reply():
+    return urllib3.HTTPResponse(BytesIO(b"not gzip"), {"Content-Encoding": "gzip"}, 200, preload_content=False)
+
+
 class Server:
     def __init__(self, *replies, seconds_left=60):
-        self.replies, self.tokens, self.look_ups = list(replies), [], []
+        self.replies, self.tokens, self.connects = list(replies), [], []
         signed = iter(range(100))
-        connection = Connection("https://127.0.0.1", self, lambda: f"Bearer {next(signed)}")
-        self.transport = Transport(lambda fresh: self.look_ups.append(fresh) or connection, lambda: seconds_left)
+        connection = connection_to(self, authorization=lambda: f"Bearer {next(signed)}")
+        self.transport = Transport(lambda fresh: self.connects.append(fresh) or connection, lambda: seconds_left)
 
-    def request(self, method, url, *, headers, retries, timeout, **_):
-        assert retries is False
+    def request(self, method, url, *, headers, timeout, **_):
         assert timeout.read_timeout <= 30
         self.tokens.append(headers["Authorization"])
         if isinstance(answer := self.replies.pop(0), Exception):
@@ -48,9 +52,12 @@ ROWS = {
     "a read is retried": ("GET", [reply(503), LOST, reply(200)], None),
     "but not for ever": ("GET", [reply(500)] * 3, TransientError),
     "a throttled write is retried": ("POST", [reply(429), reply(201)], None),
-    "a write that may have landed is not": ("DELETE", [LOST], TransientError),
-    "a PDB's 429 is no throttling": ("POST", [reply(429, BUDGET, Retry_After="10")], ApiStatusError),
-    "two PDBs are no server error": (
+    "a write that may have arrived is not": ("DELETE", [LOST], TransientError),
+    "a write that could not connect is": ("POST", [urllib3.exceptions.ConnectTimeoutError(), reply(201)], None),
+    "a read with a broken body is retried": ("GET", [corrupt_reply(), reply(200)], None),
+    "a write with a broken body is not": ("POST", [corrupt_reply()], TransientError),
+    "a PDB's 429 is not throttling": ("POST", [reply(429, BUDGET, Retry_After="10")], ApiStatusError),
+    "two PDBs are not a server error": (
         "POST",
         [reply(500, {"message": "has more than one PodDisruptionBudget"})],
         ApiStatusError,
@@ -62,7 +69,7 @@ ROWS = {
 
 
 @pytest.mark.parametrize(("method", "replies", "error"), ROWS.values(), ids=ROWS)
-def test_what_is_tried_again(method, replies, error):
+def test_which_requests_are_retried(method, replies, error):
     server = Server(*replies)
     if error:
         with pytest.raises(error):
@@ -77,17 +84,17 @@ def test_retry_after_is_obeyed(pauses):
     assert pauses == [7]
 
 
-def test_a_401_is_signed_again_once():
+def test_a_401_renews_the_token_once():
     server = Server(reply(401), reply(401))
     with pytest.raises(TransientError, match="access entries"):
         server.transport.call("GET", "/x")
     assert server.tokens == ["Bearer 0", "Bearer 1"]
 
 
-def test_a_tls_failure_looks_the_ca_up_again():
+def test_a_tls_failure_fetches_the_ca_again():
     server = Server(urllib3.exceptions.SSLError("unknown ca"), reply(200))
     server.transport.call("GET", "/x")
-    assert server.look_ups == [False, True]
+    assert server.connects == [False, True]
 
 
 def test_names_stay_inside_their_path_segment():
