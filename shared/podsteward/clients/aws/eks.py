@@ -3,6 +3,7 @@
 import base64
 import ssl
 import time
+from threading import Lock
 from typing import Any
 
 from podsteward.clients.aws.session import Aws, aws_errors
@@ -11,6 +12,8 @@ from podsteward.model.errors import ExternalError
 
 CLUSTER_HEADER = "x-k8s-aws-id"
 REFRESH_SECONDS = 600  # EKS may rotate a cluster's CA at any time
+_BEFORE_SIGN = "before-sign.sts.GetCallerIdentity"
+_signing = Lock()  # clusters on one session share its STS client, and so its event handlers
 
 
 class EksCluster:
@@ -44,12 +47,14 @@ class EksCluster:
     def token(self) -> str:
         """A presigned GetCallerIdentity URL. Signing is local: the cluster, not this function, calls STS."""
 
-        def name_the_cluster(request: Any, **_: object) -> None:
+        def add_cluster_header(request: Any, **_: object) -> None:
             request.headers[CLUSTER_HEADER] = self._name
 
         sts = self._aws.client("sts")
-        sts.meta.events.register("before-sign.sts.GetCallerIdentity", name_the_cluster, unique_id=CLUSTER_HEADER)
-        with aws_errors("sign an EKS token"):
-            # boto3's defaults, POST and an hour, each make a token that EKS refuses.
-            url = sts.generate_presigned_url("get_caller_identity", HttpMethod="GET", ExpiresIn=60)
+        with _signing, aws_errors("sign an EKS token"):
+            sts.meta.events.register(_BEFORE_SIGN, add_cluster_header)
+            try:  # EKS rejects a token with either of boto3's defaults, POST and one hour
+                url = sts.generate_presigned_url("get_caller_identity", HttpMethod="GET", ExpiresIn=60)
+            finally:
+                sts.meta.events.unregister(_BEFORE_SIGN, add_cluster_header)
         return "k8s-aws-v1." + base64.urlsafe_b64encode(url.encode()).decode().rstrip("=")
