@@ -27,12 +27,13 @@ class Container:
     def __init__(self, sandbox, namespace):
         connection = from_kubeconfig(str(sandbox.kubeconfig))
         self.transport, self.namespace = Transport(lambda _: connection, lambda: 60), namespace
-        self.caches, self.told = {}, []
+        self.told = []
+        self.cache = pod_cache.PodCache(self.told.append)
 
     def read(self, labels=""):
         """How the pods were read, once they have been found equal to a fresh list."""
         self.told.clear()
-        kubernetes = pod_cache.WarmKubernetes(self.transport, self.caches, self.told.append)
+        kubernetes = Kubernetes(self.transport, self.cache)
         pods = [pod for page in kubernetes.pod_pages([self.namespace], labels, "") for pod in page]
         assert pods == Kubernetes(self.transport).list(PODS, self.namespace, labels)
         return " ".join(self.told) or "listed"
@@ -90,15 +91,15 @@ def test_without_a_proof_the_pods_are_listed_again(container, sandbox):
 
 def test_a_version_that_the_server_has_dropped_is_listed_again(container, kube, namespace):
     container.read()
-    ((source, mirror),) = container.caches.items()
-    container.caches[source] = mirror._replace(version=1)
+    ((source, cached),) = container.cache.lists.items()
+    container.cache.lists[source] = cached._replace(version=1)
     assert container.read().startswith("listing pods again")
 
 
 def test_another_query_is_listed_and_takes_the_place_of_the_first(container):
     container.read()
     assert container.read("app=web") == "listed"
-    assert [source.labels for source in container.caches] == ["app=web"]
+    assert [source.labels for source in container.cache.lists] == ["app=web"]
 
 
 def test_a_warm_reaper_spares_a_pod_that_recovered_and_flags_a_new_one(sandbox, kube, namespace):

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from msgspec import Struct, structs
 
-from podsteward.clients.kube.client import Kubernetes, path_of
+from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.connection import from_kubeconfig
 from podsteward.clients.kube.field_numbers import FIELD_NUMBERS
 from podsteward.clients.kube.replies import JSON, PROTOBUF, PROTOBUF_PREFIX, decode_items
-from podsteward.clients.kube.transport import ApiStatusError, Transport
+from podsteward.clients.kube.transport import ApiStatusError, Transport, path_of
 from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod

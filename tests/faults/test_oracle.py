@@ -2,7 +2,7 @@
 
 import pytest
 
-from podsteward.clients.kube.pod_cache import WarmKubernetes
+from podsteward.clients.kube.client import Kubernetes
 from podsteward.executors.consumer import Consumer
 from podsteward.executors.remove_pods import PodRevalidator
 from podsteward.executors.remove_rooms import RemoveRoomsExecutor
@@ -14,7 +14,7 @@ from podsteward.store.leases import Lease, LeaseRepository
 from tests.faults.cases import STORIES, Seed, failure
 from tests.faults.plans import Scripted
 
-RECORD, LIST_ROOMS, POD_PAGES = HistoryRepository.record, RoomPods.list, WarmKubernetes.pod_pages
+RECORD, LIST_ROOMS, POD_PAGES = HistoryRepository.record, RoomPods.list, Kubernetes.pod_pages
 
 
 def without_intents(history, operation, outcomes):
@@ -43,7 +43,7 @@ MUTATIONS = {
         "allowed",
     ),
     "caps": ((CapCounter, "add", lambda *_: None), "litter", {}, "cap"),
-    "whole lists of pods": ((WarmKubernetes, "pod_pages", first_page), "outage", {}, "allowed"),
+    "whole lists of pods": ((Kubernetes, "pod_pages", first_page), "outage", {}, "allowed"),
     "whole lists of rooms": ((RoomPods, "list", lambda *given: LIST_ROOMS(*given)[:1]), "grow", {}, "once"),
     "intent before the request": (
         (HistoryRepository, "record", without_intents),

@@ -69,7 +69,7 @@ class Server:
     def request(self, method, url, *, preload_content, **_):
         query = dict(parse_qsl(urlsplit(url).query))
         app = query.get("labelSelector", "").removeprefix("app=")
-        self.requests.append("watch" if "watch" in query else "present" if query["limit"] == "1" else "list")
+        self.requests.append("watch" if "watch" in query else "version" if query["limit"] == "1" else "list")
         if "watch" in query:
             self.during_watch()
             body = self.tamper(list(self._frames(int(query["resourceVersion"]), app)))

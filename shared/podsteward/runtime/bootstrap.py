@@ -15,7 +15,7 @@ from podsteward.clients.aws.dynamodb import Table
 from podsteward.clients.aws.eks import EksCluster
 from podsteward.clients.aws.session import Aws, with_quick_queries
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.clients.kube.pod_cache import WarmKubernetes
+from podsteward.clients.kube.pod_cache import PodCache
 from podsteward.clients.kube.transport import Transport
 from podsteward.runtime.logging import log
 from podsteward.runtime.metrics import Metrics
@@ -32,7 +32,7 @@ class _WarmState:
     def __init__(self, settings: StackSettings, aws: Aws) -> None:
         self.aws = aws
         self.cluster = EksCluster(aws, settings.cluster)
-        self.pod_cache: Any = {}
+        self.pod_cache = PodCache(log.info)
         self.kept: dict[object, Any] = {}
 
 
@@ -64,7 +64,7 @@ def start(context: LambdaContext) -> Runtime:
         return context.get_remaining_time_in_millis() / 1000
 
     transport = Transport(lambda fresh: warm.cluster.connection(fresh=fresh), lambda: seconds_left() - RESERVE_SECONDS)
-    kubernetes = WarmKubernetes(transport, warm.pod_cache, log.info)
+    kubernetes = Kubernetes(transport, warm.pod_cache)
     table = Table(warm.aws, settings.table)
     return Runtime(settings, warm.aws, table, kubernetes, Metrics(settings.name), seconds_left, warm)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
-from urllib.parse import quote
 
 import msgspec
 
+from podsteward.clients.kube.pod_cache import ListOptions, PodCache
 from podsteward.clients.kube.replies import ListHead, accepted_for, decode, decode_items
-from podsteward.clients.kube.transport import ApiStatusError, Transport
+from podsteward.clients.kube.transport import ApiStatusError, Transport, path_of
 from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.meta import Resource
@@ -19,17 +20,22 @@ HEAD_START_SECONDS = 0.002
 
 
 class Kubernetes:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, pod_cache: PodCache | None = None) -> None:
         self.transport = transport
+        self._pod_cache = pod_cache
 
     def pages(self, kind: Kind[R], namespace: str = "", labels: str = "", fields: str = "") -> Iterator[Sequence[R]]:
-        """One consistent list. The next page is on its way while the caller works on this one."""
+        """The pages of one consistent list. The next page downloads while the caller works on this one."""
         return (items for _, items in self._versioned_pages(kind, namespace, labels, fields))
 
     def pod_pages(self, namespaces: Sequence[str], labels: str, fields: str) -> Iterator[Sequence[Pod]]:
-        """The pods that a reaper cycle decides on: a consistent list of each namespace."""
-        for namespace in namespaces:
-            yield from self.pages(PODS, namespace, labels, fields)
+        """A consistent list of each namespace's pods, through the pod cache if there is one."""
+        if self._pod_cache:
+            queries = [ListOptions(self.transport.host, namespace, labels, fields) for namespace in namespaces]
+            yield from self._pod_cache.pages(self.transport, queries, partial(self._versioned_pages, PODS))
+        else:
+            for namespace in namespaces:
+                yield from self.pages(PODS, namespace, labels, fields)
 
     def list(self, kind: Kind[R], namespace: str = "", labels: str = "", fields: str = "") -> Sequence[R]:
         return [item for page in self.pages(kind, namespace, labels, fields) for item in page]
@@ -37,8 +43,8 @@ class Kubernetes:
     def get(self, kind: Kind[R], name: str, namespace: str = "") -> R | None:
         try:
             return decode(self.transport.call("GET", path_of(kind, namespace, name)), kind.model)
-        except ApiStatusError as refusal:
-            if refusal.status == 404:
+        except ApiStatusError as error:
+            if error.status == 404:
                 return None
             raise
 
@@ -46,8 +52,8 @@ class Kubernetes:
         return decode(self.transport.call("POST", path_of(kind, namespace), body=manifest), kind.model)
 
     def patch(self, kind: Kind[R], item: R, change: Mapping[str, Any]) -> R:
-        """A merge patch that applies only if the object is still as it was read; otherwise a 409 Refusal."""
-        metadata = {**change.get("metadata", {}), **_as_read(item)}
+        """Apply a merge patch. Fails with 409 if the object has changed since it was read."""
+        metadata = {**change.get("metadata", {}), **_preconditions(item)}
         reply = self.transport.call(
             "PATCH",
             path_of(kind, item.namespace, item.name),
@@ -57,12 +63,12 @@ class Kubernetes:
         return decode(reply, kind.model)
 
     def delete(self, kind: Kind[R], item: R, grace_seconds: int | None = None) -> None:
-        """Only if the object is still as it was read; otherwise a 409 Refusal."""
+        """Delete the object. Fails with 409 if it has changed since it was read."""
         options = _delete_options(item, grace_seconds)
         self.transport.call("DELETE", path_of(kind, item.namespace, item.name), body=options)
 
     def evict(self, pod: Pod, grace_seconds: int | None = None) -> None:
-        """As `delete`, but a PDB may refuse."""
+        """Like `delete`, but through the Eviction API, so a PDB may block it."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -84,31 +90,25 @@ class Kubernetes:
             data: bytes | None = fetch("")
             while data is not None:
                 head = decode(data, ListHead).metadata
-                coming = background.submit(fetch, head.next_page) if head.next_page else None
-                if coming:  # decoding holds the interpreter, and would keep that request from being sent
-                    wait([coming], HEAD_START_SECONDS)
+                next_page = background.submit(fetch, head.next_page) if head.next_page else None
+                if next_page:  # let the request go out first, since decoding holds the GIL
+                    wait([next_page], HEAD_START_SECONDS)
                 yield head.resource_version, decode_items(data, kind.model)
-                data = coming.result() if coming else None
+                data = next_page.result() if next_page else None
 
 
-def path_of(kind: Kind[Any], namespace: str = "", name: str = "") -> str:
-    root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
-    parts = [*(["namespaces", namespace] if namespace and kind.namespaced else []), kind.plural, name]
-    if {".", ".."} & set(parts):
-        raise ApiStatusError(404, f"a request for {kind.plural}", "no object can have that name")
-    return root + "".join(f"/{quote(part, safe='')}" for part in parts if part)
-
-
-def _as_read(item: Resource) -> dict[str, str]:
+def _preconditions(item: Resource) -> dict[str, str]:
     return {"uid": item.uid, "resourceVersion": item.metadata.resource_version}
 
 
 def _delete_options(item: Resource, grace_seconds: int | None) -> dict[str, Any]:
-    return {"preconditions": _as_read(item)} | ({} if grace_seconds is None else {"gracePeriodSeconds": grace_seconds})
+    return {"preconditions": _preconditions(item)} | (
+        {} if grace_seconds is None else {"gracePeriodSeconds": grace_seconds}
+    )
 
 
 def create_strictly(kubernetes: Kubernetes, namespace: str, manifest: Mapping[str, Any]) -> Resource:
-    """A misspelt key is a Refusal. By default the API server drops it, and a room would run without its probe."""
+    """Create a pod, failing on unknown fields. By default the server drops them, so a misspelt probe is lost."""
     reply = kubernetes.transport.call("POST", path_of(PODS, namespace), {"fieldValidation": "Strict"}, manifest)
     try:
         return msgspec.json.decode(reply, type=Resource)

@@ -1,8 +1,12 @@
-"""A list of pods that a warm container keeps, and brings up to date from a watch.
+"""Pods that a warm container keeps between invocations, and brings up to date from a watch.
 
-A watch never says "that is all". So the present version of the cluster is asked for first, with a consistent read.
-Events come in order, so the first one at or past that version, be it a change or a bookmark, proves that none up to
-it is missing. Changes past it are left for the next time: the result is exactly a list made at that version.
+The guarantee: a read gives exactly what a consistent list would give at a version that the cluster had during that
+read. It never gives older pods. If that cannot be shown, the cache is dropped and the pods are listed again.
+
+Why it holds: a watch never says that it has sent everything, so a read first gets the cluster's current version with
+a consistent list of one pod. It then watches from the cached version. Events arrive in order, so the first change or
+bookmark at or past the current version shows that no earlier change is missing. Later changes are left for next time.
+With the cache at 10 and the cluster at 14, events 11, 13 and 15 give the list at 14; events 11 and 13 alone do not.
 """
 
 from bisect import bisect_left
@@ -10,72 +14,134 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from podsteward.clients.kube.client import Kubernetes, path_of
 from podsteward.clients.kube.replies import PROTOBUF, Event, ListHead, decode, decode_all, events_in
-from podsteward.clients.kube.transport import Transport
+from podsteward.clients.kube.transport import Transport, path_of
 from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
 
 BATCH_SIZE = 500
-MAX_WATCHES = 4  # a long backlog may outlast one watch
+MAX_WATCHES = 4  # a long backlog may need more than one watch
+MIN_PODS = 2000  # listing fewer pods is quicker than waiting for a bookmark
+WATCH_SECONDS = 3  # the server sends a bookmark two seconds before the end, so a shorter watch gets none
+_KEY = attrgetter("key")
 
 Watch = Callable[[int], Generator[Event, None, None]]  # the events after a version, for a few seconds
-MIN_PODS = 2000  # fewer are listed in less time than a watch may wait for its proof
-WATCH_SECONDS = 3  # the server's bookmark is due two seconds before the end, so a shorter watch gets none
+ListPages = Callable[[str, str, str], Iterator[tuple[str, Sequence[Pod]]]]  # each page, with its resourceVersion
 
 
 class CacheStale(TransientError):
-    """Nothing proves that the mirror is current. List again."""
+    """The cache cannot be shown to be current. List again."""
+
+
+class ListOptions(NamedTuple):
+    host: str
+    namespace: str
+    labels: str
+    fields: str
 
 
 class ListVersion(NamedTuple):
     version: int
-    size: int | None  # the number of pods, if the server tells
+    size: int | None  # the number of pods, if the server reports it
 
 
-class PodCache(NamedTuple):
+class PodList(NamedTuple):
     version: int
-    pods: list[Pod]  # by key, as a list has them; never changed, since an earlier snapshot may hold it
+    pods: list[Pod]  # sorted by key; never changed in index, since an earlier snapshot may hold it
 
 
-def version_number(version: str) -> int:
+class PodCache:
+    """Outlives the invocation. It keeps only the lists of the last read, to bound its memory."""
+
+    def __init__(self, log: Callable[[str], object]) -> None:
+        self.lists: dict[ListOptions, PodList] = {}
+        self._log = log
+
+    def pages(self, transport: Transport, queries: list[ListOptions], list_pages: ListPages) -> Iterator[Sequence[Pod]]:
+        self.lists = {query: cached for query, cached in self.lists.items() if query in queries}
+        for query in queries:
+            if synced := self._sync(transport, query):
+                yield synced.pods
+            else:
+                yield from self._list(query, list_pages)
+
+    def _sync(self, transport: Transport, query: ListOptions) -> PodList | None:
+        if not (cached := self.lists.pop(query, None)):
+            return None
+        try:
+            self.lists[query] = _catch_up(cached, _current_version(transport, query), partial(_watch, transport, query))
+        except ExternalError as error:
+            self._log(f"listing pods again: {error}")
+            return None
+        self._log("pods caught up by watch")
+        return self.lists[query]
+
+    def _list(self, query: ListOptions, list_pages: ListPages) -> Iterator[Sequence[Pod]]:
+        pods: list[Pod] = []
+        versions = set()
+        for version, page in list_pages(query.namespace, query.labels, query.fields):
+            versions.add(version)
+            pods += page
+            yield page
+        if len(pods) >= MIN_PODS and len(versions) == 1 and version.isdecimal():
+            self.lists[query] = PodList(int(version), sorted(pods, key=_KEY))
+
+
+def _current_version(transport: Transport, query: ListOptions) -> ListVersion:
+    """List one pod. The selectors are left out, since the server might search every pod to fill that page."""
+    head = decode(transport.call("GET", path_of(PODS, query.namespace), {"limit": 1}), ListHead).metadata
+    others = None if query.labels or query.fields else head.remaining_item_count
+    return ListVersion(_parse_version(head.resource_version), None if others is None else others + 1)
+
+
+def _watch(transport: Transport, query: ListOptions, version: int) -> Generator[Event, None, None]:
+    parameters: dict[str, str | int] = {
+        "watch": "true",
+        "resourceVersion": version,
+        "allowWatchBookmarks": "true",
+        "timeoutSeconds": WATCH_SECONDS,
+        "labelSelector": query.labels,
+        "fieldSelector": query.fields,
+    }
+    with transport.stream(path_of(PODS, query.namespace), parameters, PROTOBUF, WATCH_SECONDS) as chunks:
+        yield from events_in(chunks)
+
+
+def _parse_version(version: str) -> int:
     if not version.isdecimal():
         raise CacheStale(f"the version {version!r} cannot be compared")
     return int(version)
 
 
-def key_of(pod: Pod) -> str:
-    return pod.key
-
-
-def caught_up(cache: PodCache, present: ListVersion, watch: Watch) -> PodCache:
-    if present.version < cache.version:
+def _catch_up(cached: PodList, current: ListVersion, watch: Watch) -> PodList:
+    if current.version < cached.version:
         raise CacheStale("the cluster's version has gone back")
-    pods, changes = cache.pods[:], _changes(cache.version, present.version, watch)
-    with closing(changes):
+    pods = cached.pods[:]
+    with closing(_changes(cached.version, current.version, watch)) as changes:
         while batch := list(islice(changes, BATCH_SIZE)):
             for event, pod in zip(batch, decode_all((event.encoded for event in batch), Pod), strict=True):
                 _apply(event.type, pod, pods)
-    if present.size not in (None, len(pods)):
-        raise CacheStale(f"the watch leads to {len(pods)} pods, where the server counts {present.size}")
-    return PodCache(present.version, pods)
+    if current.size not in (None, len(pods)):
+        raise CacheStale(f"the watch leads to {len(pods)} pods, where the server counts {current.size}")
+    return PodList(current.version, pods)
 
 
 def _changes(reached: int, goal: int, watch: Watch) -> Generator[Event, None, None]:
-    """Every change after `reached`, up to `goal`. It ends only with the proof."""
+    """Yield every change after `reached`, up to `goal`. Raises CacheStale unless an event reaches `goal`."""
     if reached == goal:
         return
     for _ in range(MAX_WATCHES):
         seen = 0
         with closing(watch(reached)) as events:
             for event in events:
-                version, is_change = version_number(event.version), event.type != "BOOKMARK"
+                version, is_change = _parse_version(event.version), event.type != "BOOKMARK"
                 if version < reached + is_change:
                     raise CacheStale("the watch is out of order")
                 if is_change and version <= goal:
@@ -89,93 +155,24 @@ def _changes(reached: int, goal: int, watch: Watch) -> Generator[Event, None, No
 
 
 def _apply(change: str, pod: Pod, pods: list[Pod]) -> None:
-    place = bisect_left(pods, pod.key, key=key_of)
-    held = pods[place] if place < len(pods) and pods[place].key == pod.key else None
-    if change == "ADDED" and not held:
-        pods.insert(place, _sharing(pod, pods[place - 1]) if place else pod)  # the neighbour is often a replica
-    elif change == "MODIFIED" and held and held.uid == pod.uid:
-        pods[place] = _sharing(pod, held)
-    elif change == "DELETED" and held and held.uid == pod.uid:
-        del pods[place]
+    index = bisect_left(pods, pod.key, key=_KEY)
+    cached = pods[index] if index < len(pods) and pods[index].key == pod.key else None
+    if change == "ADDED" and not cached:
+        pods.insert(index, _share_parts(pod, pods[index - 1]) if index else pod)  # the neighbour is often a replica
+    elif change == "MODIFIED" and cached and cached.uid == pod.uid:
+        pods[index] = _share_parts(pod, cached)
+    elif change == "DELETED" and cached and cached.uid == pod.uid:
+        del pods[index]
     else:
         raise CacheStale(f"the watch has a gap: {change} does not fit what is known of {pod.key}")
 
 
-def _sharing(new: Any, old: Any) -> Any:
-    """`new`, made of `old`'s parts where they are equal. Otherwise a mirror would triple in size as its pods change."""
+def _share_parts(new: Any, old: Any) -> Any:
+    """Rebuild `new` to reuse the equal parts of `old`. Without this, the cache would triple in size as pods change."""
     if new == old:
         return old
     if isinstance(new, Struct) and type(old) is type(new):
-        return type(new)(*map(_sharing, astuple(new), astuple(old)))
+        return type(new)(*map(_share_parts, astuple(new), astuple(old)))
     if isinstance(new, tuple) and len(new) == len(old):
-        return tuple(map(_sharing, new, old))
+        return tuple(map(_share_parts, new, old))
     return new
-
-
-class ListOptions(NamedTuple):
-    host: str
-    namespace: str
-    labels: str
-    fields: str
-
-
-PodCaches = dict[ListOptions, PodCache]
-
-
-class WarmKubernetes(Kubernetes):
-    def __init__(self, transport: Transport, caches: PodCaches, tell: Callable[[str], object]) -> None:
-        """`caches` outlives the invocation. It holds the last query only, so its memory is that of one list."""
-        super().__init__(transport)
-        self._caches = caches
-        self._tell = tell
-
-    def pod_pages(self, namespaces: Sequence[str], labels: str, fields: str) -> Iterator[Sequence[Pod]]:
-        sources = [ListOptions(self.transport.host, namespace, labels, fields) for namespace in namespaces]
-        for other in self._caches.keys() - sources:
-            self._caches.pop(other, None)
-        for source in sources:
-            if cache := self._caught_up(source):
-                self._caches[source] = cache
-                yield cache.pods
-            else:
-                yield from self._listed(source)
-
-    def _caught_up(self, source: ListOptions) -> PodCache | None:
-        if not (cache := self._caches.pop(source, None)):
-            return None
-        try:
-            cache = caught_up(cache, self._present(source), partial(self._watch, source))
-        except ExternalError as doubt:
-            self._tell(f"listing pods again: {doubt}")
-            return None
-        self._tell("pods caught up by watch")
-        return cache
-
-    def _listed(self, source: ListOptions) -> Iterator[Sequence[Pod]]:
-        pods: list[Pod] = []
-        versions = set()
-        for version, page in self._versioned_pages(PODS, source.namespace, source.labels, source.fields):
-            versions.add(version)
-            pods += page
-            yield page
-        if len(pods) >= MIN_PODS and len(versions) == 1 and version.isdecimal():
-            self._caches[source] = PodCache(int(version), sorted(pods, key=key_of))
-
-    def _present(self, source: ListOptions) -> ListVersion:
-        """From a consistent list of one pod. With selectors, the server might search every pod to fill that page."""
-        reply = self.transport.call("GET", path_of(PODS, source.namespace), {"limit": 1})
-        head = decode(reply, ListHead).metadata
-        others = None if source.labels or source.fields else head.remaining_item_count
-        return ListVersion(version_number(head.resource_version), None if others is None else others + 1)
-
-    def _watch(self, source: ListOptions, version: int) -> Generator[Event, None, None]:
-        query: dict[str, str | int] = {
-            "watch": "true",
-            "resourceVersion": version,
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": WATCH_SECONDS,
-            "labelSelector": source.labels,
-            "fieldSelector": source.fields,
-        }
-        with self.transport.stream(path_of(PODS, source.namespace), query, PROTOBUF, WATCH_SECONDS) as chunks:
-            yield from events_in(chunks)

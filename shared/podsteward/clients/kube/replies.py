@@ -52,7 +52,7 @@ class Status(Data, frozen=True):
 class Event(NamedTuple):
     type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
     version: str
-    encoded: bytes  # the object, left for `decode_all`: many decode much quicker than one at a time
+    encoded: bytes  # the object; `decode_all` decodes a batch much faster than one at a time
 
 
 class _Envelope(Data, Generic[T], frozen=True):
@@ -86,10 +86,10 @@ def accepted_for(model: type) -> str:
 
 
 def decode(data: bytes, model: type[T]) -> T:
-    """In whichever encoding the server chose."""
+    """Decode JSON or protobuf, whichever the server sent."""
     if data.startswith(PROTOBUF_PREFIX):
         return decode_all([data], model)[0]
-    with _unreadable_as_fault():
+    with _decode_errors():
         return msgspec.json.decode(data, type=model)
 
 
@@ -99,29 +99,29 @@ def decode_items(data: bytes, model: type[T]) -> Sequence[T]:
 
 def decode_all(encoded: Iterable[bytes], model: type[T]) -> list[T]:
     contents = (memoryview(data)[len(PROTOBUF_PREFIX) :] for data in encoded)
-    with _unreadable_as_fault():
+    with _decode_errors():
         return [envelope.content for envelope in _decoder(_Envelope[model]).decode(contents)]  # type: ignore[valid-type]
 
 
 def events_in(chunks: Iterable[bytes]) -> Iterator[Event]:
-    """The events of a protobuf watch, as they arrive. An error event, or a cut in mid-event, is a PassingFault."""
-    waiting = bytearray()
+    """Yield the events of a protobuf watch as they arrive. An error event or a truncated one raises TransientError."""
+    buffer = bytearray()
     for chunk in chunks:
-        waiting += chunk
-        while len(waiting) >= _LENGTH_BYTES:
-            end = _LENGTH_BYTES + int.from_bytes(waiting[:_LENGTH_BYTES])
+        buffer += chunk
+        while len(buffer) >= _LENGTH_BYTES:
+            end = _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])
             if end > _MAX_EVENT_BYTES:
                 raise TransientError("the watch is not in protobuf")
-            if end > len(waiting):
+            if end > len(buffer):
                 break
-            yield _event(bytes(waiting[_LENGTH_BYTES:end]))
-            del waiting[:end]
-    if waiting:
+            yield _event(bytes(buffer[_LENGTH_BYTES:end]))
+            del buffer[:end]
+    if buffer:
         raise TransientError("the watch was cut short")
 
 
 def _event(data: bytes) -> Event:
-    with _unreadable_as_fault():
+    with _decode_errors():
         (frame,) = _decoder(_Frame).decode([data])
     if frame.type == "ERROR":
         raise TransientError(f"Kubernetes ended the watch: {decode(frame.encoded, Status).message}")
@@ -134,7 +134,7 @@ def _decoder(model: Any) -> Decoder[Any]:
 
 
 @contextmanager
-def _unreadable_as_fault() -> Iterator[None]:
+def _decode_errors() -> Iterator[None]:
     try:
         yield
     except msgspec.DecodeError as error:

@@ -1,17 +1,18 @@
-"""One HTTP call to the Kubernetes API: credentials, time-outs, retries, and its errors as ours."""
+"""One call to the Kubernetes API: its path, credentials, time-outs and retries, and its errors as our own types."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from threading import Lock
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import urllib3
 
 from podsteward.clients.kube.connection import Connection
 from podsteward.clients.kube.replies import Status, decode
 from podsteward.model.errors import ExternalError, TransientError
+from podsteward.model.kinds import Kind
 from podsteward.model.text import clip
 
 ATTEMPTS = 3
@@ -134,6 +135,14 @@ class Transport:
         if not request.stream:
             _ = reply.data  # read it here, so that a broken body counts as a failed request
         return reply
+
+
+def path_of(kind: Kind[Any], namespace: str = "", name: str = "") -> str:
+    root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
+    parts = [*(["namespaces", namespace] if namespace and kind.namespaced else []), kind.plural, name]
+    if {".", ".."} & set(parts):
+        raise ApiStatusError(404, f"a request for {kind.plural}", "no object can have that name")
+    return root + "".join(f"/{quote(part, safe='')}" for part in parts if part)
 
 
 def _target(path: str, query: Mapping[str, str | int]) -> str:

@@ -10,8 +10,8 @@ from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
 from tests.support.pod_server import Server, field, frame
 
-CAUGHT_UP = ["present", "watch"]
-LISTED_AGAIN = ["present", "watch", "list"]
+CAUGHT_UP = ["version", "watch"]
+LISTED_AGAIN = ["version", "watch", "list"]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -23,14 +23,14 @@ def small_lists_are_kept():
 
 class Container:
     def __init__(self, server):
-        self.server, self.caches, self.told = server, {}, []
+        self.server, self.logged = server, []
+        self.cache = pod_cache.PodCache(self.logged.append)
 
     def pages(self, labels=""):
-        kubernetes = pod_cache.WarmKubernetes(self.server.transport(), self.caches, self.told.append)
-        return kubernetes.pod_pages([""], labels, "")
+        return Kubernetes(self.server.transport(), self.cache).pod_pages([""], labels, "")
 
     def read(self, labels=""):
-        """The requests that it took, once the pods have been found equal to a list made at the start."""
+        """Assert that the pods equal a list made just before, and return the requests that reading them took."""
         fresh = Kubernetes(self.server.transport()).list(PODS, labels=labels)
         self.server.requests.clear()
         self.pods = [pod for page in self.pages(labels) for pod in page]
@@ -63,7 +63,7 @@ def write(server, changes):
 
 
 @given(st.lists(st.tuples(writes, writes), max_size=5), selectors)
-def test_a_sound_watch_gives_exactly_the_list_at_the_start_and_is_never_doubted(rounds, labels):
+def test_a_complete_watch_gives_exactly_the_list_at_the_start_without_listing_again(rounds, labels):
     container = Container(server := Server())
     container.read(labels)
     for before, meanwhile in rounds:
@@ -82,7 +82,7 @@ def test_a_late_or_broken_watch_never_gives_a_stale_view(rounds, labels):
 
 
 EXPIRED = frame("ERROR", field(3, b"too old resource version"))
-TROUBLES = {
+BROKEN_WATCHES = {
     "an expired version": (lambda frames: EXPIRED, "too old resource version"),
     "a cut in mid-event": (lambda frames: frames[0] + frames[1][:9], "cut short"),
     "an early end": (lambda frames: frames[0], "the watch reached version 5, and the cluster is at 9"),
@@ -93,21 +93,21 @@ TROUBLES = {
 }
 
 
-@pytest.mark.parametrize(("tamper", "why"), TROUBLES.values(), ids=TROUBLES)
+@pytest.mark.parametrize(("tamper", "why"), BROKEN_WATCHES.values(), ids=BROKEN_WATCHES)
 def test_what_is_listed_again(server, container, tamper, why):
     write(server, [("d", "web"), ("d", "db"), ("a", None), ("b", "db"), ("c", "db")])
     server.tamper = tamper
     assert container.read() == LISTED_AGAIN
-    assert why in container.told[-1]
+    assert why in container.logged[-1]
 
 
 def test_an_unchanged_cluster_needs_no_watch(container):
-    assert container.read() == ["present"]
+    assert container.read() == ["version"]
 
 
 def test_a_restored_cluster_is_listed_again(server, container):
     server.version -= 1
-    assert container.read() == ["present", "list"]
+    assert container.read() == ["version", "list"]
 
 
 def test_another_cluster_is_listed(server, container):
@@ -119,7 +119,7 @@ def test_a_backlog_may_take_several_watches(server, container, monkeypatch):
     monkeypatch.setattr(pod_cache, "BATCH_SIZE", 2)
     write(server, [(name, "db") for name in "abcde"])
     server.tamper = lambda frames: b"".join(frames[:2])
-    assert container.read() == ["present", "watch", "watch", "watch"]
+    assert container.read() == ["version", "watch", "watch", "watch"]
 
 
 def test_a_list_that_was_not_read_to_its_end_is_not_kept(server):

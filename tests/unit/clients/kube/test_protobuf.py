@@ -19,7 +19,7 @@ def test_every_field_of_the_model_has_a_number_and_no_other_has():
         assert set(numbers) == {field.name for field in structs.fields(model)}
 
 
-def test_a_field_without_a_number_is_refused_by_name():
+def test_a_field_without_a_number_is_named_in_the_error():
     with pytest.raises(NotImplementedError, match=r"Terminated\.reason has no number"):
         Decoder(Pod, FIELD_NUMBERS | {Terminated: {"exit_code": 1, "finished_at": 6}})
 

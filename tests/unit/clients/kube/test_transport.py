@@ -6,8 +6,7 @@ from io import BytesIO
 import pytest
 import urllib3
 
-from podsteward.clients.kube.client import path_of
-from podsteward.clients.kube.transport import ApiStatusError, ResourceExpired, Transport
+from podsteward.clients.kube.transport import ApiStatusError, ResourceExpired, Transport, path_of
 from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
 from tests.support.pod_server import connection_to
