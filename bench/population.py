@@ -19,7 +19,7 @@ import urllib3
 
 from bench import specimens
 from podsteward.sandbox import Sandbox, builders
-from podsteward.sandbox.kube import path_of, wait_until
+from podsteward.sandbox.kube import wait_until
 
 PODS_ON_A_NODE = 30
 WORKLOADS_IN_A_NAMESPACE = 20
@@ -74,7 +74,7 @@ class Population:
         namespace, name = self.pods[-1]
         cached = {"resourceVersion": "0", "fieldSelector": f"metadata.name={name}"}
         wait_until(
-            lambda: self._kube.request("GET", path_of("Pod", namespace=namespace), query=cached)["items"],
+            lambda: self._kube.request("GET", self._kube.path("Pod", namespace=namespace), query=cached)["items"],
             "the API server's cache to fill",
             timeout=300,
         )

@@ -9,7 +9,7 @@ from podsteward.clients.kube.transport import Transport
 from podsteward.model.errors import TransientError
 from podsteward.rules.rooms.observe import Report
 from podsteward.runtime import clock
-from podsteward.sandbox.kube import KubeError, path_of
+from podsteward.sandbox.kube import KubeError
 from podsteward.store.heartbeats import HeartbeatRepository
 from tests.support.api import ArenaApi, http_event, reply_of
 from tests.support.rooms import buffer, occupancy
@@ -26,7 +26,7 @@ def no_answer(*_, **__):
 
 def evict(kube, room):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": room, "namespace": "arena"}}
-    kube.request("POST", path_of("Pod", room, "arena", "eviction"), eviction)
+    kube.request("POST", kube.path("Pod", room, "arena", "eviction"), eviction)
 
 
 def test_a_token_opens_its_own_room_alone_and_reaches_no_log(arena, sandbox):

@@ -17,7 +17,7 @@ from moto.sqs import models
 from moto.sqs.responses import SQSResponse
 from urllib3 import HTTPResponse
 
-from podsteward.sandbox.aws_server import dynamodb_mistakes
+from podsteward.sandbox.aws_server import dynamodb_validation_errors
 
 _HANDLERS = {"DynamoDB_20120810": DynamoHandler, "AmazonSQS": SQSResponse}
 _PLAIN_QUERY = {
@@ -64,7 +64,7 @@ def to_aws(request, account, table, over_http):
     if not (handler := _HANDLERS.get(service)):
         return over_http(request)
     if handler is DynamoHandler:
-        mistakes = dynamodb_mistakes(action, request.body)
+        mistakes = dynamodb_validation_errors(action, request.body)
         assert not mistakes, mistakes
     if (answer := _read_plainly(table, action, json.loads(request.body))) is not None:
         return reply(200, _json(answer))

@@ -20,13 +20,13 @@ _SIGNING = ("Credential", "Date", "Expires", "SignedHeaders", "Security-Token", 
 _KEYS = {*_FIXED, *(f"X-Amz-{key}" for key in _SIGNING)}
 
 
-class Refused(Exception):
-    """Why a token is not accepted."""
+class AuthenticationError(Exception):
+    """A token or a signature is not accepted. The message says why."""
 
 
 @dataclass(frozen=True)
 class Credentials:
-    """Dummies that say whose they are, so that each call can be traced to its function."""
+    """Dummy credentials that name their owner, so that each call can be traced to its function."""
 
     owner: str
 
@@ -57,8 +57,8 @@ class Authenticator:
         """Answer the API server's TokenReview."""
         try:
             status = {"authenticated": True, "user": self.identify(request["spec"]["token"], datetime.now(UTC))}
-        except Refused as refusal:
-            self.refusals.append(str(refusal))
+        except AuthenticationError as error:
+            self.refusals.append(str(error))
             status = {"authenticated": False}
         return {"apiVersion": request["apiVersion"], "kind": "TokenReview", "status": status}
 
@@ -74,13 +74,13 @@ class Authenticator:
         _require(query["X-Amz-Signature"] == expected, "its signature is not for a GET, this cluster and this key")
         function = stack.functions.get(signer.owner)
         if function is None or function.role not in stack.groups or function.key in self.revoked:
-            raise Refused(f"{signer.owner} has no access entry")
+            raise AuthenticationError(f"{signer.owner} has no access entry")
         return {"username": function.key, "uid": function.role, "groups": stack.groups[function.role]}
 
 
-def _require(holds: bool, reason: str) -> None:
-    if not holds:
-        raise Refused(reason)
+def _require(condition: bool, reason: str) -> None:
+    if not condition:
+        raise AuthenticationError(reason)
 
 
 def _query_of(token: str, host: str) -> dict[str, str]:
@@ -91,7 +91,7 @@ def _query_of(token: str, host: str) -> dict[str, str]:
     try:
         url = urlsplit(base64.urlsafe_b64decode(encoded + "==").decode())
     except ValueError as error:
-        raise Refused("it does not hold a URL") from error
+        raise AuthenticationError("it does not hold a URL") from error
     _require((url.scheme, url.netloc, url.path) == ("https", host, "/"), f"its URL is not https://{host}/")
     pairs = parse_qsl(url.query, keep_blank_values=True)
     _require(sorted(key for key, _ in pairs) == sorted(_KEYS), "its query has a missing, unknown or repeated key")
@@ -104,7 +104,7 @@ def _check_times(query: dict[str, str], now: datetime) -> None:
     try:
         expires, signed = int(query["X-Amz-Expires"]), datetime.strptime(query["X-Amz-Date"], "%Y%m%dT%H%M%S%z")
     except ValueError as error:
-        raise Refused("its date or expiry is unreadable") from error
+        raise AuthenticationError("its date or expiry is unreadable") from error
     _require(0 <= expires <= _LIFETIME.total_seconds(), "its expiry is outside 0..900")
     _require(signed - _CLOCK_SKEW <= now <= signed + _LIFETIME, "it has expired, or is from the future")
 

@@ -1,4 +1,4 @@
-"""What AWS does unasked: schedules fire, asynchronous invocations run, and queues feed their executors."""
+"""AWS's background work: it fires schedules, runs asynchronous invocations, and polls the executors' queues."""
 
 import sys
 import threading
@@ -29,7 +29,7 @@ class Automation:
                 if event["Type"] == "ScheduleV2":
                     self._start(partial(self._fire, function.key), self._tick)
                 elif event["Type"] == "SQS":
-                    self._start(partial(self._pump, function.key), POLL_SECONDS)
+                    self._start(partial(self._poll, function.key), POLL_SECONDS)
             self._start(partial(self._run_queued, function.key), POLL_SECONDS)
         return self
 
@@ -61,7 +61,7 @@ class Automation:
             queued.remove(invocation)
             self._sandbox.invoke_warm(*invocation)
 
-    def _pump(self, function: str) -> None:
+    def _poll(self, function: str) -> None:
         queue = self._sandbox.queue(function)
         if records := queue.receive():
             delivery = queue.deliver(records, partial(self._sandbox.invoke_warm, function))

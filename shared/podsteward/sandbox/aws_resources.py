@@ -13,7 +13,7 @@ _TABLE_PROPERTIES = ("AttributeDefinitions", "KeySchema", "BillingMode", "Global
 
 
 def create_resources(client: Clients, stack: Stack) -> None:
-    """Whatever exists already is kept as it is."""
+    """Create the resources that are missing, and leave the others as they are."""
     tables = client("dynamodb").list_tables()["TableNames"]
     for logical_id, table in stack.resources("AWS::DynamoDB::Table").items():
         if (name := stack.physical_name(logical_id)) not in tables:

@@ -46,7 +46,7 @@ Interceptor = Callable[[Call, Callable[[], Response]], Response]
 
 
 def error_reply(status: int, code: str, message: str = "") -> Response:
-    """An error that boto3 reads rightly from DynamoDB, SQS, EKS and Lambda."""
+    """An error that boto3 can parse as one from DynamoDB, SQS, EKS and Lambda."""
     return _json({"__type": code, "message": message}, status, {"x-amzn-ErrorType": code})
 
 
@@ -57,12 +57,12 @@ class AwsServer:
         self.cluster: dict[str, Any] = {}  # DescribeCluster's answer
         self.calls: list[Call] = []
         self.observe: Callable[[Call], None] = lambda call: None  # unlike `calls`, it outlasts a reset
-        self.intercept: Interceptor | None = None  # gets each call, and a function that would carry it out
+        self.intercept: Interceptor | None = None  # gets each call, and a function that executes it
         self.queued_invocations: list[tuple[str, object]] = []
         self._stack, self._authenticator, self._invoke = stack, authenticator, invoke
         self._moto = DomainDispatcherApplication(create_backend_app)
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self._server = make_server("127.0.0.1", 0, Request.application(self._answer), threaded=True)
+        self._server = make_server("127.0.0.1", 0, Request.application(self._handle), threaded=True)
         self.url = f"http://127.0.0.1:{self._server.port}"
         self.webhook_url = self.url + _WEBHOOK_PATH
         threading.Thread(target=self._server.serve_forever, args=(0.05,), name="aws", daemon=True).start()
@@ -70,7 +70,7 @@ class AwsServer:
     def close(self) -> None:
         self._server.shutdown()
 
-    def _answer(self, request: Request) -> Response:
+    def _handle(self, request: Request) -> Response:
         body = request.get_data()
         if request.path == _WEBHOOK_PATH:
             return _json(self._authenticator.review(json.loads(body)))
@@ -80,14 +80,14 @@ class AwsServer:
         action = f"{signer[2]}:{_operation(request, body)}".replace("lambda:Invoke", "lambda:InvokeFunction")
         call = Call(Credentials.of_key(signer[1]).owner, action, request.path, body)
         if call.caller == "sandbox":
-            return self._carry_out(call, request)
+            return self._execute(call, request)
         self.calls.append(call)
         self.observe(call)
         if self.intercept:
-            return self.intercept(call, lambda: self._carry_out(call, request))
-        return self._carry_out(call, request)
+            return self.intercept(call, lambda: self._execute(call, request))
+        return self._execute(call, request)
 
-    def _carry_out(self, call: Call, request: Request) -> Response:
+    def _execute(self, call: Call, request: Request) -> Response:
         match call.action:
             case "eks:DescribeCluster":
                 return self._describe_cluster(call.path.rpartition("/")[2])
@@ -96,8 +96,8 @@ class AwsServer:
             case "lambda:InvokeFunction":
                 return self._invoke_function(call, request.headers.get("X-Amz-Invocation-Type", "RequestResponse"))
         service, _, operation = call.action.partition(":")
-        if service == "dynamodb" and (mistakes := dynamodb_mistakes(operation, call.body)):
-            return error_reply(400, "ValidationException", mistakes)
+        if service == "dynamodb" and (errors := dynamodb_validation_errors(operation, call.body)):
+            return error_reply(400, "ValidationException", errors)
         environ = request.environ | {"wsgi.input": BytesIO(call.body), "HTTP_X_MOTO_ACCOUNT_ID": self._stack().account}
         environ.pop("werkzeug.request", None)
         is_long_poll = call.action == "sqs:ReceiveMessage" and json.loads(call.body).get("WaitTimeSeconds")
@@ -138,8 +138,8 @@ def _operation(request: Request, body: bytes) -> str:
     return next(known, f"{request.method} {request.path}")
 
 
-def dynamodb_mistakes(operation: str, body: bytes) -> str:
-    """Our client leaves this check to DynamoDB, and moto would let much pass."""
+def dynamodb_validation_errors(operation: str, body: bytes) -> str:
+    """Validate a request's parameters as DynamoDB does. Our client skips this check, and moto does little of it."""
     if not (shape := _dynamodb_model().operation_model(operation).input_shape):
         return ""
     return str(ParamValidator().validate(json.loads(body), shape).generate_report())

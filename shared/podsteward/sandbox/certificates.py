@@ -18,7 +18,7 @@ class Certificates:
 
 
 def write_certificates(folder: Path) -> Certificates:
-    """Like those of old EKS clusters, these have no key identifiers: Python 3.13 refuses that by default."""
+    """The certificates lack key identifiers, like those of old EKS clusters. Python 3.13 rejects that by default."""
     authority_key, server_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     now = datetime.now(UTC)
 

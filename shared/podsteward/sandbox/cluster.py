@@ -6,15 +6,15 @@ from functools import partial
 
 from podsteward.model import room_labels
 from podsteward.sandbox import builders
-from podsteward.sandbox.kube import Kube, KubeError, Object, path_of, wait_until
+from podsteward.sandbox.kube import Kube, KubeError, Object, wait_until
 from podsteward.sandbox.kubelet import has_status
 
 NODES = [builders.node(f"node-{zone}", zone=f"us-east-1{zone}", number=n) for n, zone in enumerate("abc", start=1)]
 
 _BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
-# Owners come before what they would make again.
+# Owners are deleted first, or they would recreate their dependents.
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet", "ControllerRevision", "Pod")
-_AROUND_WORKLOADS = ("PodDisruptionBudget", "PersistentVolumeClaim", "ResourceQuota", "LimitRange", "Event")
+_WORKLOAD_SUPPORT = ("PodDisruptionBudget", "PersistentVolumeClaim", "ResourceQuota", "LimitRange", "Event")
 _IN_OWN_NAMESPACES = ("RoleBinding", "Role", "ConfigMap", "Secret", "Service", "ServiceAccount")
 _CLUSTER_WIDE = ("PersistentVolume", "StorageClass", "ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy")
 _NOT_BUILT_IN = "!kubernetes.io/bootstrapping"
@@ -32,7 +32,7 @@ def apply_rbac(kube: Kube, manifests: Iterable[Object]) -> None:
 
 
 def replace_cluster_rbac(kube: Kube, manifests: Sequence[Object]) -> None:
-    """What is wanted is never deleted first, since the authorizer could notice that late and refuse a request."""
+    """Apply the manifests and delete other roles. Deleting all first could make the authorizer deny a later request."""
     wanted = {(manifest["kind"], manifest["metadata"]["name"]) for manifest in manifests}
     for kind in ("ClusterRoleBinding", "ClusterRole"):
         for name in kube.names(kind, labels=_NOT_BUILT_IN):
@@ -42,7 +42,7 @@ def replace_cluster_rbac(kube: Kube, manifests: Sequence[Object]) -> None:
 
 
 def is_settled(kube: Kube, namespace: str = "") -> bool:
-    """Whether workloads have their pods, each pod has a status or is known to get none, and budgets are current."""
+    """Whether workloads have their pods, each pod has a status or is unschedulable, and PDBs are current."""
     workloads = [one for kind in ("Deployment", "StatefulSet", "DaemonSet") for one in kube.list(kind, namespace)]
     pods = kube.list("Pod", namespace)
     return (
@@ -81,25 +81,25 @@ def _pod_is_settled(pod: Object) -> bool:
 
 def _budget_is_current(kube: Kube, budget: Object) -> bool:
     if room_labels.SCHEDULER in budget["metadata"].get("labels", ()):
-        return _is_observed(budget)  # it allows nothing, and Kubernetes does not recount when a pod's label leaves it
+        return _is_observed(budget)  # Kubernetes does not recount a rooms' PDB when a pod loses its label
     healthy = sum(_has_condition(pod, "Ready", "True") for pod in _selected(kube, budget))
     status = budget["status"]
     return _is_observed(budget) and not status.get("disruptedPods") and status["currentHealthy"] == healthy
 
 
 def wipe(kube: Kube) -> None:
-    """Remove what tests made, doing the work of the namespace controller, which takes seconds for each."""
+    """Delete what tests made. The namespace controller would take seconds for each namespace, so this does its work."""
     namespaces = [item["metadata"]["name"] for item in kube.list("Namespace")]
     own = [name for name in namespaces if name not in _BUILT_IN_NAMESPACES]
     for name in own:
         with suppress(KubeError):  # it may be terminating already
             kube.delete("Namespace", name)  # from here on, no controller can create anything in it
     wait_until(lambda: not _delete_all(kube, _WORKLOADS, namespaces), "workloads to go")
-    _delete_all(kube, _AROUND_WORKLOADS, namespaces)
+    _delete_all(kube, _WORKLOAD_SUPPORT, namespaces)
     _delete_all(kube, _IN_OWN_NAMESPACES, own)
     for name in own:
         finished = builders.manifest("Namespace", name, spec={"finalizers": []})
-        kube.request("PUT", path_of("Namespace", name, subresource="finalize"), finished)
+        kube.request("PUT", kube.path("Namespace", name, subresource="finalize"), finished)
     for kind in _CLUSTER_WIDE:
         kube.delete(kind, "")
     for name in kube.names("PriorityClass"):

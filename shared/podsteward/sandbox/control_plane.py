@@ -6,17 +6,15 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-import urllib3
-
 from podsteward.model.errors import ExternalError
 from podsteward.sandbox.binaries import PROGRAMS, control_plane_binaries
 from podsteward.sandbox.certificates import write_certificates
-from podsteward.sandbox.kube import Kube, KubeError, wait_until
+from podsteward.sandbox.kube import Kube, wait_until
 from podsteward.sandbox.processes import Processes, end, free_ports
 
 # Without the node lifecycle controller, made-up nodes stay Ready.
 _CONTROLLERS = "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,resourcequota"
-# Each of these leaves something for a controller that does not run here.
+# These admission plugins depend on controllers that do not run here.
 _ADMISSION_OFF = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -40,24 +38,24 @@ class ControlPlane:
         self.kubeconfig = self._write("kubeconfig", _kubeconfig(cluster, {"token": self.token}))
         if controllers:
             client = {"kubeconfig": self.kubeconfig, "kube-api-qps": 500, "kube-api-burst": 1000}
-            alone = client | {"secure-port": 0, "leader-elect": "false"}
-            self._run("kube-controller-manager", alone | {"controllers": _CONTROLLERS})
-            self._run("kube-scheduler", alone)
+            standalone = client | {"secure-port": 0, "leader-elect": "false"}
+            self._run("kube-controller-manager", standalone | {"controllers": _CONTROLLERS})
+            self._run("kube-scheduler", standalone)
 
     def check(self) -> None:
         """Raise, with the end of its log, if a program has stopped."""
         for program, child in self._running.items():
             if child.poll() is not None:
-                last_words = self._processes.log(program).read_text(errors="replace")[-1500:]
-                raise ExternalError(f"{program} stopped with status {child.returncode}:\n{last_words}")
+                log_tail = self._processes.log(program).read_text(errors="replace")[-1500:]
+                raise ExternalError(f"{program} stopped with status {child.returncode}:\n{log_tail}")
 
     def _start_api_server(self, webhook_url: str) -> None:
-        # Someone else may take a port between our finding it free and the program binding it.
+        # Retry, since another process may take a free port before the program binds it.
         for attempt in range(1, _START_ATTEMPTS + 1):
             client_port, peer_port, port = free_ports(3)
             etcd_url = f"http://127.0.0.1:{client_port}"
             self.url = f"https://127.0.0.1:{port}"
-            self.kube = Kube(self.url, self.token, self.certificates.authority)
+            self.kube = Kube(self.url, self.token, self.certificates.authority, self._processes.folder / "discovery")
             self._run("etcd", _etcd_flags(f"etcd-{attempt}", etcd_url, f"http://127.0.0.1:{peer_port}"))
             self._run("kube-apiserver", self._api_server_flags(port, etcd_url, webhook_url))
             try:
@@ -71,11 +69,7 @@ class ControlPlane:
 
     def _is_ready(self) -> bool:
         self.check()
-        try:
-            self.kube.request("GET", "/readyz")
-            return self.kube.find("Namespace", "default") is not None
-        except (KubeError, urllib3.exceptions.HTTPError):
-            return False
+        return self.kube.is_ready() and self.kube.find("Namespace", "default") is not None
 
     def _api_server_flags(self, port: int, etcd_url: str, webhook_url: str) -> dict[str, object]:
         tokens = self._processes.folder / "tokens.csv"
@@ -124,7 +118,7 @@ def _etcd_flags(folder: str, client_url: str, peer_url: str) -> dict[str, object
         "listen-peer-urls": peer_url,
         "initial-advertise-peer-urls": peer_url,
         "initial-cluster": f"default={peer_url}",
-        "heartbeat-interval": 20,  # a lone member elects itself sooner
+        "heartbeat-interval": 20,  # so that the single member elects itself sooner
         "election-timeout": 200,
         "quota-backend-bytes": 8 * 2**30,
         "unsafe-no-fsync": "true",

@@ -21,7 +21,7 @@ NO_REAL_AWS = {
 
 
 def function_environment(function: Function, stack: Stack, endpoint: str) -> dict[str, str]:
-    """What Lambda and the template give a function, and nothing of ours."""
+    """The variables that Lambda and the template give a function. None is inherited from this process."""
     return {
         "PATH": os.defpath,
         "LANG": "C.UTF-8",
@@ -53,7 +53,7 @@ def own_client(service: str, stack: Stack, endpoint: str) -> Any:
 
 @cache
 def _session() -> botocore.session.Session:
-    """One that reads no profile."""
+    """A session that reads no profile."""
     unset = (None, None, None, None)
     empty = (None, None, os.devnull, None)
     return botocore.session.Session(session_vars={"profile": unset, "config_file": empty, "credentials_file": empty})

@@ -21,7 +21,7 @@ from podsteward.stack.template import Function
 
 _MAX_REPLY_BYTES = 6 * 2**20
 _INIT_SECONDS = 10  # Lambda allows this much for imports, on top of the timeout
-_ONE_AT_A_TIME = threading.RLock()  # a process has one environment
+_ENVIRON_LOCK = threading.RLock()  # a process has one environment
 _container_numbers = itertools.count(1)
 
 
@@ -33,11 +33,11 @@ class FunctionError(ExternalError):
         self.payload = payload
 
 
-def invoke_here(
+def invoke_in_process(
     function: Function, event: object, environment: Mapping[str, str], timeout: float | None, output: io.StringIO
 ) -> Any:
-    """The handler's own exceptions pass through, and nothing stops it at its timeout."""
-    with _ONE_AT_A_TIME, _environment(environment), redirect_stdout(output):
+    """Run the handler in this process. Its exceptions pass through, and its timeout is not enforced."""
+    with _ENVIRON_LOCK, _environment(environment), redirect_stdout(output):
         handler = runtime.load_handler(function.code, function.handler)
         return json.loads(
             _within_limit(json.dumps(handler(json.loads(json.dumps(event)), _context(function, timeout))))
@@ -94,7 +94,7 @@ class ExecutionEnvironment:
         return parse_logs(self.log.read_text(errors="replace"))
 
     def close(self) -> None:
-        """End it at once, in mid-invocation too."""
+        """Kill the process, even during an invocation."""
         end(self._child)
 
     def _exchange(self, request: str, deadline: float) -> str:

@@ -16,7 +16,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from podsteward.model.errors import BadInput
-from podsteward.sandbox.authenticator import Refused
+from podsteward.sandbox.authenticator import AuthenticationError
 from podsteward.sandbox.functions import FunctionError
 from podsteward.sandbox.signatures import signer_of
 from podsteward.stack.template import HttpRoute, Stack
@@ -25,31 +25,31 @@ CONCURRENCY = 4  # containers for each function; further requests wait their tur
 _TEXT_TYPES = re.compile(r"text/.*|application/(json|xml|javascript)")  # any other body arrives in base64
 
 
-class _Unlogged(WSGIRequestHandler):
+class _SilentHandler(WSGIRequestHandler):
     def log(self, *_: Any) -> None:
-        """A request line may hold a room's token."""
+        """Log nothing, since a request line may hold a room's token."""
 
 
 class Gateway:
     def __init__(self, stack: Callable[[], Stack], invoke: Callable[[str, object], Any], port: int = 0) -> None:
         self._stack, self._invoke = stack, invoke
-        self._turns: defaultdict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(CONCURRENCY))
+        self._concurrency: defaultdict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(CONCURRENCY))
         try:
             listening = socket.create_server(("127.0.0.1", port), backlog=512)
         except OSError as error:
             raise BadInput(f"--port: cannot listen on {port} ({error.strerror}); choose another, or 0") from error
         with listening:
             self.url = f"http://127.0.0.1:{listening.getsockname()[1]}"
-            application = Request.application(self._answer)
+            application = Request.application(self._handle)
             self._server = make_server(
-                "127.0.0.1", port, application, threaded=True, request_handler=_Unlogged, fd=listening.fileno()
+                "127.0.0.1", port, application, threaded=True, request_handler=_SilentHandler, fd=listening.fileno()
             )
         threading.Thread(target=self._server.serve_forever, args=(0.05,), name="gateway", daemon=True).start()
 
     def close(self) -> None:
         self._server.shutdown()
 
-    def _answer(self, request: Request) -> Response:
+    def _handle(self, request: Request) -> Response:
         stack = self._stack()
         if not (route := stack.route_for(request.method, request.path)):
             return _message(404, "Not Found")
@@ -57,13 +57,13 @@ class Gateway:
         if route.authorizer == "AWS_IAM":
             try:
                 if (signer := signer_of(request, stack.region)) != "operator":
-                    raise Refused(f"{signer} may not invoke the API")
-            except Refused as refusal:
-                return _message(403, f"Forbidden: {refusal}")
+                    raise AuthenticationError(f"{signer} may not invoke the API")
+            except AuthenticationError as error:
+                return _message(403, f"Forbidden: {error}")
             identity = {"accountId": stack.account, "userArn": f"arn:aws:iam::{stack.account}:user/{signer}"}
             event["requestContext"]["authorizer"] = {"iam": identity}
         try:
-            with self._turns[route.function]:
+            with self._concurrency[route.function]:
                 reply = self._invoke(route.function, event)
         except FunctionError:
             return _message(500, "Internal Server Error")

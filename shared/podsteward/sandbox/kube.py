@@ -1,35 +1,27 @@
-"""An administrator's Kubernetes client on plain dicts. It shares no code with the adapters that it helps to test."""
+"""An administrator's Kubernetes client on plain dicts. It shares no code with the clients that it helps to test."""
 
 import builtins
 import json
 import ssl
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlencode
 
 import urllib3
+from kubernetes.client import ApiClient, ApiException, Configuration
+from kubernetes.dynamic.client import DynamicClient
+from kubernetes.dynamic.exceptions import DynamicApiError
 
 from podsteward.model.errors import ExternalError
 
 Object = dict[str, Any]
 T = TypeVar("T")
 
-_KINDS_BY_API = {
-    "v1": "Pod Node Namespace ConfigMap Secret Service ServiceAccount PersistentVolumeClaim PersistentVolume "
-    "ResourceQuota LimitRange",
-    "apps/v1": "Deployment ReplicaSet StatefulSet DaemonSet ControllerRevision",
-    "batch/v1": "Job",
-    "policy/v1": "PodDisruptionBudget",
-    "events.k8s.io/v1": "Event",
-    "scheduling.k8s.io/v1": "PriorityClass",
-    "storage.k8s.io/v1": "StorageClass",
-    "rbac.authorization.k8s.io/v1": "Role RoleBinding ClusterRole ClusterRoleBinding",
-    "authorization.k8s.io/v1": "SubjectAccessReview",
-    "admissionregistration.k8s.io/v1": "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
-}
-API_VERSIONS = {kind: api for api, kinds in _KINDS_BY_API.items() for kind in kinds.split()}
+_TIMEOUT = (90, 90)
 
 
 class KubeError(ExternalError):
@@ -49,24 +41,33 @@ def wait_until(condition: Callable[[], T | None], what: str = "a condition", *, 
     return result
 
 
-def path_of(kind: str, name: str = "", namespace: str = "", subresource: str = "") -> str:
-    api, singular = API_VERSIONS[kind], kind.lower()
-    plural = singular[:-1] + "ies" if singular.endswith("y") else singular + ("es" if singular.endswith("s") else "s")
-    parts = ["api" if api == "v1" else "apis", api, namespace and f"namespaces/{namespace}", plural, name, subresource]
-    return "/" + "/".join(part for part in parts if part)
-
-
 class Kube:
     """Objects are named as (kind, name, namespace); leave the namespace out for kinds that have none."""
 
     wait_until = staticmethod(wait_until)
 
-    def __init__(self, url: str, token: str, authority: Path) -> None:
+    def __init__(self, url: str, token: str, authority: Path, discovery_cache: Path) -> None:
         self.url = url
-        self._headers = {"Authorization": f"Bearer {token}", "User-Agent": "sandbox"}
+        configuration = Configuration(url, proxy="", retries=False, connection_pool_maxsize=32)
+        self._client: Any = ApiClient(configuration, "Authorization", f"Bearer {token}")
+        self._client.user_agent = "sandbox"
         context = ssl.create_default_context(cafile=authority)
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self._pool = urllib3.PoolManager(ssl_context=context, maxsize=32, retries=False, timeout=90)
+        self._client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
+        self._discovery_cache = discovery_cache
+        self._discovery_lock = threading.Lock()
+        self._resources: dict[str, Any] = {}
+
+    def is_ready(self) -> bool:
+        """Asks without the dynamic client, whose discovery is incomplete until the server is ready."""
+        with suppress(ApiException, urllib3.exceptions.HTTPError):
+            reply = self._client.call_api(*self._client.param_serialize("GET", "/readyz"), _request_timeout=_TIMEOUT)
+            return bool(reply.read() == b"ok")
+        return False
+
+    def path(self, kind: str, name: str = "", namespace: str = "", subresource: str = "") -> str:
+        path: str = self._resource(kind).path(name, namespace)
+        return f"{path}/{subresource}" if subresource else path
 
     def request(
         self,
@@ -77,30 +78,25 @@ class Kube:
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
     ) -> Object:
-        reply = self._pool.request(
-            method,
-            f"{self.url}{path}?{urlencode(query or {})}",
-            body=None if body is None else json.dumps(body),
-            headers=self._headers | {"Content-Type": content_type},
-        )
+        options = {"query_params": [*(query or {}).items()], "content_type": content_type, "_request_timeout": _TIMEOUT}
+        with _api_errors(f"{method} {path}"):
+            reply = self._dynamic.request(method, path, body, serialize=False, **options)
         is_json = "json" in reply.headers.get("Content-Type", "")
         document: Object = json.loads(reply.data) if is_json else {"message": reply.data.decode()}
-        if reply.status >= 400:
-            raise KubeError(reply.status, f"{method} {path}: {document.get('message')}")
         return document
 
     def create(self, manifest: Object) -> Object:
         namespace = manifest.get("metadata", {}).get("namespace", "")
-        return self.request("POST", path_of(manifest["kind"], namespace=namespace), manifest)
+        return self.request("POST", self.path(manifest["kind"], namespace=namespace), manifest)
 
     def apply(self, manifest: Object) -> Object:
         """Create or update, as `kubectl apply --server-side --force-conflicts` does."""
-        path = path_of(manifest["kind"], manifest["metadata"]["name"], manifest["metadata"].get("namespace", ""))
+        path = self.path(manifest["kind"], manifest["metadata"]["name"], manifest["metadata"].get("namespace", ""))
         query = {"fieldManager": "sandbox", "force": "true"}
         return self.request("PATCH", path, manifest, query=query, content_type="application/apply-patch+yaml")
 
     def get(self, kind: str, name: str, namespace: str = "") -> Object:
-        return self.request("GET", path_of(kind, name, namespace))
+        return self.request("GET", self.path(kind, name, namespace))
 
     def find(self, kind: str, name: str, namespace: str = "") -> Object | None:
         try:
@@ -112,8 +108,8 @@ class Kube:
 
     def list(self, kind: str, namespace: str = "", *, labels: str = "", fields: str = "") -> builtins.list[Object]:
         query = {"labelSelector": labels, "fieldSelector": fields}
-        items = self.request("GET", path_of(kind, namespace=namespace), query=query)["items"]
-        return [{"apiVersion": API_VERSIONS[kind], "kind": kind} | item for item in items or ()]
+        items = self.request("GET", self.path(kind, namespace=namespace), query=query)["items"]
+        return [{"apiVersion": self._resource(kind).group_version, "kind": kind} | item for item in items or ()]
 
     def names(self, kind: str, namespace: str = "", *, labels: str = "") -> builtins.list[str]:
         """Sorted names of the objects that are not being deleted."""
@@ -122,7 +118,7 @@ class Kube:
 
     def patch(self, kind: str, name: str, namespace: str, changes: Object, *, subresource: str = "") -> Object:
         """A strategic merge, as in `kubectl patch`: None removes a key, and conditions merge by type."""
-        path = path_of(kind, name, namespace, subresource)
+        path = self.path(kind, name, namespace, subresource)
         return self.request("PATCH", path, changes, content_type="application/strategic-merge-patch+json")
 
     def set_status(self, kind: str, name: str, namespace: str, status: Object) -> Object:
@@ -132,15 +128,17 @@ class Kube:
         """Delete the object if it is there; with an empty name, all of its kind in the namespace."""
         options = {"gracePeriodSeconds": grace, "propagationPolicy": "Background"}
         try:
-            self.request("DELETE", path_of(kind, name, namespace), options)
+            self.request("DELETE", self.path(kind, name, namespace), options)
         except KubeError as error:
             if error.status != 404:
                 raise
 
     def watch(self, kind: str) -> Iterator[tuple[str, Object]]:
         """Each object that exists, as ADDED, and then each change, until the server ends the stream."""
-        url = f"{self.url}{path_of(kind)}?watch=true"
-        with self._pool.request("GET", url, headers=self._headers, preload_content=False, timeout=None) as stream:
+        with (
+            _api_errors(f"watch {kind}"),
+            self._dynamic.get(self._resource(kind), watch=True, serialize=False) as stream,
+        ):
             for line in stream:
                 event = json.loads(line)
                 if event.get("type", "ERROR") == "ERROR":
@@ -152,3 +150,24 @@ class Kube:
         attributes = {"verb": verb, "resource": resource, "subresource": subresource, "group": api_group}
         spec = {"groups": [group], "resourceAttributes": attributes | {"namespace": namespace}}
         return bool(self.create({"kind": "SubjectAccessReview", "spec": spec})["status"]["allowed"])
+
+    @cached_property
+    def _dynamic(self) -> Any:
+        return DynamicClient(self._client, str(self._discovery_cache))  # type: ignore[no-untyped-call]
+
+    def _resource(self, kind: str) -> Any:
+        """The kind's preferred version. A named group wins over the core group, which also has an Event."""
+        with self._discovery_lock, _api_errors(f"discover {kind}"):
+            if kind not in self._resources:
+                for resource in self._dynamic.resources.search(kind=kind, preferred=True):
+                    if resource.group or kind not in self._resources:
+                        self._resources[kind] = resource
+            return self._resources[kind]
+
+
+@contextmanager
+def _api_errors(request: str) -> Iterator[None]:
+    try:
+        yield
+    except DynamicApiError as error:
+        raise KubeError(error.status, f"{request}: {error.summary()}") from error  # type: ignore[no-untyped-call]

@@ -10,7 +10,7 @@ from json import JSONDecodeError
 
 import urllib3
 
-from podsteward.sandbox.kube import Kube, KubeError, Object, path_of
+from podsteward.sandbox.kube import Kube, KubeError, Object
 from podsteward.sandbox.pod_status import Behaviour, behaviour_of, status_of
 
 _CONTROL_PLANE = ("kube-scheduler", "kube-controller-manager")
@@ -49,7 +49,7 @@ class Kubelet:
         self._holding = count is not None
         waiting = [pod for pod in self._kube.list("Pod") if _awaits_start(pod)][:count]
         for pod in waiting:
-            with _unless_changed():
+            with _ignoring_api_errors():
                 self._start(pod)
         return [pod["metadata"]["name"] for pod in waiting]
 
@@ -63,18 +63,18 @@ class Kubelet:
     def _run(self) -> None:
         while not self._stopped.wait(0.05):
             # A new watch replays every pod, so nothing is lost when one breaks.
-            with suppress(urllib3.exceptions.HTTPError, JSONDecodeError):
+            with suppress(KubeError, urllib3.exceptions.HTTPError, JSONDecodeError):
                 for change, pod in self._kube.watch("Pod"):
                     if change != "DELETED":
-                        with _unless_changed():
-                            self._tend(pod)
+                        with _ignoring_api_errors():
+                            self._sync_pod(pod)
 
-    def _tend(self, pod: Object) -> None:
+    def _sync_pod(self, pod: Object) -> None:
         metadata = pod["metadata"]
         if metadata.get("deletionGracePeriodSeconds"):
             if self.choose(pod) != Behaviour.STUCK_TERMINATING:
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-                self._kube.request("DELETE", path_of("Pod", metadata["name"], metadata["namespace"]), options)
+                self._kube.request("DELETE", self._kube.path("Pod", metadata["name"], metadata["namespace"]), options)
         elif _awaits_start(pod) and not self._holding:
             self._start(pod)
 
@@ -86,7 +86,7 @@ class Kubelet:
         for address in node.get("status", {}).get("addresses", ()):
             if address["type"] == "InternalIP":
                 status["hostIP"] = address["address"]
-        # The version makes this lose against a status that a test has set meanwhile.
+        # With the resourceVersion, this patch fails if a test has set a status meanwhile.
         changes = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}
         self._kube.patch("Pod", metadata["name"], metadata["namespace"], changes, subresource="status")
 
@@ -96,10 +96,12 @@ def _awaits_start(pod: Object) -> bool:
 
 
 @contextmanager
-def _unless_changed() -> Iterator[None]:
-    """A pod that changed under us comes round again on the watch, and one that is refused holds up no other."""
+def _ignoring_api_errors() -> Iterator[None]:
+    """Keep one pod's error from stopping the others. After a 404 or a 409, the watch delivers the pod's new state."""
     try:
         yield
     except KubeError as error:
+        if not error.status:  # a TLS error, which is not about this pod
+            raise
         if error.status not in (404, 409):
             print(f"kubelet: {error}", file=sys.stderr)

@@ -33,7 +33,7 @@ _OUTCOMES: dict[Behaviour, tuple[str, str, Object]] = {
 
 
 def behaviour_of(pod: Object) -> Behaviour:
-    """From the annotation, or else from a behaviour's name in an image's, as in game:v2-crash-loop."""
+    """Read the behaviour from the annotation, or else from an image's name, as in game:v2-crash-loop."""
     annotation = pod["metadata"].get("annotations", {}).get(BEHAVIOUR_ANNOTATION)
     asked = annotation or " ".join(container["image"] for container in pod["spec"]["containers"])
     return next((one for one in Behaviour if one is not Behaviour.READY and one in asked), Behaviour.READY)

@@ -1,4 +1,4 @@
-"""Child processes and a scratch folder that cannot outlive us, however we end."""
+"""Child processes and a scratch folder that are removed when this process ends, even if it is killed."""
 
 import socket
 import subprocess
@@ -8,20 +8,20 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 # `read` returns when our end of the pipe closes, which the kernel does for us even after a SIGKILL.
-_WARDEN = 'trap "" INT TERM HUP; read _; kill -KILL "-$1"; rm -rf "$2" || { sleep 1; rm -rf "$2"; }'
+_WATCHDOG = 'trap "" INT TERM HUP; read _; kill -KILL "-$1"; rm -rf "$2" || { sleep 1; rm -rf "$2"; }'
 
 
 class Processes:
-    """All children share one process group, which a warden outside it kills when we are gone."""
+    """All children share one process group, which a watchdog outside the group kills when this process ends."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="podsteward-sandbox-"))
-        # The anchor keeps the group, and so its id, alive while other children come and go.
-        anchor = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0)
-        self._group = anchor.pid
-        self._children = [anchor]
-        self._warden = subprocess.Popen(
-            ["sh", "-c", _WARDEN, "warden", str(self._group), str(self.folder)],
+        # An idle group leader keeps the group and its id alive while other children come and go.
+        leader = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0)
+        self._group = leader.pid
+        self._children = [leader]
+        self._watchdog = subprocess.Popen(
+            ["sh", "-c", _WATCHDOG, "watchdog", str(self._group), str(self.folder)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -30,7 +30,7 @@ class Processes:
 
     @property
     def pids(self) -> list[int]:
-        return [child.pid for child in (self._warden, *self._children) if child.poll() is None]
+        return [child.pid for child in (self._watchdog, *self._children) if child.poll() is None]
 
     def log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
@@ -38,7 +38,7 @@ class Processes:
     def start(
         self, name: str, command: Sequence[str | Path], *, env: Mapping[str, str], piped: bool = False
     ) -> subprocess.Popen[bytes]:
-        """Output goes to `log(name)`; with `piped`, standard input and output are ours instead."""
+        """Output goes to `log(name)`; with `piped`, standard input and output are pipes instead."""
         with self.log(name).open("ab") as log:
             child = subprocess.Popen(
                 command,
@@ -53,7 +53,7 @@ class Processes:
         return child
 
     def close(self) -> None:
-        self._warden.communicate()
+        self._watchdog.communicate()
         for child in self._children:
             end(child)
 

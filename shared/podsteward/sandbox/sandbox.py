@@ -21,7 +21,7 @@ from podsteward.sandbox.aws_resources import create_resources, delete_resources
 from podsteward.sandbox.aws_server import AwsServer
 from podsteward.sandbox.control_plane import ControlPlane
 from podsteward.sandbox.environments import function_environment, operator_environment, own_client
-from podsteward.sandbox.functions import ExecutionEnvironment, invoke_here, parse_logs
+from podsteward.sandbox.functions import ExecutionEnvironment, invoke_in_process, parse_logs
 from podsteward.sandbox.gateway import Gateway
 from podsteward.sandbox.kube import Object, wait_until
 from podsteward.sandbox.kubelet import Kubelet
@@ -60,7 +60,7 @@ class Sandbox:
         self._client_lock = threading.Lock()
         self._idle: defaultdict[str, list[ExecutionEnvironment]] = defaultdict(list)
         self._busy: set[ExecutionEnvironment] = set()
-        self._handed_out: list[ExecutionEnvironment] = []
+        self._containers: list[ExecutionEnvironment] = []
         self._node_versions: set[str] = set()
         self._namespace_numbers = itertools.count(1)
 
@@ -90,10 +90,10 @@ class Sandbox:
         self._cleanup.close()
 
     def reset(self) -> None:
-        """Back to a fresh deploy on an empty cluster."""
+        """Return to a fresh deploy on an empty cluster."""
         self.control_plane.check()
-        while self._handed_out:
-            self._handed_out.pop().close()
+        while self._containers:
+            self._containers.pop().close()
         self.kubelet.reset()
         cluster.wipe(self.kube)
         self._node_versions = cluster.restore_nodes(self.kube, self._node_versions)
@@ -102,8 +102,8 @@ class Sandbox:
         delete_resources(self.stack.account, self.stack.region)
         create_resources(self.client, self.stack)
         self.aws.cluster, self.aws.intercept = self._cluster_description(), None
-        for remembered in (self.aws.calls, self.aws.queued_invocations, self.authenticator.refusals):
-            remembered.clear()
+        for records in (self.aws.calls, self.aws.queued_invocations, self.authenticator.refusals):
+            records.clear()
         self.authenticator.revoked.clear()
         self.logs()
 
@@ -121,7 +121,7 @@ class Sandbox:
         return str(self.kube.apply(manifest)["metadata"]["name"])
 
     def grant_rooms(self, namespace: str) -> str:
-        """Let the stack run rooms there, making the namespace if need be."""
+        """Let the stack run rooms in the namespace, and create it if it is missing."""
         if not self.kube.find("Namespace", namespace):
             self.namespace(namespace)
         cluster.apply_rbac(self.kube, rbac.manifests(self.stack.name, rooms=[namespace]))
@@ -138,7 +138,7 @@ class Sandbox:
         self.settle()
 
     def settle(self, namespace: str = "", *, timeout: float = 60) -> None:
-        """Wait until workloads have their pods, pods their status, and PDBs their counts. Not while starts are held."""
+        """Wait until workloads have their pods, pods their status, and PDBs their counts. Release held pods first."""
         if self._controllers:
             wait_until(lambda: cluster.is_settled(self.kube, namespace), "the cluster to settle", timeout=timeout)
 
@@ -173,7 +173,7 @@ class Sandbox:
     ) -> Any:
         """Run a handler in this process. `timeout` only sets the time that its context says is left."""
         definition, environment = self.stack.functions[function], self.environment(function, env)
-        return invoke_here(definition, {} if event is None else event, environment, timeout, self._output)
+        return invoke_in_process(definition, {} if event is None else event, environment, timeout, self._output)
 
     def logs(self) -> list[dict[str, Any]]:
         """What `invoke` and `drain` have logged since this was last called."""
@@ -191,10 +191,10 @@ class Sandbox:
     ) -> ExecutionEnvironment:
         """A new warm handler in a child process, which lasts until it is closed or the sandbox is reset."""
         definition, environment = self.stack.functions[function], self.environment(function, env)
-        self._handed_out.append(
+        self._containers.append(
             ExecutionEnvironment(self.processes, definition, environment, python=python, code=code, path=path)
         )
-        return self._handed_out[-1]
+        return self._containers[-1]
 
     def invoke_warm(self, function: str, event: object) -> Any:
         """Lambda's Invoke: use an idle container if it is still current, or else start one."""

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from werkzeug import Request
 
-from podsteward.sandbox.authenticator import Credentials, Refused, sign
+from podsteward.sandbox.authenticator import AuthenticationError, Credentials, sign
 
 SERVICE = "execute-api"
 _CLOCK_SKEW = timedelta(minutes=5)
@@ -16,9 +16,11 @@ _HEADER = re.compile(r"AWS4-HMAC-SHA256 Credential=([^/]+)/(\S+), ?SignedHeaders
 
 
 def signer_of(request: Request, region: str) -> str:
-    """Whose credentials signed it. Raises Refused."""
+    """The owner of the credentials that signed the request. Raises AuthenticationError."""
     if not (header := _HEADER.fullmatch(request.headers.get("Authorization", ""))):
-        raise Refused(f"it is not signed; give curl --aws-sigv4 aws:amz:{region}:{SERVICE} and --user KEY:SECRET")
+        raise AuthenticationError(
+            f"it is not signed; give curl --aws-sigv4 aws:amz:{region}:{SERVICE} and --user KEY:SECRET"
+        )
     key, scope, signed_headers, signature = header.groups()
     date = request.headers.get("X-Amz-Date", "")
     try:
@@ -26,7 +28,7 @@ def signer_of(request: Request, region: str) -> str:
     except ValueError:
         late = True
     if late or scope != f"{date[:8]}/{region}/{SERVICE}/aws4_request":
-        raise Refused(f"it must be signed now, for the region {region} and the service {SERVICE}")
+        raise AuthenticationError(f"it must be signed now, for the region {region} and the service {SERVICE}")
     signer, target = Credentials.of_key(key), urlsplit(request.environ["RAW_URI"])
     headers = "".join(
         f"{name}:{' '.join(request.headers.get(name, '').split())}\n" for name in signed_headers.split(";")
@@ -37,4 +39,4 @@ def signer_of(request: Request, region: str) -> str:
         parts = [request.method, path, query, headers, signed_headers, hashlib.sha256(request.get_data()).hexdigest()]
         if hmac.compare_digest(signature, sign("\n".join(parts), date, region, SERVICE, signer.secret)):
             return signer.owner
-    raise Refused("its signature does not match the request and the key")
+    raise AuthenticationError("its signature does not match the request and the key")

@@ -1,4 +1,4 @@
-"""The token webhook accepts what EKS accepts, and refuses each of the usual mistakes."""
+"""The token webhook accepts what EKS accepts, and rejects each of the usual mistakes."""
 
 import base64
 from datetime import UTC, datetime, timedelta
@@ -7,7 +7,7 @@ from functools import cache
 import boto3
 import pytest
 
-from podsteward.sandbox.authenticator import Authenticator, Credentials, Refused
+from podsteward.sandbox.authenticator import AuthenticationError, Authenticator, Credentials
 from podsteward.stack.template import Stack
 
 STACK = Stack({"ClusterName": "prod"}, name="blue")
@@ -41,7 +41,7 @@ def identify(text, *, minutes_later=0):
 
 def test_a_good_token_has_its_function_s_group_for_fifteen_minutes():
     assert identify(token(owner="add_executor"), minutes_later=14)["groups"] == ["blue:add-executor"]
-    with pytest.raises(Refused, match="expired"):
+    with pytest.raises(AuthenticationError, match="expired"):
         identify(token(), minutes_later=16)
 
 
@@ -58,12 +58,12 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize(("mistake", "reason"), MISTAKES.values(), ids=MISTAKES)
-def test_a_mistake_is_refused(mistake, reason):
-    with pytest.raises(Refused, match=reason):
+def test_a_mistake_is_rejected(mistake, reason):
+    with pytest.raises(AuthenticationError, match=reason):
         identify(token(**mistake))
 
 
 @pytest.mark.parametrize("text", ["", "k8s-aws-v1.", "k8s-aws-v1.a", "k8s-aws-v1.YQ==", "k8s-aws-v1." + "a" * 5000])
-def test_a_malformed_token_is_refused(text):
-    with pytest.raises(Refused):
+def test_a_malformed_token_is_rejected(text):
+    with pytest.raises(AuthenticationError):
         identify(text)

@@ -6,7 +6,7 @@ import pytest
 
 from podsteward.sandbox import builders
 from podsteward.sandbox.builders import daemon_set, deployment, pdb, pod, stateful_set
-from podsteward.sandbox.kube import KubeError, path_of
+from podsteward.sandbox.kube import KubeError
 
 
 def state(found):
@@ -63,13 +63,28 @@ def test_held_pods_start_on_release_and_keep_a_status_that_a_test_set(sandbox, k
     assert state(kube.get("Pod", "a", namespace)) == ("Running", False, "CrashLoopBackOff")
 
 
-def test_a_budget_refuses_an_eviction(sandbox, kube, namespace):
+def test_a_pdb_blocks_an_eviction(sandbox, kube, namespace):
     sandbox.run(deployment("web", namespace, 2), pdb("web", namespace, min_available=2))
     name = kube.names("Pod", namespace)[0]
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
 
     with pytest.raises(KubeError, match=r"429.*disruption budget"):
-        kube.request("POST", path_of("Pod", name, namespace, "eviction"), eviction)
+        kube.request("POST", kube.path("Pod", name, namespace, "eviction"), eviction)
+
+
+def test_kinds_come_from_discovery_and_its_cache_ends_with_the_sandbox(sandbox, kube, namespace):
+    kube.create({"kind": "Lease", "metadata": {"name": "leader", "namespace": namespace}})
+
+    assert [lease["apiVersion"] for lease in kube.list("Lease", namespace)] == ["coordination.k8s.io/v1"]
+    assert kube.path("Event", namespace="a") == "/apis/events.k8s.io/v1/namespaces/a/events"
+    assert (sandbox.processes.folder / "discovery").is_file()
+    with pytest.raises(KeyError, match="Misspelt"):
+        kube.find("Misspelt", "leader", namespace)
+    kube.delete("Lease", "leader", namespace)
+
+
+def test_a_reply_that_is_not_json_becomes_a_message(kube):
+    assert "apiserver_request_total" in kube.request("GET", "/metrics")["message"]
 
 
 def test_a_reset_leaves_nothing_behind(sandbox, kube):

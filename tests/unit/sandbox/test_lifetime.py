@@ -63,7 +63,7 @@ def test_a_failed_download_says_what_to_do(tmp_path, monkeypatch):
         binaries.control_plane_binaries()
 
 
-def test_a_program_that_cannot_start_is_quoted_and_cleaned_up_after(tmp_path, monkeypatch):
+def test_a_failed_start_shows_the_program_s_log_and_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setenv(binaries.BINARIES_SETTING, str(tmp_path))
     for program in binaries.PROGRAMS:
         (tmp_path / program).write_text("#!/bin/sh\necho unknown flag\nexit 2\n")
