@@ -22,7 +22,7 @@ from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import document_from
 from podsteward.documents.scheduler.load import SCHEDULER
 from podsteward.sandbox.aws_server import error_reply
-from podsteward.sandbox.certificates import write_certificates
+from podsteward.sandbox.control_plane import write_certificates
 from podsteward.stack import files, rbac
 from tests.support.cli import podsteward
 from tests.support.reaping import store, table_of

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from podsteward.sandbox.pod_status import Behaviour, status_of
+from podsteward.sandbox.kubelet import Behaviour, status_of
 
 REACTION = 5  # seconds until the controllers notice a change
 STARTS = (10, 10, 30, 80)  # seconds that a new pod takes to become Ready

@@ -1,13 +1,16 @@
-"""Checks EKS tokens as EKS does, except that it verifies the signature itself instead of asking STS."""
+"""Checks AWS signatures: EKS tokens as EKS does, and requests as API Gateway does. It never asks STS."""
 
 import base64
 import hashlib
 import hmac
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
+
+from werkzeug import Request
 
 from podsteward.stack.template import Stack
 
@@ -18,6 +21,8 @@ _CLOCK_SKEW = timedelta(minutes=5)
 _FIXED = {"Action": "GetCallerIdentity", "Version": "2011-06-15", "X-Amz-Algorithm": "AWS4-HMAC-SHA256"}
 _SIGNING = ("Credential", "Date", "Expires", "SignedHeaders", "Security-Token", "Signature")
 _KEYS = {*_FIXED, *(f"X-Amz-{key}" for key in _SIGNING)}
+_SERVICE = "execute-api"
+_SIGV4 = re.compile(r"AWS4-HMAC-SHA256 Credential=([^/]+)/(\S+), ?SignedHeaders=(\S+), ?Signature=([0-9a-f]{64})")
 
 
 class AuthenticationError(Exception):
@@ -113,13 +118,39 @@ def _signature(query: dict[str, str], host: str, region: str, cluster: str, secr
     signed = "&".join(f"{key}={quote(query[key], safe='')}" for key in sorted(query) if key != "X-Amz-Signature")
     headers = f"host:{host}\nx-k8s-aws-id:{cluster}\n"
     request = "\n".join(["GET", "/", signed, headers, query["X-Amz-SignedHeaders"], hashlib.sha256().hexdigest()])
-    return sign(request, query["X-Amz-Date"], region, "sts", secret)
+    return _sign(request, query["X-Amz-Date"], region, "sts", secret)
 
 
-def sign(canonical_request: str, date: str, region: str, service: str, secret: str) -> str:
+def _sign(canonical_request: str, date: str, region: str, service: str, secret: str) -> str:
     scope = [date[:8], region, service, "aws4_request"]
     digest = hashlib.sha256(canonical_request.encode()).hexdigest()
     key = f"AWS4{secret}".encode()
     for part in (*scope, "\n".join([_FIXED["X-Amz-Algorithm"], date, "/".join(scope), digest])):
         key = hmac.digest(key, part.encode(), "sha256")
     return key.hex()
+
+
+def signer_of(request: Request, region: str) -> str:
+    """The owner of the credentials that signed a request to the API. Raises AuthenticationError."""
+    if not (header := _SIGV4.fullmatch(request.headers.get("Authorization", ""))):
+        advice = f"give curl --aws-sigv4 aws:amz:{region}:{_SERVICE} and --user KEY:SECRET"
+        raise AuthenticationError(f"it is not signed; {advice}")
+    key, scope, signed_headers, signature = header.groups()
+    date = request.headers.get("X-Amz-Date", "")
+    try:
+        late = abs(datetime.now(UTC) - datetime.strptime(date, "%Y%m%dT%H%M%S%z")) > _CLOCK_SKEW
+    except ValueError:
+        late = True
+    if late or scope != f"{date[:8]}/{region}/{_SERVICE}/aws4_request":
+        raise AuthenticationError(f"it must be signed now, for the region {region} and the service {_SERVICE}")
+    signer, target = Credentials.of_key(key), urlsplit(request.environ["RAW_URI"])
+    headers = "".join(
+        f"{name}:{' '.join(request.headers.get(name, '').split())}\n" for name in signed_headers.split(";")
+    )
+    pairs = sorted((quote(name, safe=""), quote(value, safe="")) for name, value in parse_qsl(target.query, True))
+    # Before version 8, curl signs the path and the query as they were typed.
+    for path, query in ((quote(target.path), "&".join(map("=".join, pairs))), (target.path, target.query)):
+        parts = [request.method, path, query, headers, signed_headers, hashlib.sha256(request.get_data()).hexdigest()]
+        if hmac.compare_digest(signature, _sign("\n".join(parts), date, region, _SERVICE, signer.secret)):
+            return signer.owner
+    raise AuthenticationError("its signature does not match the request and the key")

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from podsteward.sandbox.kube import Object
-from podsteward.sandbox.pod_status import AGE_ANNOTATION, BEHAVIOUR_ANNOTATION, Behaviour
+from podsteward.sandbox.kubelet import AGE_ANNOTATION, BEHAVIOUR_ANNOTATION, Behaviour
 
 # Manifests are built without a server, so their apiVersion cannot come from discovery.
 _KINDS = {

@@ -16,9 +16,8 @@ from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from podsteward.model.errors import BadInput
-from podsteward.sandbox.authenticator import AuthenticationError
+from podsteward.sandbox.authenticator import AuthenticationError, signer_of
 from podsteward.sandbox.functions import FunctionError
-from podsteward.sandbox.signatures import signer_of
 from podsteward.stack.template import HttpRoute, Stack
 
 CONCURRENCY = 4  # containers for each function; further requests wait their turn

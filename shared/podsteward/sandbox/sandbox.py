@@ -17,10 +17,15 @@ from typing import Any, Self
 from podsteward.model.errors import ExternalError
 from podsteward.sandbox import builders, cluster
 from podsteward.sandbox.authenticator import Authenticator
-from podsteward.sandbox.aws_resources import create_resources, delete_resources
-from podsteward.sandbox.aws_server import AwsServer
+from podsteward.sandbox.aws_server import (
+    AwsServer,
+    create_resources,
+    delete_resources,
+    function_environment,
+    operator_environment,
+    own_client,
+)
 from podsteward.sandbox.control_plane import ControlPlane
-from podsteward.sandbox.environments import function_environment, operator_environment, own_client
 from podsteward.sandbox.functions import ExecutionEnvironment, invoke_in_process, parse_logs
 from podsteward.sandbox.gateway import Gateway
 from podsteward.sandbox.kube import Object, wait_until

@@ -15,7 +15,7 @@ import urllib3
 from podsteward.clients.kube.connection import from_endpoint, from_kubeconfig
 from podsteward.clients.kube.transport import ApiStatusError, Transport
 from podsteward.model.errors import TransientError
-from podsteward.sandbox.certificates import write_certificates
+from podsteward.sandbox.control_plane import write_certificates
 from podsteward.stack import files
 
 
