@@ -29,10 +29,9 @@ Logger(), ApiClient(), [boto3.client(service) for service in ("dynamodb", "eks",
 _FUNCTION = """
 import handler
 from podsteward.clients.aws.session import Aws
-from podsteward.clients.kube.connection import Connection
+from podsteward.clients.kube import connection, protobuf  # count what the first request would import
 from kubernetes.client import Configuration
-aws = Aws()
-Connection(Configuration(verify_ssl=False), str)  # like the baseline, it loads no CA
+aws, _ = Aws(), connection.Connection(Configuration(verify_ssl=False), str)  # the baseline loads no CA either
 [aws.client(service) for service in ("dynamodb", "eks", "sqs", "sts")]
 """
 

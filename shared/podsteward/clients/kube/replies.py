@@ -8,7 +8,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from podsteward.clients.kube.field_numbers import FIELD_NUMBERS, Numbers
-from podsteward.clients.kube.protobuf import Decoder
 from podsteward.model.errors import TransientError
 from podsteward.model.meta import Data
 
@@ -129,7 +128,9 @@ def _event(data: bytes) -> Event:
 
 
 @cache
-def _decoder(model: Any) -> Decoder[Any]:
+def _decoder(model: Any) -> Any:
+    from podsteward.clients.kube.protobuf import Decoder  # slow to import, and only lists of pods need it
+
     return Decoder(model, _NUMBERS)
 
 

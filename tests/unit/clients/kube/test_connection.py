@@ -112,6 +112,7 @@ def test_an_endpoint_is_reached_without_the_environment_s_proxy(server, monkeypa
         assert transport(from_endpoint(server.url, server.ca.read_text(), str)).call("GET", "/200") == b""
 
 
-def test_importing_a_handler_does_not_import_the_kubernetes_package():
-    code = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path)\nassert 'kubernetes' not in sys.modules"
+def test_importing_a_handler_imports_neither_kubernetes_nor_protobuf():
+    code = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path)\n"
+    code += "assert not {'kubernetes', 'google.protobuf'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code, *files.ROOT.glob("functions/*/handler.py")], check=True)
