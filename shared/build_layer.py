@@ -18,8 +18,8 @@ GLIBC_MINORS = range(17, 35)  # Lambda's Amazon Linux 2023 has glibc 2.34
 AWS_SERVICES = {"dynamodb", "eks", "events", "lambda", "sqs", "sts"}
 NOT_FOR_FUNCTIONS = ("cli", "sandbox", "stack", "__main__.py")
 NEVER_READ = ("bin", "**/__pycache__", "**/*.pyi", "botocore/data/*/*/examples-1.json", "*.dist-info/RECORD")
-# What ApiClient imports. The rest of the package is 70 MB: the `aio` copy, generated models and APIs, and helpers.
-KUBERNETES_MODULES = ("client/*.py", "client/models/__init__.py", "utils/*retry*.py", "utils/keepalive.py")
+# ApiClient needs none of these parts of the kubernetes package, which are 70 MB.
+KUBERNETES_UNUSED = "aio config dynamic informer leaderelection stream watch client/api client/apis client/models/[!_]*"
 
 
 def build(layer: Path) -> None:
@@ -29,7 +29,6 @@ def build(layer: Path) -> None:
             shutil.copytree(folder, layer, dirs_exist_ok=True)
     shutil.copytree(SOURCE / "podsteward", layer / "podsteward", dirs_exist_ok=True)
     trim(layer)
-    trim_kubernetes(layer / "kubernetes")
     # Lambda cannot cache bytecode, so it is shipped. It is hash-based because zipping changes the files' times.
     mode = PycInvalidationMode.UNCHECKED_HASH
     if not compileall.compile_dir(layer, ddir="/opt/python", quiet=1, workers=0, invalidation_mode=mode):
@@ -52,6 +51,7 @@ def trim(layer: Path) -> None:
     unwanted = [
         *(layer / "podsteward" / name for name in NOT_FOR_FUNCTIONS),
         *(path for pattern in NEVER_READ for path in layer.glob(pattern)),
+        *(path for pattern in KUBERNETES_UNUSED.split() for path in layer.glob(f"kubernetes/{pattern}")),
         *(path for path in models if path.is_dir() and path.name not in AWS_SERVICES),
     ]
     for path in unwanted:
@@ -59,16 +59,8 @@ def trim(layer: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
-
-
-def trim_kubernetes(package: Path) -> None:
-    kept = {path: path.read_bytes() for pattern in KUBERNETES_MODULES for path in package.glob(pattern)}
-    # These two files import every helper, and with them requests, oauthlib and websocket. They are left empty.
-    kept |= {package / "__init__.py": b"", package / "utils" / "__init__.py": b""}
-    shutil.rmtree(package)
-    for path, source in kept.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(source)
+    for package in ("kubernetes", "kubernetes/utils"):  # these would import every helper, and requests and oauthlib
+        (layer / package / "__init__.py").write_text("")
 
 
 if __name__ == "__main__":

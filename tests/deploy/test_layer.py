@@ -59,7 +59,7 @@ def test_the_layer_is_small_and_holds_nothing_that_is_only_for_people():
 def test_the_layer_holds_only_the_api_client_of_the_kubernetes_package():
     package = LAYER / "kubernetes"
 
-    assert {path.name for path in package.iterdir()} == {"__init__.py", "__pycache__", "client", "utils"}
+    assert {path.parent.name for path in package.glob("*/__init__.py")} == {"client", "utils"}
     assert sum(path.stat().st_size for path in package.rglob("*")) < 2 * 2**20
 
 

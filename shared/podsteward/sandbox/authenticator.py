@@ -141,8 +141,8 @@ def signer_of(request: Request, region: str) -> str:
         late = abs(datetime.now(UTC) - datetime.strptime(date, "%Y%m%dT%H%M%S%z")) > _CLOCK_SKEW
     except ValueError:
         late = True
-    if late or scope != f"{date[:8]}/{region}/{_SERVICE}/aws4_request":
-        raise AuthenticationError(f"it must be signed now, for the region {region} and the service {_SERVICE}")
+    in_scope = scope == f"{date[:8]}/{region}/{_SERVICE}/aws4_request"
+    _require(in_scope and not late, f"it must be signed now, for the region {region} and the service {_SERVICE}")
     signer, target = Credentials.of_key(key), urlsplit(request.environ["RAW_URI"])
     headers = "".join(
         f"{name}:{' '.join(request.headers.get(name, '').split())}\n" for name in signed_headers.split(";")

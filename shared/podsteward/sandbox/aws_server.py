@@ -22,7 +22,6 @@ from xml.sax.saxutils import escape
 import botocore.session
 from botocore.config import Config
 from botocore.model import ServiceModel
-from botocore.session import get_session
 from botocore.validate import ParamValidator
 from moto.backends import get_backend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
@@ -160,7 +159,7 @@ def dynamodb_validation_errors(operation: str, body: bytes) -> str:
 
 @cache
 def _dynamodb_model() -> ServiceModel:
-    return get_session().get_service_model("dynamodb")
+    return _session().get_service_model("dynamodb")
 
 
 def _json(document: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

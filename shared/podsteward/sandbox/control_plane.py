@@ -3,11 +3,10 @@
 import json
 import secrets
 import subprocess
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -31,8 +30,7 @@ _AUDIT_POLICY = {
 _START_ATTEMPTS = 3
 
 
-@dataclass(frozen=True)
-class Certificates:
+class Certificates(NamedTuple):
     authority: Path
     server: Path
     server_key: Path

@@ -8,11 +8,12 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
+from unittest.mock import patch
 
 from podsteward.model.errors import ExternalError
 from podsteward.sandbox import runtime
@@ -37,7 +38,7 @@ def invoke_in_process(
     function: Function, event: object, environment: Mapping[str, str], timeout: float | None, output: io.StringIO
 ) -> Any:
     """Run the handler in this process. Its exceptions pass through, and its timeout is not enforced."""
-    with _ENVIRON_LOCK, _environment(environment), redirect_stdout(output):
+    with _ENVIRON_LOCK, patch.dict(os.environ, environment, clear=True), redirect_stdout(output):
         handler = runtime.load_handler(function.code, function.handler)
         return json.loads(
             _within_limit(json.dumps(handler(json.loads(json.dumps(event)), _context(function, timeout))))
@@ -133,15 +134,3 @@ def _within_limit(reply: str) -> str:
     if len(reply) > _MAX_REPLY_BYTES:
         raise FunctionError({"errorType": "Function.ResponseSizeTooLarge", "errorMessage": f"{len(reply)} bytes"})
     return reply
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.clear()
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

@@ -1,21 +1,20 @@
-"""An administrator's Kubernetes client on plain dicts. It shares no code with the clients that it helps to test."""
+"""An administrator's Kubernetes client on plain dicts. Only its connection is shared with the code under test."""
 
 import builtins
 import json
-import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import urllib3
-from kubernetes.client import ApiClient, ApiException, Configuration
 from kubernetes.dynamic.client import DynamicClient
 from kubernetes.dynamic.exceptions import DynamicApiError
 
+from podsteward.clients.kube.connection import from_endpoint
 from podsteward.model.errors import ExternalError
 
 Object = dict[str, Any]
@@ -47,43 +46,30 @@ class Kube:
     wait_until = staticmethod(wait_until)
 
     def __init__(self, url: str, token: str, authority: Path, discovery_cache: Path) -> None:
-        self.url = url
-        configuration = Configuration(url, proxy="", retries=False, connection_pool_maxsize=32)
-        self._client: Any = ApiClient(configuration, "Authorization", f"Bearer {token}")
-        self._client.user_agent = "sandbox"
-        context = ssl.create_default_context(cafile=authority)
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self._client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
+        self._connection = from_endpoint(url, authority.read_text(), lambda: f"Bearer {token}")
+        self._headers = {"Authorization": f"Bearer {token}", "User-Agent": "sandbox"}
+        self._connection.api_client.default_headers = self._headers
         self._discovery_cache = discovery_cache
         self._discovery_lock = threading.Lock()
         self._resources: dict[str, Any] = {}
 
     def is_ready(self) -> bool:
         """Asks without the dynamic client, whose discovery is incomplete until the server is ready."""
-        with suppress(ApiException, urllib3.exceptions.HTTPError):
-            reply = self._client.call_api(*self._client.param_serialize("GET", "/readyz"), _request_timeout=_TIMEOUT)
-            return bool(reply.read() == b"ok")
+        with suppress(urllib3.exceptions.HTTPError):
+            return self._connection.request("GET", "/readyz", self._headers, None, _TIMEOUT).data == b"ok"
         return False
 
     def path(self, kind: str, name: str = "", namespace: str = "", subresource: str = "") -> str:
-        path: str = self._resource(kind).path(name, namespace)
-        return f"{path}/{subresource}" if subresource else path
+        return "/".join(filter(None, [self._resource(kind).path(name, namespace), subresource]))
 
     def request(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        *,
-        query: Mapping[str, str] | None = None,
-        content_type: str = "application/json",
+        self, method: str, path: str, body: object = None, *, query: Object | None = None, content_type: str = ""
     ) -> Object:
         options = {"query_params": [*(query or {}).items()], "content_type": content_type, "_request_timeout": _TIMEOUT}
         with _api_errors(f"{method} {path}"):
             reply = self._dynamic.request(method, path, body, serialize=False, **options)
         is_json = "json" in reply.headers.get("Content-Type", "")
-        document: Object = json.loads(reply.data) if is_json else {"message": reply.data.decode()}
-        return document
+        return dict(json.loads(reply.data)) if is_json else {"message": reply.data.decode()}
 
     def create(self, manifest: Object) -> Object:
         namespace = manifest.get("metadata", {}).get("namespace", "")
@@ -135,10 +121,8 @@ class Kube:
 
     def watch(self, kind: str) -> Iterator[tuple[str, Object]]:
         """Each object that exists, as ADDED, and then each change, until the server ends the stream."""
-        with (
-            _api_errors(f"watch {kind}"),
-            self._dynamic.get(self._resource(kind), watch=True, serialize=False) as stream,
-        ):
+        resource = self._resource(kind)
+        with _api_errors(f"watch {kind}"), self._dynamic.get(resource, watch=True, serialize=False) as stream:
             for line in stream:
                 event = json.loads(line)
                 if event.get("type", "ERROR") == "ERROR":
@@ -153,7 +137,7 @@ class Kube:
 
     @cached_property
     def _dynamic(self) -> Any:
-        return DynamicClient(self._client, str(self._discovery_cache))  # type: ignore[no-untyped-call]
+        return DynamicClient(self._connection.api_client, str(self._discovery_cache))  # type: ignore[no-untyped-call]
 
     def _resource(self, kind: str) -> Any:
         """The kind's preferred version. A named group wins over the core group, which also has an Event."""

@@ -5,12 +5,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from podsteward.clients.kube.pod_cache import ListOptions, PodCache
 from podsteward.clients.kube.replies import ListHead, accepted_for, decode, decode_items
 from podsteward.clients.kube.transport import ApiStatusError, Transport, path_of
-from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.meta import Resource
 from podsteward.model.pod import Pod
@@ -110,7 +107,4 @@ def _delete_options(item: Resource, grace_seconds: int | None) -> dict[str, Any]
 def create_strictly(kubernetes: Kubernetes, namespace: str, manifest: Mapping[str, Any]) -> Resource:
     """Create a pod, failing on unknown fields. By default the server drops them, so a misspelt probe is lost."""
     reply = kubernetes.transport.call("POST", path_of(PODS, namespace), {"fieldValidation": "Strict"}, manifest)
-    try:
-        return msgspec.json.decode(reply, type=Resource)
-    except msgspec.DecodeError as error:
-        raise TransientError(f"the reply to creating a room is cut short or unreadable: {error}") from error
+    return decode(reply, Resource)

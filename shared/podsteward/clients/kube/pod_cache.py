@@ -67,21 +67,18 @@ class PodCache:
     def pages(self, transport: Transport, queries: list[ListOptions], list_pages: ListPages) -> Iterator[Sequence[Pod]]:
         self.lists = {query: cached for query, cached in self.lists.items() if query in queries}
         for query in queries:
-            if synced := self._sync(transport, query):
-                yield synced.pods
-            else:
-                yield from self._list(query, list_pages)
+            if query in self.lists:
+                self._sync(transport, query)
+            yield from [self.lists[query].pods] if query in self.lists else self._list(query, list_pages)
 
-    def _sync(self, transport: Transport, query: ListOptions) -> PodList | None:
-        if not (cached := self.lists.pop(query, None)):
-            return None
+    def _sync(self, transport: Transport, query: ListOptions) -> None:
+        """Bring the cached list up to date, or drop it."""
+        cached = self.lists.pop(query)
         try:
             self.lists[query] = _catch_up(cached, _current_version(transport, query), partial(_watch, transport, query))
+            self._log("pods caught up by watch")
         except ExternalError as error:
             self._log(f"listing pods again: {error}")
-            return None
-        self._log("pods caught up by watch")
-        return self.lists[query]
 
     def _list(self, query: ListOptions, list_pages: ListPages) -> Iterator[Sequence[Pod]]:
         pods: list[Pod] = []
