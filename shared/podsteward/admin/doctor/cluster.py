@@ -43,8 +43,8 @@ class ClusterChecks:
         check(Hop.AUTHENTICATION_MODE, self._mode, turn_on, after=[Hop.DESCRIBE_CLUSTER])
         check(Hop.DNS, self._resolve, dns_fix(network), after=[Hop.DESCRIBE_CLUSTER])
         check(Hop.TCP, self._connect, route_fix(network), after=[Hop.DNS])
-        check(Hop.TLS, self._shake_hands, self._tls_fix, after=[Hop.TCP])
-        check(Hop.TOKEN, self._present_token, self._token_fix, after=[Hop.TLS, Hop.AUTHENTICATION_MODE])
+        check(Hop.TLS, self._check_tls, self._tls_fix, after=[Hop.TCP])
+        check(Hop.TOKEN, self._check_token, self._token_fix, after=[Hop.TLS, Hop.AUTHENTICATION_MODE])
 
     def _describe(self) -> str:
         self._cluster = self._eks.describe()
@@ -72,7 +72,7 @@ class ClusterChecks:
         probes.connect(self._addresses, findings.CALL_SECONDS)
         return "the endpoint takes connections"
 
-    def _shake_hands(self) -> str:
+    def _check_tls(self) -> str:
         self.server = ApiServer(self._eks.connection(), findings.CALL_SECONDS)
         self.server.check_tls()
         return "the cluster's CA signed the endpoint's certificate"
@@ -85,7 +85,7 @@ class ClusterChecks:
             )
         return "let the endpoint through any firewall or proxy on the subnets' route, and check the cluster's health"
 
-    def _present_token(self) -> str | list[Finding]:
+    def _check_token(self) -> str | list[Finding]:
         if self._group in self.server.groups():
             return "the cluster accepts the token"
         detail = f"the access entry lacks the group {self._group}, to which `podsteward rbac` gives the rights"

@@ -54,7 +54,7 @@ class ListVersion(NamedTuple):
 
 class PodList(NamedTuple):
     version: int
-    pods: list[Pod]  # sorted by key; never changed in index, since an earlier snapshot may hold it
+    pods: list[Pod]  # sorted by key; never changed in place, since an earlier snapshot may hold it
 
 
 class PodCache:
