@@ -3,7 +3,7 @@
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor.entry import with_doctor
-from podsteward.api.management_routes import ManagementUseCases, api
+from podsteward.api.management_routes import api
 from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.clients.aws.functions import AsyncFunction
 from podsteward.fleet.allocation import Allocator
@@ -31,18 +31,15 @@ def handler(event: object, context: LambdaContext) -> Reply:
     events = RoomEvents(EventBus(runtime.aws, settings.event_bus), rooms)
     health_controller = AsyncFunction(runtime.aws, settings.health_function)
     trigger = HealthTrigger(health_controller, DebounceRepository(table), fleets, settings.dry_run)
-    use_cases = ManagementUseCases(
-        schedulers=schedulers,
-        fleets=fleets,
-        editor=SchedulerEditor(schedulers, rooms),
-        operations=SchedulerOperations(schedulers, OperationRepository(table), LeaseRepository(table)),
-        allocator=Allocator(
-            schedulers, heartbeats, ClaimRepository(table), rooms, events, trigger, runtime.seconds_left
-        ),
-        rooms=rooms,
-        lister=RoomLister(schedulers, fleets, heartbeats, rooms),
-        reports=RoomReports(schedulers, heartbeats, rooms, events),
-        trigger=trigger,
-        dry_run=settings.dry_run,
+    return api.answer(
+        event,
+        context,
+        schedulers,
+        fleets,
+        trigger,
+        SchedulerEditor(schedulers, rooms),
+        SchedulerOperations(schedulers, OperationRepository(table), LeaseRepository(table)),
+        Allocator(schedulers, heartbeats, ClaimRepository(table), rooms, events, trigger, runtime.seconds_left),
+        RoomLister(schedulers, fleets, heartbeats, rooms),
+        RoomReports(schedulers, heartbeats, rooms, events),
     )
-    return api.answer(use_cases, event, context)

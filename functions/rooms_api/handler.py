@@ -3,7 +3,7 @@
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor.entry import with_doctor
-from podsteward.api.room_routes import RoomUseCases, answer
+from podsteward.api.room_routes import api
 from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.fleet.reports import RoomReports
 from podsteward.fleet.rooms import HostCache, RoomEvents, RoomPods
@@ -24,4 +24,4 @@ def handler(event: object, context: LambdaContext) -> Reply:
     events = RoomEvents(EventBus(runtime.aws, settings.event_bus), rooms)
     tokens = runtime.while_warm(TokenVerifier, SigningKeyRepository(table))
     reports = RoomReports(schedulers, HeartbeatRepository(table), rooms, events)
-    return answer(RoomUseCases(tokens, schedulers, rooms, events, reports), event, context)
+    return api.answer(event, context, tokens, schedulers, rooms, reports)

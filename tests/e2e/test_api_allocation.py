@@ -89,7 +89,7 @@ def probed(arena, **settings):
     return arena.rooms()
 
 
-def test_with_no_room_ready_the_refusal_is_clear_and_retryable(arena):
+def test_with_no_room_ready_the_error_is_clear_and_retryable(arena):
     (room,) = arena.start(roomsReplicas=1)
 
     given, refused = arena.allocate(), arena.allocate()
@@ -124,7 +124,7 @@ def test_an_allocation_outlasts_ready_pings_and_expires_unless_confirmed(arena):
     assert arena.allocate().json["roomId"] == forgotten
 
 
-def test_a_probed_room_needs_no_ping_but_the_matchmaker_s_one(arena):
+def test_a_probed_room_needs_only_the_matchmaker_s_ping(arena):
     (room,) = probed(arena, roomsReplicas=1)
     assert arena.allocate().json["roomId"] == room
 

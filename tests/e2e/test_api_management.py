@@ -21,7 +21,7 @@ def probed(image="game:1", **settings):
 
 
 def cycle(arena):
-    """Only this cycle: those that edits have asked for would go on for seconds."""
+    """Run one cycle, and drop the cycles that edits have triggered, which would take seconds."""
     arena.sandbox.aws.queued_invocations.clear()
     return arena.cycle()
 
@@ -66,7 +66,7 @@ def test_a_scheduler_is_created_listed_and_read(arena, sandbox):
     assert (page["total"], [one["roomId"] for one in page["rooms"]]) == (3, arena.rooms()[2:])
 
 
-def test_what_is_refused_is_not_stored(arena):
+def test_a_rejected_document_is_not_stored(arena):
     ungranted = arena.manage("POST", "/schedulers", probed(namespace="default"))
     invalid = arena.manage("POST", "/schedulers", probed(maxSurge="lots"))
 
@@ -130,7 +130,7 @@ def test_w15_a_reply_sent_back_is_a_minor_version_and_keeps_its_restart_policy_a
     assert 41000 <= spec["containers"][0]["ports"][0]["hostPort"] <= 41100
 
 
-def test_management_and_allocation_need_a_signature_and_a_room_s_token_is_none(arena, sandbox):
+def test_management_and_allocation_need_a_signature_and_reject_a_room_s_token(arena, sandbox):
     room, _ = arena.start()
     bearer = {"Authorization": f"Bearer {arena.token(room)}"}
 

@@ -128,7 +128,7 @@ def test_w13_an_outage_of_the_api_expires_no_room(arena):
 
     assert arena.cycle()["operation"] is None
     assert {room["status"] for room in arena.manage("GET", "/schedulers/arena/rooms").json["rooms"]} == {"ready"}
-    assert arena.allocate().status == 429  # none could confirm
+    assert arena.allocate().status == 429  # no room has pinged lately, so none is given
     assert arena.ping(rooms[0], "ready")
     assert arena.allocate().json["roomId"] == rooms[0]
 
@@ -189,9 +189,9 @@ def test_w16_a_drain_may_evict_an_idle_room_but_none_in_use(arena, sandbox, kube
 
     for room in (playing, unready, allocated):
         assert kube.get("Pod", room, "arena")["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
-        with pytest.raises(KubeError, match="disruption budget") as refusal:
+        with pytest.raises(KubeError, match="disruption budget") as blocked:
             evict(kube, room)
-        assert refusal.value.status == 429
+        assert blocked.value.status == 429
     evict(kube, idle)
     evict(kube, finished)
     assert arena.rooms() == sorted([playing, unready, allocated])
@@ -205,7 +205,7 @@ def test_upkeep_repairs_the_budget_and_removes_it_with_its_scheduler(arena, kube
     arena.sandbox.settle("arena")
     made = budget()
     arena.upkeep()
-    arena.upkeep(deleted=True)  # late news of an earlier scheduler of that name
+    arena.upkeep(deleted=True)  # a late event about an earlier scheduler of that name
     assert budget()["metadata"]["uid"] == made["metadata"]["uid"]
 
     kube.patch("PodDisruptionBudget", "arena.podsteward", "arena", {"spec": {"minAvailable": 0}})
@@ -220,7 +220,7 @@ def test_upkeep_repairs_the_budget_and_removes_it_with_its_scheduler(arena, kube
     assert kube.names("Namespace").count("arena") == 1
 
 
-def test_a_dry_run_changes_no_pod_unasked_but_still_hears_its_rooms(arena, sandbox):
+def test_a_dry_run_skips_upkeep_but_still_answers_its_rooms(arena, sandbox):
     rooms = arena.start(autoscaling=buffer(2))
     sandbox.configure(DryRun="true")
 

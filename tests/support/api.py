@@ -84,8 +84,8 @@ class ArenaApi(Arena):
         return [json.loads(entry["Detail"]) for entry in entries if entry["DetailType"] == kind]
 
     def break_aws(self, action):
-        refusal = error_reply(400, "AccessDeniedException", "the-table-name")
-        self.sandbox.aws.intercept = lambda call, carry_out: refusal if call.action == action else carry_out()
+        denied = error_reply(400, "AccessDeniedException", "the-table-name")
+        self.sandbox.aws.intercept = lambda call, carry_out: denied if call.action == action else carry_out()
 
 
 def over_http(sandbox, method, target, body=None, headers=None, *, signed=True):

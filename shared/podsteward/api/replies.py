@@ -1,10 +1,17 @@
 """What the routes answer: Maestro's fields, in camelCase and with the empty ones, and a few of our own."""
 
-from typing import Any
+from typing import Any, Self
 
 import msgspec
+from msgspec.structs import asdict
 
-from podsteward.rules.rooms.allocation import OpenPort
+from podsteward.model import room_labels
+from podsteward.model.durations import show_time
+from podsteward.model.pod import Pod
+from podsteward.rules.rooms.allocation import OpenPort, ports_of
+from podsteward.rules.rooms.observe import Heartbeat, Room
+from podsteward.rules.rooms.state import FleetStatus
+from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, SchedulerVersion, StoredDocument
 
 
 class Reply(msgspec.Struct, rename="camel"):
@@ -15,10 +22,6 @@ class Error(Reply):
     code: int
     message: str
     details: list[str] = []
-
-
-class Done(Reply):
-    pass
 
 
 class Acknowledgement(Reply):
@@ -41,7 +44,7 @@ class Allocation(Reply):
     message: str = ""
 
 
-class Room(Reply):
+class RoomSummary(Reply):
     room_id: str
     status: str
     version: str
@@ -53,12 +56,27 @@ class Room(Reply):
     created_at: str
     last_ping_at: str | None
 
+    @classmethod
+    def of(cls, room: Room, pod: Pod, heartbeat: Heartbeat | None) -> Self:
+        return cls(
+            room_id=room.name,
+            status=room.shown_status,
+            version=room.version,
+            running_matches=room.matches,
+            node=room.node,
+            ports=ports_of(pod),
+            validation=room.validation,
+            reason=room.death.message if room.death else "",
+            created_at=show_time(room.created_at),
+            last_ping_at=show_time(heartbeat.seen_at) if heartbeat else None,
+        )
+
 
 class Rooms(Reply):
     page: int
     page_size: int
     total: int
-    rooms: list[Room]
+    rooms: list[RoomSummary]
 
 
 class OneScheduler(Reply):
@@ -76,6 +94,10 @@ class SchedulerSummary(Reply):
     max_surge: str
     rooms_replicas: int
     match_allocation: dict[str, int]
+
+    @classmethod
+    def of(cls, record: SchedulerRecord) -> Self:
+        return msgspec.convert(document(record, record.document) | {"version": record.active}, cls)
 
 
 class Schedulers(Reply):
@@ -103,6 +125,20 @@ class SchedulerInfo(Reply):
     trouble: list[str]
     counted_at: str | None
 
+    @classmethod
+    def of(cls, record: SchedulerRecord, status: FleetStatus | None) -> Self:
+        count = status.count if status else lambda *_: 0
+        counted = {
+            "roomsReady": count("ready"),
+            "roomsOccupied": count(*room_labels.IN_USE),
+            "roomsPending": count("pending", "unready"),
+            "roomsTerminating": count("terminating"),
+            "phase": status.phase if status else "",
+            "trouble": status.trouble if status else [],
+            "countedAt": show_time(status.cycle_at) if status else None,
+        }
+        return msgspec.convert(document(record, record.document) | counted, cls)
+
 
 class SchedulersInfo(Reply):
     schedulers: list[SchedulerInfo]
@@ -113,12 +149,16 @@ class Version(Reply):
     is_active: bool
     created_at: str
 
+    @classmethod
+    def of(cls, entry: SchedulerVersion, active: str) -> Self:
+        return cls(entry.version, entry.version == active, show_time(entry.created_at))
+
 
 class Versions(Reply):
     versions: list[Version]
 
 
-class Started(Reply):
+class ChangeResult(Reply):
     operation_id: str
     version: str
     message: str
@@ -132,6 +172,10 @@ class Operation(Reply):
     lease: None
     scheduler_name: str
     created_at: str
+
+    @classmethod
+    def of(cls, scheduler: str, record: OperationRecord) -> Self:
+        return cls(record.id, record.status, record.kind, None, scheduler, show_time(record.created_at))
 
 
 class Operations(Reply):
@@ -150,6 +194,15 @@ class OperationInFull(Operation):
     input: dict[str, Any]
     execution_history: list[HistoryEntry]
 
+    @classmethod
+    def of(cls, scheduler: str, record: OperationRecord) -> Self:
+        history = [HistoryEntry(show_time(entry.created_at), entry.event) for entry in record.history]
+        return cls(**asdict(Operation.of(scheduler, record)), input=record.input, execution_history=history)
+
 
 class OneOperation(Reply):
     operation: OperationInFull
+
+
+def document(record: SchedulerRecord, data: StoredDocument) -> dict[str, Any]:
+    return data | {"state": record.state, "createdAt": show_time(record.created_at)}

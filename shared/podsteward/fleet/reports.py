@@ -45,6 +45,11 @@ class RoomReports:
             return False
         return True
 
+    def publish(self, scheduler: str, room: str, kind: str, fields: Metadata) -> bool:
+        """Put a room's own event on the bus. False if it is lost."""
+        active = self.schedulers.active(scheduler)
+        return self.events.publish(active, kind, self.rooms.get(active, room), fields)
+
     def apply(
         self, scheduler: Scheduler, room: str, report: Report, change_id: str, metadata: Metadata | None = None
     ) -> None:

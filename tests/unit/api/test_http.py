@@ -1,29 +1,38 @@
 """What goes in and comes out of a route, with no cluster."""
 
 import base64
+import re
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 
-from podsteward.api import management_routes
+from podsteward.api import management_routes, room_routes
 from podsteward.api.http import Api
-from podsteward.api.inputs import Ping
+from podsteward.api.management_routes import OperationFilter
 from podsteward.api.replies import Acknowledgement
+from podsteward.api.room_routes import Ping
+from podsteward.fleet.tokens import TokenVerifier
 from podsteward.model.errors import BadInput, ExternalError, TransientError
+from podsteward.runtime.logging import log
 from tests.support.api import http_event, reply_of
 
 CONTEXT = SimpleNamespace(aws_request_id="request-1")
 
 
-def through(view, event):
-    api = Api(guard=lambda _: None)
-    api.route("PUT", "/ping")(view)
-    return reply_of(api.answer(None, event, CONTEXT))
+def through(view, event, *use_cases, path="/ping"):
+    api = Api(authorize=lambda: None)
+    api.route("PUT", path)(view)
+    return reply_of(api.answer(event, CONTEXT, *use_cases))
 
 
-def echo(request):
-    ping = request.body(Ping)
-    return Acknowledgement(True, f"{ping.status} {ping.running_matches}")
+def echo(body: Ping):
+    return Acknowledgement(True, f"{body.status} {body.running_matches}")
+
+
+def echo_query(query: OperationFilter):
+    return Acknowledgement(True, f"{query.stage} {query.page} {query.per_page}")
 
 
 ACCEPTED = {
@@ -32,7 +41,7 @@ ACCEPTED = {
     "unknown and null fields": '{"status": "occupied", "runningMatches": 2, "colour": 1, "metadata": null}',
     "a BOM and CRLF": '\ufeff{"status": "occupied",\r\n"runningMatches": 2}\r\n',
 }
-REFUSED = {
+REJECTED = {
     "no body": (None, "status: is required"),
     "a status that rooms cannot report": ('{"status": "allocated"}', "status: must be 'ready'"),
     "negative matches": ('{"status": "ready", "runningMatches": -1}', "runningMatches"),
@@ -51,7 +60,7 @@ def test_bodies_are_read_as_maestro_reads_them(body):
         assert through(echo, event).json == {"success": True, "message": "occupied 2"}
 
 
-@pytest.mark.parametrize(("body", "complaint"), REFUSED.values(), ids=REFUSED)
+@pytest.mark.parametrize(("body", "complaint"), REJECTED.values(), ids=REJECTED)
 def test_a_bad_body_is_a_400_that_says_why(body, complaint):
     reply = through(echo, http_event("PUT", "/ping", body))
 
@@ -68,8 +77,8 @@ def test_a_bad_body_is_a_400_that_says_why(body, complaint):
         (KeyError, True, 500, False),
     ],
 )
-def test_only_a_signed_caller_sees_a_fault_s_cause(error, signed, status, shown):
-    def fail(_):
+def test_only_a_signed_caller_sees_the_cause_of_an_internal_error(error, signed, status, shown):
+    def fail():
         raise error("a table")
 
     reply = through(fail, http_event("PUT", "/ping", signed=signed))
@@ -78,10 +87,77 @@ def test_only_a_signed_caller_sees_a_fault_s_cause(error, signed, status, shown)
     assert shown or "request-1" in reply.json["message"]
 
 
-def test_management_refuses_a_request_that_no_authorizer_has_seen():
-    for route in management_routes.api.routes:
-        event = http_event(route.method, route.path.replace("{", "").replace("}", ""))
-        assert management_routes.api.answer(None, event, CONTEXT)["statusCode"] == 403
+@pytest.mark.parametrize("content_type", ["application/x-www-form-urlencoded", "multipart/form-data", "text/plain"])
+def test_the_content_type_is_ignored(content_type):
+    event = http_event("PUT", "/ping", {"status": "ready"}, {"content-type": content_type})
+
+    assert through(echo, event).json["message"] == "ready 0"
+
+
+def test_a_body_that_is_not_utf_8_is_a_400():
+    event = http_event("PUT", "/ping", base64.b64encode("{}".encode("utf-16")).decode()) | {"isBase64Encoded": True}
+
+    assert through(echo, event).json == {"code": 3, "message": "body: is not text; send JSON as UTF-8", "details": []}
+
+
+def test_a_query_takes_either_spelling_and_an_empty_value_is_absent():
+    event = http_event("PUT", "/ping") | {"queryStringParameters": {"stage": "final", "page": "", "per_page": "3"}}
+
+    assert through(echo_query, event).json["message"] == "final 1 3"
+
+
+def test_a_repeated_query_key_is_a_400():
+    reply = through(echo_query, http_event("PUT", "/ping?stage=final,active"))  # API Gateway joins repeats with commas
+
+    assert (reply.status, reply.json["code"]) == (400, 3)
+    assert reply.json["message"].startswith("query: stage: must be")
+
+
+def test_a_view_gets_its_path_parameters_and_the_use_cases_that_it_names():
+    class Greeter:
+        word = "hello"
+
+    def greet(greeter: Greeter, room: str):
+        return Acknowledgement(True, f"{greeter.word} {room}")
+
+    reply = through(greet, http_event("PUT", "/rooms/a"), object(), Greeter(), path="/rooms/<room>")
+
+    assert reply.json["message"] == "hello a"
+
+
+def test_a_reply_that_cannot_be_encoded_is_a_500_in_the_usual_shape():
+    reply = through(lambda: Acknowledgement(True, "\ud800"), http_event("PUT", "/ping"))
+
+    assert (reply.status, reply.json["code"]) == (500, 13)
+
+
+@pytest.mark.parametrize(("api", "status", "code"), [(room_routes.api, 401, 16), (management_routes.api, 403, 7)])
+def test_every_route_authorizes_before_it_parses(api, status, code):
+    tokens = TokenVerifier(keys=None)
+
+    events = [http_event(method, re.sub("[<>]", "", path) + "?page=x", "{]") for method, path, _ in api.routes]
+    replies = [reply_of(api.answer(event, CONTEXT, tokens)) for event in events]
+
+    assert {(reply.status, reply.json["code"]) for reply in replies} == {(status, code)}
+
+
+@pytest.mark.parametrize("path", ["/token/secret", "/token/secret/nothing", "/token/secret/token/secret/scheduler"])
+def test_an_unknown_route_is_a_404_that_logs_no_token(path, capsys):
+    reply = reply_of(room_routes.api.answer(http_event("PUT", path), CONTEXT))
+    log.warning("a later line")
+
+    assert (reply.status, reply.json["code"]) == (404, 5)
+    logged = capsys.readouterr().out
+    assert "a later line" in logged
+    assert "secret" not in logged
+
+
+def test_the_routes_do_not_import_the_openapi_models():
+    program = "import sys, podsteward.api.management_routes; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+
+    assert "podsteward.api.room_routes" in modules
+    assert "aws_lambda_powertools.event_handler.openapi.models" not in modules
 
 
 def test_an_event_that_is_no_request_says_so():

@@ -14,8 +14,12 @@ STACK = Stack({"ClusterName": "prod"})
 
 
 def test_the_published_file_is_current_and_valid():
-    assert openapi.document() == PUBLISHED, "run: python -m podsteward.api.openapi > docs/openapi.json"
+    assert json.loads(openapi.document()) == PUBLISHED, "run: python -m podsteward.api.openapi > docs/openapi.json"
     validate(PUBLISHED)
+
+
+def test_renamed_classes_keep_their_published_names():
+    assert {"Happened", "Room", "Started", "Done"} <= PUBLISHED["components"]["schemas"].keys()
 
 
 def test_the_template_sends_each_route_to_its_function_behind_its_authorizer():
@@ -23,15 +27,15 @@ def test_the_template_sends_each_route_to_its_function_behind_its_authorizer():
         matching = [one for one in STACK.routes if one.method in ("ANY", method) and one.parameters(path) is not None]
         return [(one.function, one.authorizer) for one in matching]
 
-    for route in room_routes.api.routes:
+    for method, path, _ in room_routes.api.routes:
         for prefix in ("", "/token/secret"):
-            assert reaches(route.method, prefix + route.path) == [("rooms_api", "NONE")]
-    for route in management_routes.api.routes:
-        assert reaches(route.method, route.path) == [("management_api", "AWS_IAM")]
+            assert reaches(method, prefix + path) == [("rooms_api", "NONE")]
+    for method, path, _ in management_routes.api.routes:
+        assert reaches(method, path) == [("management_api", "AWS_IAM")]
 
 
 def test_the_manual_lists_every_route():
-    manual = (ROOT / "docs" / "api.md").read_text().replace(" ROOM/", f" {room_routes.ROOM}/")
+    manual = (ROOT / "docs" / "api.md").read_text().replace(" ROOM/", " /scheduler/{scheduler}/rooms/{room}/")
     published = {(method.upper(), path) for path, methods in PUBLISHED["paths"].items() for method in methods}
 
     assert set(re.findall(r"`(GET|PUT|POST|PATCH|DELETE) (/[^`?]+)", manual)) == published
