@@ -7,6 +7,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from aws_lambda_powertools.event_handler.exceptions import ForbiddenError, UnauthorizedError
 
 from podsteward.api import management_routes, room_routes
 from podsteward.api.http import Api
@@ -14,7 +15,7 @@ from podsteward.api.management_routes import OperationFilter
 from podsteward.api.replies import Acknowledgement
 from podsteward.api.room_routes import Ping
 from podsteward.fleet.tokens import TokenVerifier
-from podsteward.model.errors import BadInput, ExternalError, TransientError
+from podsteward.model.errors import BadInput, ExternalError, NoRoomReady, TransientError
 from podsteward.runtime.logging import log
 from tests.support.api import http_event, reply_of
 
@@ -123,6 +124,25 @@ def test_a_view_gets_its_path_parameters_and_the_use_cases_that_it_names():
     reply = through(greet, http_event("PUT", "/rooms/a"), object(), Greeter(), path="/rooms/<room>")
 
     assert reply.json["message"] == "hello a"
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "headers"),
+    [
+        (UnauthorizedError, 401, {"WWW-Authenticate": "Bearer"}),
+        (ForbiddenError, 403, {}),
+        (NoRoomReady, 429, {"Retry-After": "2"}),
+        (TransientError, 503, {"Retry-After": "2"}),
+    ],
+)
+def test_an_error_has_its_status_its_headers_and_its_message(error, status, headers):
+    def fail():
+        raise error("the fix")
+
+    reply = through(fail, http_event("PUT", "/ping", signed=True))
+
+    assert (reply.status, reply.json["message"]) == (status, "the fix")
+    assert reply.headers == {"Content-Type": "application/json", **headers}
 
 
 def test_a_reply_that_cannot_be_encoded_is_a_500_in_the_usual_shape():
