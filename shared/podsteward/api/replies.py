@@ -2,8 +2,7 @@
 
 from typing import Any, Self
 
-import msgspec
-from msgspec.structs import asdict
+from msgspec import Struct, convert, structs
 
 from podsteward.model import room_labels
 from podsteward.model.durations import show_time
@@ -14,7 +13,7 @@ from podsteward.rules.rooms.state import FleetStatus
 from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, SchedulerVersion, StoredDocument
 
 
-class Reply(msgspec.Struct, rename="camel"):
+class Reply(Struct, rename="camel"):
     pass
 
 
@@ -97,7 +96,7 @@ class SchedulerSummary(Reply):
 
     @classmethod
     def of(cls, record: SchedulerRecord) -> Self:
-        return msgspec.convert(document(record, record.document) | {"version": record.active}, cls)
+        return convert(document(record, record.document) | {"version": record.active}, cls)
 
 
 class Schedulers(Reply):
@@ -137,7 +136,7 @@ class SchedulerInfo(Reply):
             "trouble": status.trouble if status else [],
             "countedAt": show_time(status.cycle_at) if status else None,
         }
-        return msgspec.convert(document(record, record.document) | counted, cls)
+        return convert(document(record, record.document) | counted, cls)
 
 
 class SchedulersInfo(Reply):
@@ -197,7 +196,7 @@ class OperationInFull(Operation):
     @classmethod
     def of(cls, scheduler: str, record: OperationRecord) -> Self:
         history = [HistoryEntry(show_time(entry.created_at), entry.event) for entry in record.history]
-        return cls(**asdict(Operation.of(scheduler, record)), input=record.input, execution_history=history)
+        return cls(**structs.asdict(Operation.of(scheduler, record)), input=record.input, execution_history=history)
 
 
 class OneOperation(Reply):

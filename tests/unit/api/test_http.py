@@ -7,6 +7,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from aws_lambda_powertools.event_handler import Request
 from aws_lambda_powertools.event_handler.exceptions import ForbiddenError, UnauthorizedError
 
 from podsteward.api import management_routes, room_routes
@@ -143,6 +144,21 @@ def test_an_error_has_its_status_its_headers_and_its_message(error, status, head
 
     assert (reply.status, reply.json["message"]) == (status, "the fix")
     assert reply.headers == {"Content-Type": "application/json", **headers}
+
+
+def test_requests_that_overlap_each_keep_their_own_body_and_use_cases():
+    def authorize(request: Request):
+        if "ready" in request.body:
+            inner.append(reply_of(api.answer(http_event("PUT", "/ping", {"status": "occupied"}), CONTEXT, 2)))
+
+    def view(body: Ping, number: int):
+        return Acknowledgement(True, f"{body.status} {number}")
+
+    api, inner = Api(authorize), []
+    api.route("PUT", "/ping")(view)
+    outer = reply_of(api.answer(http_event("PUT", "/ping", {"status": "ready"}), CONTEXT, 1))
+
+    assert [reply.json["message"] for reply in (outer, *inner)] == ["ready 1", "occupied 2"]
 
 
 def test_a_reply_that_cannot_be_encoded_is_a_500_in_the_usual_shape():
