@@ -163,7 +163,7 @@ class SchedulerResult:
 
 
 @dataclass(frozen=True)
-class _CycleInput:
+class _SharedInput:
     """What all schedulers of one cycle share."""
 
     id: str
@@ -202,7 +202,7 @@ class HealthCycle:
         if not records:
             return {}
         states = self.fleets.each()
-        cycle = _CycleInput(cycle_id, now, dry_run, self.fleets.all_refusals(), self.pause.why_paused())
+        cycle = _SharedInput(cycle_id, now, dry_run, self.fleets.all_refusals(), self.pause.why_paused())
 
         results, readable = [], []
         for name, stored in records.items():
@@ -219,7 +219,7 @@ class HealthCycle:
         log.debug("cycle ended", schedulers=len(results))
         return {result.name: result for result in sorted(results, key=lambda result: result.name)}
 
-    def _reconcile_all(self, cycle: _CycleInput, schedulers: Sequence[StoredScheduler]) -> list[SchedulerResult]:
+    def _reconcile_all(self, cycle: _SharedInput, schedulers: Sequence[StoredScheduler]) -> list[SchedulerResult]:
         """Each namespace is listed once, and its schedulers are reconciled while the other lists arrive."""
         namespaces = group_by(schedulers, lambda seen: seen.loaded.active.namespace)
 
@@ -238,7 +238,7 @@ class HealthCycle:
             return list(planners.map(reconcile_one, (seen for group in namespaces.values() for seen in group)))
 
     def _reconcile(
-        self, cycle: _CycleInput, seen: StoredScheduler, listed: Future[dict[str, list[Pod]]]
+        self, cycle: _SharedInput, seen: StoredScheduler, listed: Future[dict[str, list[Pod]]]
     ) -> SchedulerResult:
         name, now = seen.name, cycle.now
         try:
