@@ -9,7 +9,7 @@ import pytest
 
 from podsteward.admin import settings_check
 from podsteward.model.errors import ExternalError
-from podsteward.sandbox.functions import invoke_here
+from podsteward.sandbox.functions import invoke_in_process
 from podsteward.stack import files
 from podsteward.stack.template import Stack, load_template
 
@@ -45,7 +45,7 @@ def deploy(listener, changes=None, **parameters):
         "ResourceProperties": stack.resources(SAMPLE["ResourceType"])[SAMPLE["LogicalResourceId"]],
     }
     function = stack.functions["settings_check"]
-    invoke_here(function, request | (changes or {}), function.environment, None, listener.log)
+    invoke_in_process(function, request | (changes or {}), function.environment, None, listener.log)
     path, content_type, body = listener.heard[-1]
     assert (path, content_type) == (target, None)  # or the signature would not match
     assert len(body) <= 4096
