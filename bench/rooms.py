@@ -27,7 +27,6 @@ from bench.reaper import imported, pod_pages_served, server_of
 from bench.specimens import Object
 from podsteward.admin.deployment import Deployment
 from podsteward.clients.kube.connection import CONCURRENCY
-from podsteward.runtime import clock
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.aws_server import Call
 from podsteward.sandbox.functions import ExecutionEnvironment
@@ -179,7 +178,7 @@ def _age_statuses(sandbox: Sandbox) -> None:
         fleets = FleetRepository(Deployment(sandbox.stack.name).table)
         for name, stored in fleets.each().items():
             status = replace(stored.value.status, cycle_at=stored.value.status.cycle_at - timedelta(minutes=1))
-            fleets.save(name, stored, replace(stored.value, status=status), clock.now())
+            fleets.save(name, stored, replace(stored.value, status=status))
 
 
 def _spare_moto(sandbox: Sandbox) -> None:

@@ -44,9 +44,9 @@ class FleetRepository:
     def status(self, record: SchedulerRecord) -> FleetStatus | None:
         return status_of(record, self._states.get(record.name))
 
-    def save(self, name: str, seen: Stored[FleetState] | None, state: FleetState, now: datetime) -> bool:
+    def save(self, name: str, seen: Stored[FleetState] | None, state: FleetState) -> bool:
         """False if another cycle has written since the state was `seen`."""
-        return self._states.swap(name, seen, state, now + KEPT_FOR) is not None
+        return self._states.swap(name, seen, state, state.status.cycle_at + KEPT_FOR) is not None
 
     def all_refusals(self) -> Mapping[str, Refusals]:
         """By lease. Pass each through `refusals_of`."""

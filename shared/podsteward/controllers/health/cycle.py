@@ -1,10 +1,10 @@
 """One health cycle: read what is stored, list the rooms, reconcile each scheduler, and write the result."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 from uuid import uuid4
@@ -21,10 +21,16 @@ from podsteward.model.operation import AddRooms, RemoveRooms
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, printable
-from podsteward.rules.rooms import reconcile
 from podsteward.rules.rooms.fleet import Add, Step
-from podsteward.rules.rooms.reconcile import LeaseStatus, ReconcileInput, Reconciliation
-from podsteward.rules.rooms.state import FleetState, Refusals
+from podsteward.rules.rooms.reconcile import (
+    LeaseStatus,
+    ReconcileInput,
+    Reconciliation,
+    observe_rooms,
+    reconcile,
+    reconcile_unlisted,
+)
+from podsteward.rules.rooms.state import FleetState
 from podsteward.rules.rooms.versions import SWITCH, LoadedScheduler, SchedulerRecord
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
@@ -56,10 +62,7 @@ class StoredScheduler(NamedTuple):
     stored_state: Stored[FleetState] | None
     fleet_lease: Lease
     validation_lease: Lease
-
-    @property
-    def state(self) -> FleetState | None:
-        return state_of(self.record.value, self.stored_state)
+    inputs: ReconcileInput
 
 
 @dataclass(frozen=True)
@@ -75,15 +78,15 @@ class ReconciliationWriter:
     dispatcher: Dispatcher
     upkeep: AsyncFunction  # the cycle has no right to patch a pod or write a PDB, so it asks this function
 
-    def write(self, seen: StoredScheduler, result: Reconciliation, cycle: str, now: datetime) -> WriteResult:
-        if not (saved := self._save_record(seen, result.record, now)):
+    def write(self, seen: StoredScheduler, result: Reconciliation, cycle: str) -> WriteResult:
+        if not (saved := self._save_record(seen, result.record)):
             return WriteResult.CONFLICT
         if result.record.deleted:
             return WriteResult.NOTHING_ENQUEUED
 
         # The state goes first, so that a crash can start a cooldown too early but can never lose one.
         state = replace(result.state, status=replace(result.state.status, revision=saved.stamp))
-        if not _is_unchanged(seen.state, state) and not self.fleets.save(seen.name, seen.stored_state, state, now):
+        if not _is_unchanged(seen.inputs.state, state) and not self.fleets.save(seen.name, seen.stored_state, state):
             return WriteResult.CONFLICT
 
         enqueued = self._enqueue(seen.fleet_lease, result.plan.step, result.record, cycle)
@@ -95,20 +98,18 @@ class ReconciliationWriter:
                 log.warning("upkeep not requested", scheduler=seen.name, error=str(error))
         return WriteResult.ENQUEUED if enqueued else WriteResult.NOTHING_ENQUEUED
 
-    def write_unlisted(self, seen: StoredScheduler, record: SchedulerRecord, state: FleetState, now: datetime) -> None:
+    def write_unlisted(self, seen: StoredScheduler, record: SchedulerRecord, state: FleetState) -> None:
         if record.deleted:
-            self._save_record(seen, record, now)
+            self._save_record(seen, record)
         else:
-            self.fleets.save(seen.name, seen.stored_state, state, now)
+            self.fleets.save(seen.name, seen.stored_state, state)
 
-    def _save_record(
-        self, seen: StoredScheduler, record: SchedulerRecord, now: datetime
-    ) -> Stored[SchedulerRecord] | None:
+    def _save_record(self, seen: StoredScheduler, record: SchedulerRecord) -> Stored[SchedulerRecord] | None:
         if record == seen.record.value:
             return seen.record
         if record.deleted:  # asked first, since no later cycle looks at a deleted scheduler
             self._request_upkeep(seen, deleted=True)
-        saved = self.schedulers.save(seen.record, record, now)
+        saved = self.schedulers.save(seen.record, record, seen.inputs.now)
         for change in record.changes if saved else ():
             if change not in seen.record.value.changes:
                 write = log.error if change.status == "error" or change.kind == SWITCH else log.info
@@ -163,25 +164,6 @@ class SchedulerResult:
 
 
 @dataclass(frozen=True)
-class _SharedInput:
-    """What all schedulers of one cycle share."""
-
-    id: str
-    now: datetime
-    dry_run: bool
-    refusals: Mapping[str, Refusals]
-    paused: str | None
-
-    def for_scheduler(self, seen: StoredScheduler) -> ReconcileInput:
-        def status(lease: Lease) -> LeaseStatus:
-            return LeaseStatus(lease.busy(self.now), refusals_of(seen.record.value, self.refusals.get(lease.name)))
-
-        return ReconcileInput(
-            self.now, seen.state, status(seen.fleet_lease), status(seen.validation_lease), self.paused
-        )
-
-
-@dataclass(frozen=True)
 class HealthCycle:
     schedulers: SchedulerRepository
     fleets: FleetRepository
@@ -202,7 +184,14 @@ class HealthCycle:
         if not records:
             return {}
         states = self.fleets.each()
-        cycle = _SharedInput(cycle_id, now, dry_run, self.fleets.all_refusals(), self.pause.why_paused())
+        refusals, paused = self.fleets.all_refusals(), self.pause.why_paused()
+
+        def read(stored: Stored[SchedulerRecord], state: Stored[FleetState] | None) -> StoredScheduler:
+            record = stored.value
+            own = leases[keys.fleet_lease(record.name)], leases[keys.validation_lease(record.name)]
+            fleet, validation = (LeaseStatus(one.busy(now), refusals_of(record, refusals.get(one.name))) for one in own)
+            inputs = ReconcileInput(now, state_of(record, state), fleet, validation, paused)
+            return StoredScheduler(record.name, stored, self.schedulers.load(record), state, *own, inputs)
 
         results, readable = [], []
         for name, stored in records.items():
@@ -211,15 +200,14 @@ class HealthCycle:
                     raise stored
                 if isinstance(state := states.get(name), ExternalError):
                     raise state
-                own_leases = leases[keys.fleet_lease(name)], leases[keys.validation_lease(name)]
-                readable.append(StoredScheduler(name, stored, self.schedulers.load(stored.value), state, *own_leases))
+                readable.append(read(stored, state))
             except Exception as error:
                 results.append(_failed(name, error))
-        results += self._reconcile_all(cycle, readable)
+        results += self._reconcile_all(readable, cycle_id, dry_run)
         log.debug("cycle ended", schedulers=len(results))
         return {result.name: result for result in sorted(results, key=lambda result: result.name)}
 
-    def _reconcile_all(self, cycle: _SharedInput, schedulers: Sequence[StoredScheduler]) -> list[SchedulerResult]:
+    def _reconcile_all(self, schedulers: Sequence[StoredScheduler], cycle: str, dry_run: bool) -> list[SchedulerResult]:
         """Each namespace is listed once, and its schedulers are reconciled while the other lists arrive."""
         namespaces = group_by(schedulers, lambda seen: seen.loaded.active.namespace)
 
@@ -229,7 +217,7 @@ class HealthCycle:
 
         def reconcile_one(seen: StoredScheduler) -> SchedulerResult:
             try:
-                return self._reconcile(cycle, seen, lists[seen.loaded.active.namespace])
+                return self._reconcile(seen, lists[seen.loaded.active.namespace], cycle, dry_run)
             except Exception as error:
                 return _failed(seen.name, error)
 
@@ -238,28 +226,26 @@ class HealthCycle:
             return list(planners.map(reconcile_one, (seen for group in namespaces.values() for seen in group)))
 
     def _reconcile(
-        self, cycle: _SharedInput, seen: StoredScheduler, listed: Future[dict[str, list[Pod]]]
+        self, seen: StoredScheduler, listed: Future[dict[str, list[Pod]]], cycle: str, dry_run: bool
     ) -> SchedulerResult:
-        name, now = seen.name, cycle.now
+        name, now = seen.name, seen.inputs.now
         try:
             pods = listed.result().get(name, [])
             heartbeats = self.heartbeats.of_scheduler(name) if pods else {}
         except ExternalError as error:
             not_granted = isinstance(error, NotGranted)
-            record, state = reconcile.reconcile_unlisted(
-                seen.record.value, seen.state, _tidy(error), now, not_granted=not_granted
+            record, state = reconcile_unlisted(
+                seen.record.value, seen.inputs.state, _tidy(error), now, not_granted=not_granted
             )
-            if not cycle.dry_run:
+            if not dry_run:
                 with suppress(ExternalError):
-                    self.writer.write_unlisted(seen, record, state, now)
+                    self.writer.write_unlisted(seen, record, state)
             raise
 
-        result = reconcile.reconcile(
-            seen.loaded, reconcile.observe_rooms(seen.loaded, pods, heartbeats, now), cycle.for_scheduler(seen)
-        )
-        if cycle.dry_run:
+        result = reconcile(seen.loaded, observe_rooms(seen.loaded, pods, heartbeats, now), seen.inputs)
+        if dry_run:
             return SchedulerResult(name, result)
-        written = self.writer.write(seen, result, cycle.id, now)
+        written = self.writer.write(seen, result, cycle)
         if written is WriteResult.CONFLICT:
             log.info("plan dropped: another cycle or an edit was first", scheduler=name)
         elif not result.record.deleted:
@@ -270,7 +256,7 @@ class HealthCycle:
 def _log(name: str, result: Reconciliation) -> None:
     plan = result.plan
     (log.info if plan.step else log.debug)("scheduler planned", scheduler=name, summary=plan.summary)
-    if plan.mass_silence:
+    if plan.silence.mass:
         log.error("heartbeats stopped", scheduler=name)
     if plan.phase == "backing-off":
         log.warning("scheduler backing off", scheduler=name, trouble=result.state.status.trouble)

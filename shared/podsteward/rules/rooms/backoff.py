@@ -36,16 +36,16 @@ def count_failures(scheduler: Scheduler, rooms: Sequence[Room], before: Failures
     fresh = [failed[name] for name in sorted(set(counted) - set(before.counted))]
     if not fresh:
         return replace(before, counted=counted)
+    # A wave is a set of rooms that were made together, and of which most failed. Each wave doubles the back-off.
     wave_start = min(room.created_at for room, _ in fresh) - SAME_WAVE
     most_failed = len(failed) > sum(room.serving and room.created_at >= wave_start for room in current)
     new_wave = most_failed and any(not before.newest_room or room.created_at > before.newest_room for room, _ in fresh)
-    counted_against = [
-        (room, death) for room, death in fresh if death.code != observe.UNSCHEDULABLE
-    ]  # a full cluster is not the version's fault
+    # An unschedulable room is the cluster's fault, and does not count against the version.
+    counted_against = [(room, death) for room, death in fresh if death.code != observe.UNSCHEDULABLE]
     return Failures(
         major=before.major,
         rooms=before.rooms + len(counted_against),
-        waves=before.waves + new_wave,
+        waves=before.waves + 1 if new_wave else before.waves,
         newest_room=max(room.created_at for room in current) if new_wave else before.newest_room,
         last_at=now,
         cause=_cause(fresh[0][1]),

@@ -30,7 +30,7 @@ def _can_take_over(scheduler: Scheduler, room: Room, now: datetime) -> bool:
 @dataclass(frozen=True)
 class Fleet:
     scheduler: Scheduler
-    load: RoomUsage
+    usage: RoomUsage
     desired: int
     live: list[Room]
     dead: list[Room]
@@ -38,21 +38,13 @@ class Fleet:
     replaceable: list[Room]  # removable and old
     draining: int  # outdated rooms that wait for a match to end
     unproven: int  # new rooms that serve, but not yet for long enough to replace an old one
-    extra_rooms: int  # to add during a mass silence
 
     @classmethod
     def of(
-        cls,
-        scheduler: Scheduler,
-        rooms: Sequence[Room],
-        since: datetime | None,
-        now: datetime,
-        *,
-        deleting: bool,
-        extra_rooms: int = 0,
+        cls, scheduler: Scheduler, rooms: Sequence[Room], since: datetime | None, now: datetime, *, deleting: bool
     ) -> "Fleet":
         live = [room for room in rooms if room.live]
-        load = RoomUsage.of(live, scheduler.max_matches)
+        usage = RoomUsage.of(live, scheduler.max_matches)
         removable, draining = [], 0
         for room in live:
             outdated = deleting or scheduler.is_old(room.version)
@@ -61,12 +53,11 @@ class Fleet:
             elif outdated:
                 draining += 1
         replaceable = [] if deleting else [room for room in removable if scheduler.is_old(room.version)]
-        desired = 0 if deleting else desired_rooms(scheduler, load)
+        desired = 0 if deleting else desired_rooms(scheduler, usage)
         dead = [room for room in rooms if room.death]
         new = [room for room in live if room.serving and not scheduler.is_old(room.version)] if replaceable else []
         unproven = sum(not _can_take_over(scheduler, room, now) for room in new)
-        extra_rooms = 0 if deleting else extra_rooms
-        return cls(scheduler, load, desired, live, dead, removable, replaceable, draining, unproven, extra_rooms)
+        return cls(scheduler, usage, desired, live, dead, removable, replaceable, draining, unproven)
 
     @property
     def rolling(self) -> bool:
@@ -81,12 +72,12 @@ class Fleet:
 
     @property
     def missing(self) -> int:
-        return max(self.extra_rooms, self.desired + self.surge - len(self.live))
+        return max(0, self.desired + self.surge - len(self.live))
 
     @property
     def spare(self) -> int:
         """How many rooms that serve may go."""
-        return max(0, self.load.serving - self.unproven - self.desired)
+        return max(0, self.usage.serving - self.unproven - self.desired)
 
     def to_replace(self) -> list[Room]:
         """Old rooms above the desired number. One that serves goes only while more than that number serve.
@@ -134,24 +125,17 @@ Step = Add | Remove
 def in_removal_order(scheduler: Scheduler, rooms: Iterable[Room]) -> list[Room]:
     """Dead rooms first, then old ones, then current ones. Within a group: pending, ready, in use, and by name."""
 
-    def rank(room: Room) -> tuple[bool, bool, int, str]:
-        if room.death:
-            return False, False, 0, room.name
-        return True, not scheduler.is_old(room.version), room.serving + room.in_use, room.name
+    def rank(room: Room) -> tuple[bool, bool, bool, bool, str]:
+        current = not room.death and not scheduler.is_old(room.version)
+        return not room.death, current, room.serving, room.in_use, room.name
 
     return sorted(rooms, key=rank)
 
 
 def removal_of(scheduler: Scheduler, rooms: Iterable[Room], reason: Reason) -> Remove | None:
     """`reason` is given for live rooms. A dead room's reason is its cause of death."""
-    targets = tuple(
-        Target(
-            scheduler.namespace,
-            room.name,
-            room.uid,
-            (room.death or reason,),
-            CHOSEN_AS_DEAD if room.death else room.status,
-        )
-        for room in in_removal_order(scheduler, rooms)[:MAX_TARGETS]
-    )
-    return Remove(targets) if targets else None
+    targets = []
+    for room in in_removal_order(scheduler, rooms)[:MAX_TARGETS]:
+        chosen_as = CHOSEN_AS_DEAD if room.death else room.status
+        targets.append(Target(scheduler.namespace, room.name, room.uid, (room.death or reason,), chosen_as))
+    return Remove(tuple(targets)) if targets else None

@@ -92,7 +92,7 @@ def reconcile(loaded: LoadedScheduler, rooms: Sequence[Room], inputs: ReconcileI
     plan = plan_scaling(loaded.active, rooms, _scaling_input(record, inputs, inputs.fleet))
 
     validating = [room for room in rooms if room.validation]
-    validating = spare_silent_rooms(validating) if plan.mass_silence else validating
+    validating = spare_silent_rooms(validating) if plan.silence.mass else validating
     validation = plan_validation(loaded.active, record, validating, _scaling_input(record, inputs, inputs.validation))
 
     record = advance_versions(loaded, plan, validation, now)

@@ -94,7 +94,8 @@ def advance_versions(
             record = record.switched_to(fallback, loaded.versions[fallback].document, now)
             record = replace(record.with_change(change), rolled_back=why)
         elif (
-            not (plan.fleet.rolling or failures.waves or plan.statuses_stale) and now - record.since > FALLBACK_KEPT_FOR
+            not (plan.fleet.rolling or failures.waves or plan.silence.statuses_stale)
+            and now - record.since > FALLBACK_KEPT_FOR
         ):
             record = replace(record, fallback="")
     if validation.passed and (candidate := record.candidate):

@@ -18,7 +18,7 @@ from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.silence import Silence, judge_silence
 from podsteward.rules.rooms.state import Phase, Refusals, ScalingState, Trouble
 
-ADDS_BEFORE_A_TURN = 3
+MAX_ADDS_IN_A_ROW = 3
 HUNG_ROOMS_NAMED = 3
 MASS_SILENCE = "most rooms stopped pinging at once, so none is expired for it; check the rooms API and the network"
 
@@ -47,8 +47,7 @@ class ScalingPlan:
     state: ScalingState  # for the next cycle, if the step is taken
     problems: tuple[Reason, ...]
     converging: bool  # another cycle within seconds is likely to find work
-    mass_silence: bool
-    statuses_stale: bool  # many rooms are quiet
+    silence: Silence
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Rooms by version, then by status."""
@@ -63,20 +62,19 @@ def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInp
     silence = judge_silence(scheduler, [room for room in rooms if not room.validation], inputs.state, now)
     rooms, state = silence.rooms, silence.state
     state = replace(state, failures=backoff.count_failures(scheduler, rooms, state.failures, now))
-    fleet = Fleet.of(scheduler, rooms, inputs.since, now, deleting=inputs.deleting, extra_rooms=silence.extra_rooms)
-    choice = _StepChooser(fleet, state, inputs, silence)
-    step = None if inputs.busy else choice.step()
+    fleet = Fleet.of(scheduler, rooms, inputs.since, now, deleting=inputs.deleting)
+    chooser = _StepChooser(fleet, state, inputs, silence)
+    step = None if inputs.busy else chooser.step()
     return ScalingPlan(
         fleet=fleet,
         rooms=rooms,
         step=step,
-        phase=choice.phase(step),
-        summary=f"{_describe(fleet)}: {step or choice.why_idle()}",
+        phase=chooser.phase(step),
+        summary=f"{_describe(fleet)}: {step or chooser.why_idle()}",
         state=state if inputs.busy else _next_state(state, fleet, step, now),
-        problems=tuple(choice.problems()),
-        converging=inputs.busy or step is not None or choice.awaits_rooms(),
-        mass_silence=silence.mass,
-        statuses_stale=silence.statuses_stale,
+        problems=tuple(chooser.problems()),
+        converging=inputs.busy or step is not None or chooser.awaits_rooms(),
+        silence=silence,
     )
 
 
@@ -85,7 +83,8 @@ class _StepChooser:
         self._fleet, self._state, self._inputs, self._silence = fleet, state, inputs, silence
         self._failing_until = backoff.retry_after_failures(state.failures, inputs.now)
         self._refused_until = backoff.retry_after_refusals(inputs.refusals, fleet.scheduler.version, inputs.now)
-        self._backing_off = bool(fleet.missing and (self._failing_until or self._refused_until))
+        self._missing = max(fleet.missing, 0 if inputs.deleting else silence.extra_rooms)
+        self._backing_off = bool(self._missing and (self._failing_until or self._refused_until))
         held_until = None if inputs.offline else backoff.hold_on_old_rooms(state.failures, inputs.now)
         self._rollout_held = fleet.rolling and bool(self._failing_until or held_until)
         self._starting = sum(not room.serving for room in fleet.live)
@@ -96,15 +95,15 @@ class _StepChooser:
         removal = None
         if not self._inputs.paused:
             removal = removal_of(fleet.scheduler, [*fleet.dead, *self._surplus], self._surplus_reason)
-        if fleet.missing and not self._backing_off and not (removal and self._is_removals_turn()):
-            return Add(min(fleet.missing, MAX_ADDS), _describe(fleet))
+        if self._missing and not self._backing_off and not (removal and self._removal_is_overdue()):
+            return Add(min(self._missing, MAX_ADDS), _describe(fleet))
         return removal
 
-    def _is_removals_turn(self) -> bool:
+    def _removal_is_overdue(self) -> bool:
         """Adding comes first, but steady loss or rising demand must not keep dead or old rooms for ever."""
         fleet, adds = self._fleet, self._state.adds_in_a_row
         can_roll_on = fleet.rolling and fleet.spare > 0
-        return (adds >= 1 and bool(fleet.dead)) or (adds >= ADDS_BEFORE_A_TURN and can_roll_on)
+        return (adds >= 1 and bool(fleet.dead)) or (adds >= MAX_ADDS_IN_A_ROW and can_roll_on)
 
     def _find_surplus(self) -> tuple[list[Room], Reason, str | None]:
         """The live rooms that may go, why they go, and why others stay."""
@@ -117,7 +116,7 @@ class _StepChooser:
         reason = Reason("scale-down", f"{count(len(fleet.live), 'room')} for {fleet.desired} desired")
         if len(fleet.live) <= fleet.desired or self._silence.statuses_stale:
             return [], reason, None
-        if held := why_not_shrink(scheduler, fleet.load, self._state.last_shrunk, self._inputs.now):
+        if held := why_not_shrink(scheduler, fleet.usage, self._state.last_shrunk, self._inputs.now):
             limit = scheduler.autoscaling.max if scheduler.autoscaling else None
             return [] if limit is None else fleet.above(limit), reason, held
         # An old room may get a match while its replacement starts. Keep the replacement, or it would be added again.
@@ -168,7 +167,7 @@ class _StepChooser:
         elif (lost := failures.losses) and (self._rollout_held or lost.rooms >= backoff.FAILED_ROOMS_TO_ROLL_BACK):
             why = f"{count(lost.rooms, 'room')} failed since {show_time(lost.since)}: {lost.cause}"
             yield Reason(Trouble.FAILING_ROOMS, why)
-        if refusals.times and refusals.subject == fleet.scheduler.version and fleet.missing:
+        if refusals.times and refusals.subject == fleet.scheduler.version and self._missing:
             why = f"Kubernetes refuses new rooms: {refusals.cause}{_next_try(self._refused_until)}"
             yield Reason(Trouble.REFUSED_ROOMS, why)
         if hung := sorted(room.name for room in fleet.live if room.hung):
@@ -187,7 +186,7 @@ def _next_try(time: datetime | None) -> str:
 
 
 def _describe(fleet: Fleet) -> str:
-    state = f"{count(len(fleet.live), 'room')} ({fleet.load.in_use} in use), {fleet.desired} desired"
+    state = f"{count(len(fleet.live), 'room')} ({fleet.usage.in_use} in use), {fleet.desired} desired"
     if not fleet.rolling:
         return state
     return f"{state}, {len(fleet.replaceable) + fleet.draining} to replace with {fleet.scheduler.version}"
