@@ -2,8 +2,10 @@
 
 import os
 
+import kubernetes.client  # noqa: F401  (every cycle lists pods, so load these two while Lambda initializes)
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+import podsteward.clients.kube.protobuf  # noqa: F401
 from podsteward.admin.doctor.entry import with_doctor
 from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.dispatch import Dispatcher
