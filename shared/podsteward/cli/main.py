@@ -11,22 +11,20 @@ from typer.core import TyperGroup
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import printable
 
-EXIT_FAULT = 1
+EXIT_ERROR = 1
 EXIT_BAD_INPUT = 2
 
-
-# For each module of `cli.commands`: its panel in `--help`, and its commands with the line that lists them there.
-# Each command's module in `cli.commands`, and its panel and line in `--help`, which imports none of the modules.
+# Each command's module in `cli.commands`, and its panel and line in `--help`, which thus imports none of them.
 COMMANDS = {
     "plan": ("plan", "Try and ask", "Show what one cycle would do, and why."),
     "explain": ("plan", "Try and ask", "Say why a pod is or is not removed."),
     "snapshot": ("plan", "Try and ask", "Save a cluster for plan and explain, without its secrets."),
-    "demo": ("sandbox", "Try and ask", "Reap pods and roll game rooms on this machine."),
+    "demo": ("demo", "Try and ask", "Reap pods and roll game rooms on this machine."),
     "sandbox": ("sandbox", "Try and ask", "Run a live stack on this machine, until Ctrl-C."),
     "validate": ("documents", "Write documents", "Check documents, without a cluster or AWS."),
     "schema": ("documents", "Write documents", "Print the JSON Schema of a kind of document."),
     "import": ("documents", "Write documents", "Turn a pod-reaper Deployment into a ReaperPolicy."),
-    "rbac": ("rbac", "Manage", "Print the roles and bindings that a stack needs."),
+    "rbac": ("documents", "Manage", "Print the roles and bindings that a stack needs."),
     "apply": ("apply", "Manage", "Store documents in a stack."),
     "diff": ("apply", "Manage", "Show how documents differ from the stored ones."),
     "get": ("apply", "Manage", "List the stored documents, or print one."),
@@ -75,11 +73,11 @@ def main(arguments: list[str] | None = None) -> None:
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(EXIT_FAULT)
+        sys.exit(EXIT_ERROR)
     except BadInput as error:
         for problem in error.problems:
             print(f"error: {printable(problem)}", file=sys.stderr)
         sys.exit(EXIT_BAD_INPUT)
     except ExternalError as error:
         print(f"error: {printable(str(error), keep_newlines=True)}", file=sys.stderr)
-        sys.exit(EXIT_FAULT)
+        sys.exit(EXIT_ERROR)

@@ -1,21 +1,14 @@
 """The options that several commands share, named as kubectl and the AWS CLI name them."""
 
 from collections.abc import Callable
-from enum import StrEnum
 from inspect import Signature, signature
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from podsteward.documents.events import parse_pod_key
 from podsteward.model.errors import BadInput
 from podsteward.stack.files import DEFAULT_STACK
-
-
-class Output(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-
 
 _STACK, _CLUSTER = "Deployed stack", "Cluster"
 
@@ -45,7 +38,7 @@ EnvFileOption = Annotated[
     str | None, typer.Option("--env-file", metavar="FILE", help="pod-reaper's variables, as NAME=value lines.")
 ]
 NamespaceOption = Annotated[str | None, typer.Option("-n", "--namespace", help="Only this namespace.")]
-OutputOption = Annotated[Output, typer.Option("-o", "--output", help="The output's format.")]
+OutputOption = Annotated[Literal["table", "json"], typer.Option("-o", "--output", help="The output's format.")]
 
 
 def command(app: typer.Typer, *examples: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

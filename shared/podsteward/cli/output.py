@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from textwrap import wrap
 from typing import Any
@@ -12,6 +12,8 @@ from rich.text import Text
 
 from podsteward.model.text import printable
 
+Json = Mapping[str, Any]
+VERDICTS = ("remove", "held", "protected", "spared")
 _STYLES = {
     "red": ("remove", "removed", "reap", "failed", "broken"),
     "yellow": ("held", "holds", "refused", "unconfirmed", "skipped"),
@@ -38,7 +40,7 @@ def print_json(data: Any) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
-    """Aligned like kubectl's. A cell that is a list takes a line for each item; only the last column may be one."""
+    """Print columns aligned like kubectl's. A row's last cell may be a list, which takes a line for each item."""
     lines = [list(headers)] if any(headers) else []
     for *cells, last in rows:
         first, *more = (last or [""]) if isinstance(last, list) else [last]
@@ -54,7 +56,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent
 
 
 def _print_to_terminal(lines: list[list[str]], widths: list[int], indent: int, *, has_header: bool) -> None:
-    """In colour, with the last column wrapped to the window."""
+    """Print in colour, with the last column wrapped to the window."""
     terminal = console()
     margin = indent + sum(widths) + 2 * len(widths)
     room = terminal.width - margin
@@ -68,7 +70,7 @@ def _print_to_terminal(lines: list[list[str]], widths: list[int], indent: int, *
 
 @contextmanager
 def working(what: str) -> Iterator[None]:
-    """A spinner on standard error during a long read, if that is a terminal."""
+    """Show a spinner on standard error during a long read, if that is a terminal."""
     if not sys.stderr.isatty():
         yield
         return

@@ -2,17 +2,14 @@
 
 from base64 import b64encode
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from hashlib import sha256
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import Any
 
+from podsteward.cli.output import VERDICTS, Json
 from podsteward.model.text import printable
-
-Json = Mapping[str, Any]
-VERDICTS = ("remove", "held", "protected", "spared")
 
 
 def render_page(report: Json) -> str:
@@ -21,11 +18,12 @@ def render_page(report: Json) -> str:
     )
     pods, policies = report["pods"], report["policies"]
     found = Counter(pod["verdict"] for pod in pods)
-    totals = {verdict: found[verdict] for verdict in VERDICTS} | {
-        "spared": sum(p["counts"]["spared"] for p in policies)
-    }
+    totals = {verdict: found[verdict] for verdict in VERDICTS}
+    totals["spared"] = sum(policy["counts"]["spared"] for policy in policies)
     listed = [verdict for verdict in VERDICTS if found[verdict] or verdict != "spared"]
     by_reason = ((code, pod["verdict"]) for pod in pods for code in {reason["code"] for reason in pod["reasons"]})
+    sources = [_source("Policy", policy, policy["alerts"]) for policy in policies]
+    sources += [_source("Scheduler", scheduler, scheduler["trouble"]) for scheduler in report["schedulers"]]
     filled = Template(page).substitute(
         style=style,
         script=script,
@@ -33,9 +31,9 @@ def render_page(report: Json) -> str:
         script_hash=_hash(script),
         now=_text(report["now"]),
         totals="".join(f'<li class="{name}"><b>{number}</b> {name}</li>' for name, number in totals.items()),
-        sources="".join(map(_policy, policies)) + "".join(map(_scheduler, report["schedulers"])),
-        by_namespace=_tally("namespace", ((pod["namespace"], pod["verdict"]) for pod in pods), listed),
-        by_reason=_tally("reason", by_reason, listed),
+        sources="".join(sources),
+        by_namespace=_counts_by("namespace", ((pod["namespace"], pod["verdict"]) for pod in pods), listed),
+        by_reason=_counts_by("reason", by_reason, listed),
         verdict_options="".join(f"<option>{verdict}</option>" for verdict in listed),
         pods="\n".join(map(_pod, pods)),
     )
@@ -50,21 +48,13 @@ def _hash(source: str) -> str:
     return b64encode(sha256(source.encode()).digest()).decode()
 
 
-def _policy(policy: Json) -> str:
-    return _source("Policy", policy, policy["alerts"], policy["warnings"])
-
-
-def _scheduler(scheduler: Json) -> str:
-    return _source("Scheduler", scheduler, scheduler["trouble"], scheduler["warnings"])
-
-
-def _source(kind: str, source: Json, alerts: Iterable[str], warnings: Iterable[str]) -> str:
+def _source(kind: str, source: Json, alerts: Iterable[str]) -> str:
     notes = [f'<p class="alert">{_text(alert)}</p>' for alert in alerts]
-    notes += [f'<p class="warning">Warning: {_text(warning)}</p>' for warning in warnings]
+    notes += [f'<p class="warning">Warning: {_text(warning)}</p>' for warning in source["warnings"]]
     return f"<li>{kind} <b>{_text(source['name'])}</b>: {_text(source['summary'])}{''.join(notes)}</li>"
 
 
-def _tally(field: str, pairs: Iterable[tuple[str, str]], verdicts: list[str]) -> str:
+def _counts_by(field: str, pairs: Iterable[tuple[str, str]], verdicts: list[str]) -> str:
     groups: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for name, verdict in pairs:
         groups[name][verdict] += 1
@@ -75,7 +65,7 @@ def _tally(field: str, pairs: Iterable[tuple[str, str]], verdicts: list[str]) ->
         for name in sorted(groups, key=lambda name: (-groups[name]["remove"], -groups[name].total(), name))
     )
     head = "".join(f"<th>{title}</th>" for title in (field, *verdicts))
-    return f'<table id="by-{field}" class="tally"><thead><tr>{head}</tr></thead><tbody>{"".join(rows)}</tbody></table>'
+    return f'<table id="by-{field}" class="counts"><thead><tr>{head}</tr></thead><tbody>{"".join(rows)}</tbody></table>'
 
 
 def _pod(pod: Json) -> str:

@@ -1,11 +1,6 @@
-"""A plan and an explanation, for people."""
+"""Prints a plan, or one pod's explanation, as text."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from podsteward.cli.output import print_table, say, warn
-
-Json = Mapping[str, Any]
+from podsteward.cli.output import Json, print_table, say
 
 
 def print_plan(report: Json) -> None:
@@ -26,23 +21,17 @@ def print_plan(report: Json) -> None:
         say(f"scheduler {scheduler['name']}: {scheduler['summary']}")
 
 
-def print_warnings(report: Json) -> None:
-    for policy in report["policies"]:
-        for warning in policy.get("warnings", ()):
-            warn(f"policy {policy['name']}: {warning}")
-
-
 def _why(pod: Json) -> list[str]:
     return [f"{reason['code']}: {reason['message']}" for reason in pod["reasons"]]
 
 
-def print_explanation(story: Json) -> None:
-    say(f"{story['namespace']}/{story['name']} at {story['now']}")
-    if story.get("dryRun"):
+def print_explanation(explanation: Json) -> None:
+    say(f"{explanation['namespace']}/{explanation['name']} at {explanation['now']}")
+    if explanation.get("dryRun"):
         say("The stack is in a dry run, and removes nothing.")
-    if not story["policies"]:
+    if not explanation["policies"]:
         say("There is no policy.")
-    for entry in story["policies"]:
+    for entry in explanation["policies"]:
         say()
         say(f"policy {entry['policy']}: {entry['verdict']}{' (dry run)' if entry.get('dryRun') else ''}")
         if "rules" in entry:

@@ -79,7 +79,7 @@ class _Plot:
                 yield f'<path d="M{start} {BOTTOM + 6}H{end + 0.5}" stroke="{SHORTAGE}" stroke-width="5"/>'
 
     def _spans(self) -> list[tuple[float, float]]:
-        """Each cycle's numbers hold until the next."""
+        """The x range of each cycle, from its start to that of the next."""
         starts = [self._x(frame.elapsed.total_seconds()) for frame in self._frames]
         return list(zip(starts, [*starts[1:], RIGHT], strict=True))
 

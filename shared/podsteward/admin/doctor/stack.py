@@ -22,7 +22,7 @@ def function_names(deployment: Deployment) -> dict[str, str]:
     return {key: name.removeprefix(prefix) for key, name in deployment.outputs.items() if key.endswith("Function")}
 
 
-def examine_stack(deployment: Deployment) -> dict[Finding, list[str]]:
+def check_stack(deployment: Deployment) -> dict[Finding, list[str]]:
     """Each finding, with the functions that reported it. A finding about the whole stack has none."""
     names = function_names(deployment)
     replies = _ask_functions(deployment, list(names))

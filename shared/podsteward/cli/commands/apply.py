@@ -2,8 +2,7 @@
 
 from dataclasses import asdict, astuple
 from difflib import unified_diff
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -85,12 +84,7 @@ def _documents(files: list[str] | None) -> list[Document[Any]]:
 
 
 Names = Annotated[list[str] | None, typer.Argument(metavar="[policy/NAME | scheduler/NAME]", show_default=False)]
-
-
-class DocumentFormat(StrEnum):
-    TABLE = "table"
-    YAML = "yaml"
-    JSON = "json"
+DocumentFormat = Literal["table", "yaml", "json"]
 
 
 @command(app, "podsteward get", "podsteward get policy/crash-loops --version 2 | podsteward apply -f -")
@@ -113,7 +107,7 @@ def get(
         _print_entries([entry for entry in catalog.entries() if entry.title.startswith(resource_type)], output)
     elif versions:
         _print_entries(catalog.versions(title), output)
-    elif output is DocumentFormat.JSON:
+    elif output == "json":
         print_json(catalog.fetch(title, version))
     else:
         print(write_yaml(catalog.fetch(title, version)), end="")
@@ -131,7 +125,7 @@ def delete(deployment: Deployment, names: Names = None, files: options.FilesOpti
 
 
 def _split(words: list[str] | None) -> tuple[str, list[str]]:
-    """kubectl's `policy a b` as the resource type and `policy/a`, `policy/b`."""
+    """Read kubectl's form `policy a b`: return the resource type, and the names `policy/a` and `policy/b`."""
     if words and (resource_type := resource_type_named(words[0])):
         return resource_type, [f"{resource_type}/{name}" for name in words[1:]]
     return "", words or []
@@ -139,9 +133,9 @@ def _split(words: list[str] | None) -> tuple[str, list[str]]:
 
 def _print_entries(entries: list[Entry], output: DocumentFormat | None) -> None:
     listing = {"documents": [asdict(entry) for entry in entries]}
-    if output is DocumentFormat.JSON:
+    if output == "json":
         print_json(listing)
-    elif output is DocumentFormat.YAML:
+    elif output == "yaml":
         print(write_yaml(listing), end="")
     elif entries:
         print_table(["NAME", "KIND", "VERSION", "STATE"], map(astuple, entries))

@@ -1,6 +1,6 @@
-"""`validate`, `schema` and `import`: working on documents, without a cluster or AWS."""
+"""`validate`, `schema`, `import` and `rbac`: commands that check or print documents, without a cluster or AWS."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,6 +14,8 @@ from podsteward.documents.parsing import parse_documents, write_yaml
 from podsteward.documents.pod_reaper.importer import import_policies
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote, suggest
+from podsteward.stack.files import DEFAULT_STACK
+from podsteward.stack.rbac import as_yaml, manifests
 
 app = typer.Typer()
 
@@ -46,3 +48,35 @@ def import_(files: options.FilesOption = None) -> None:
         raise BadInput("there is nothing to import; give -f FILE, with pod-reaper's Deployment")
     documents = [raw for path in files for raw in parse_documents(read_text(path), source_name(path))]
     print("---\n".join(map(write_yaml, import_policies(documents, ", ".join(map(source_name, files))))), end="")
+
+
+@command(
+    app,
+    "podsteward rbac | kubectl apply -f -",
+    "podsteward rbac --stack staging -n ci -n previews",
+    "podsteward rbac --rooms arena",
+)
+def rbac(
+    stack: options.StackOption = DEFAULT_STACK,
+    namespaces: Annotated[
+        list[str] | None,
+        typer.Option("--namespace", "-n", metavar="NAMESPACE", help="Let the reaper work only here. Repeatable."),
+    ] = None,
+    rooms: Annotated[
+        list[str] | None, typer.Option(metavar="NAMESPACE", help="Let the stack run game rooms here. Repeatable.")
+    ] = None,
+    cluster_reads: Annotated[
+        bool, typer.Option("--cluster-reads", help="With -n: also let it list nodes, namespaces and priority classes.")
+    ] = False,
+    output: Annotated[Literal["yaml", "json"], typer.Option("--output", "-o", help="The format to print.")] = "yaml",
+) -> None:
+    """Print the roles and bindings that a stack needs, for kubectl apply.
+
+    By default: the right to reap in the whole cluster. With -n or --rooms: only what those ask for.
+    With -n, set the stack's WatchNamespaces to match.
+    """
+    items = manifests(stack, namespaces=namespaces or (), rooms=rooms or (), cluster_reads=cluster_reads)
+    if output == "json":
+        print_json({"apiVersion": "v1", "kind": "List", "items": items})
+    else:
+        print(as_yaml(items), end="")

@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import typer
 
 from podsteward.admin.deployment import Deployment
 from podsteward.admin.doctor.findings import Finding, is_healthy, summary_of
-from podsteward.admin.doctor.stack import examine_stack, function_names
+from podsteward.admin.doctor.stack import check_stack, function_names
 from podsteward.admin.status import stack_status
 from podsteward.cli import options
-from podsteward.cli.options import Output, command, pod_named
-from podsteward.cli.output import print_json, print_table, say, warn, working
+from podsteward.cli.options import command, pod_named
+from podsteward.cli.output import VERDICTS, Json, print_json, print_table, say, warn, working
 from podsteward.controllers.reaper.resume import resume_removal
 from podsteward.model.durations import parse_duration, parse_time, show_duration, show_time
 from podsteward.model.errors import BadInput
@@ -28,28 +28,25 @@ from podsteward.store.reaper_state import ReaperStateRepository
 
 app = typer.Typer()
 
-Json = Mapping[str, Any]
-_VERDICTS = ("remove", "held", "protected", "spared")
-
 
 @command(app, "podsteward status", "podsteward status -o json | jq -e '.attention == []'")
-def status(deployment: Deployment, output: options.OutputOption = Output.TABLE) -> None:
+def status(deployment: Deployment, output: options.OutputOption = "table") -> None:
     """Show the last cycles, policies, schedulers, operations in flight, and what needs attention."""
     with working("Reading the stack"):
         report = stack_status(deployment)
-    if output is Output.JSON:
+    if output == "json":
         print_json(report)
     else:
-        show_status(report)
+        _print_status(report)
 
 
-def show_status(report: Json) -> None:
+def _print_status(report: Json) -> None:
     mode = "a dry run, so no pod is made or removed" if report["dryRun"] else "paused" if report["paused"] else "live"
     say(f"Stack {report['stack']} on the cluster {report['cluster']}: {mode}.")
     if paused := report["paused"]:
         say(f"{paused[0].upper()}{paused[1:]}.")
     _section(("CONTROLLER", "LAST CYCLE", "RESULT"), map(_cycle, report["cycles"]))
-    _section(("POLICY", "LAST RUN", *map(str.upper, _VERDICTS), "STATUS"), map(_policy, report["policies"]))
+    _section(("POLICY", "LAST RUN", *map(str.upper, VERDICTS), "STATUS"), map(_policy, report["policies"]))
     _section(
         ("SCHEDULER", "VERSION", "PHASE", "READY", "IN USE", "DESIRED", "STATUS"), map(_scheduler, report["schedulers"])
     )
@@ -72,7 +69,7 @@ def _cycle(cycle: Json) -> tuple[object, ...]:
 
 
 def _policy(policy: Json) -> tuple[object, ...]:
-    return policy["name"], _ago(policy["at"]), *map(policy["counts"].get, _VERDICTS), policy["status"]
+    return policy["name"], _ago(policy["at"]), *map(policy["counts"].get, VERDICTS), policy["status"]
 
 
 def _scheduler(one: Json) -> tuple[object, ...]:
@@ -85,15 +82,15 @@ def _ago(time: str | None) -> str:
 
 
 @command(app, "podsteward doctor", "podsteward doctor --stack staging -o json")
-def doctor(deployment: Deployment, output: options.OutputOption = Output.TABLE) -> None:
+def doctor(deployment: Deployment, output: options.OutputOption = "table") -> None:
     """Check each function's way to the cluster, its rights, queues, table and documents.
 
     It changes nothing. A failure names the hop and the fix, and makes the exit status 1.
     """
     with working("Asking the functions"):
-        found = examine_stack(deployment)
+        found = check_stack(deployment)
     functions, summary = sorted(function_names(deployment).values()), summary_of(list(found))
-    if output is Output.JSON:
+    if output == "json":
         findings = [asdict(finding) | {"functions": names} for finding, names in found.items()]
         print_json({"summary": summary, "healthy": is_healthy(found), "functions": functions, "findings": findings})
     else:
@@ -104,11 +101,13 @@ def doctor(deployment: Deployment, output: options.OutputOption = Output.TABLE) 
 
 
 def _print_findings(found: Mapping[Finding, list[str]], functions: int) -> None:
-    """Findings often share a fix, so each fix stands once, below the table."""
+    """Print a table of findings, and below it each fix once, since findings often share one."""
     fixes = list(dict.fromkeys(finding.fix for finding in found if finding.fix))
 
     def who(names: list[str]) -> str:
-        return "all" if len(names) == functions else f"{len(names)} of {functions}" if names else "-"
+        if len(names) <= 1:
+            return names[0] if names else "-"
+        return "all" if len(names) == functions else f"{len(names)} of {functions}"
 
     def lines(finding: Finding, names: list[str]) -> list[str]:
         if not finding.fix:
@@ -116,10 +115,7 @@ def _print_findings(found: Mapping[Finding, list[str]], functions: int) -> None:
         where = [f"in {', '.join(names)}"] if 1 < len(names) < functions else []
         return [f"{finding.detail} (fix {fixes.index(finding.fix) + 1})", *where]
 
-    rows = [
-        (finding.status, finding.hop, names[0] if len(names) == 1 else who(names), lines(finding, names))
-        for finding, names in found.items()
-    ]
+    rows = [(finding.status, finding.hop, who(names), lines(finding, names)) for finding, names in found.items()]
     print_table(["STATUS", "HOP", "FUNCTIONS", "FINDING"], rows)
     say()
     for number, fix in enumerate(fixes, 1):
@@ -138,7 +134,7 @@ def history(
     since: Annotated[str, typer.Option(help="How far back to look.")] = "30d",
     everything: Annotated[bool, typer.Option("--all", help="Also pods that were skipped, refused or added.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="At most this many, newest first.")] = 100,
-    output: options.OutputOption = Output.TABLE,
+    output: options.OutputOption = "table",
 ) -> None:
     """List what was removed, when, by which policy and why."""
     if policy and scheduler:
@@ -157,7 +153,7 @@ def history(
         found = list(islice((outcome for outcome in outcomes if outcome.result in wanted), limit + 1))
     if len(found) > limit:
         warn(f"only the newest {limit} are shown; raise --limit for more")
-    if output is Output.JSON:
+    if output == "json":
         print_json({"outcomes": msgspec.to_builtins(found[:limit])})
     elif found:
         print_table(["TIME", "RESULT", "POD", "BY", "WHY"], map(_history_row, found[:limit]))

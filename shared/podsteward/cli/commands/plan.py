@@ -1,17 +1,16 @@
 """`plan`, `explain` and `snapshot`: what a cycle would do, and why."""
 
 import json
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from podsteward.cli import options
 from podsteward.cli.inputs import check_stdin_once, connect, open_cluster, read_inputs, read_now
-from podsteward.cli.options import Output, command, pod_named
+from podsteward.cli.options import command, pod_named
 from podsteward.cli.output import print_json, warn, working
 from podsteward.cli.plan_page import render_page
-from podsteward.cli.plan_view import print_explanation, print_plan, print_warnings
+from podsteward.cli.plan_view import print_explanation, print_plan
 from podsteward.model.durations import show_time
 from podsteward.model.errors import BadInput
 from podsteward.rules.reaper.decisions import ordered_decisions, pod_report, policy_report
@@ -21,12 +20,6 @@ if TYPE_CHECKING:
     from podsteward.admin.deployment import Deployment
 
 app = typer.Typer()
-
-
-class PlanFormat(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    HTML = "html"
 
 
 @command(
@@ -45,8 +38,8 @@ def plan(
     namespace: options.NamespaceOption = None,
     spared: Annotated[bool, typer.Option("--all", help="List spared pods too.")] = False,
     output: Annotated[
-        PlanFormat, typer.Option("-o", "--output", help="html is one page, for a review.")
-    ] = PlanFormat.TABLE,
+        Literal["table", "json", "html"], typer.Option("-o", "--output", help="html is one page, for a review.")
+    ] = "table",
 ) -> None:
     """Show what one cycle would do, and why. Changes nothing, and needs no AWS."""
     check_stdin_once(*files or (), env_file, snapshot)
@@ -68,13 +61,15 @@ def plan(
     }
     for warning in inputs.warnings:
         warn(warning)
-    print_warnings(report)
+    for policy in report["policies"]:
+        for warning in policy.get("warnings", ()):
+            warn(f"policy {policy['name']}: {warning}")
     if namespace:
         warn(f"only pods in {namespace} are listed; the totals are for the whole cluster")
-    if output is PlanFormat.HTML:
+    if output == "html":
         print(render_page(report), end="")
     else:
-        (print_json if output is PlanFormat.JSON else print_plan)(report)
+        (print_json if output == "json" else print_plan)(report)
 
 
 @command(
@@ -92,7 +87,7 @@ def explain(
     kubeconfig: options.KubeconfigOption = None,
     context: options.ContextOption = None,
     now: options.NowOption = None,
-    output: options.OutputOption = Output.TABLE,
+    output: options.OutputOption = "table",
 ) -> None:
     """Say why a pod is or is not removed. Asks the deployed stack, unless you give policies of your own."""
     namespace, name = pod_named(pod, namespace)
@@ -100,15 +95,17 @@ def explain(
         check_stdin_once(*files or (), env_file, snapshot)
         inputs = read_inputs(files, env_file)
         with working("Reading the cluster"):
-            story = open_cluster(snapshot, kubeconfig, context, read_now(now)).explain(namespace, name, inputs.policies)
-        if story is None:
+            explanation = open_cluster(snapshot, kubeconfig, context, read_now(now)).explain(
+                namespace, name, inputs.policies
+            )
+        if explanation is None:
             raise BadInput(f"there is no pod {namespace}/{name}; check the name, or ask `podsteward history`")
         for warning in inputs.warnings:
             warn(warning)
     else:
         with working("Asking the reaper"):
-            story = deployment.invoke("ReaperFunction", {"explain": f"{namespace}/{name}"})
-    (print_json if output is Output.JSON else print_explanation)(story)
+            explanation = deployment.invoke("ReaperFunction", {"explain": f"{namespace}/{name}"})
+    (print_json if output == "json" else print_explanation)(explanation)
 
 
 @command(

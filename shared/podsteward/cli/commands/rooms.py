@@ -4,17 +4,17 @@ import json
 import math
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from podsteward.admin.deployment import Deployment
 from podsteward.admin.rollout import Progress, rollout_progress
 from podsteward.cli import options
-from podsteward.cli.options import Output, command
-from podsteward.cli.output import print_json, print_table, say, warn
+from podsteward.cli.options import command
+from podsteward.cli.output import Json, print_json, print_table, say, warn
 from podsteward.documents.variables import Variables
 from podsteward.fleet.schedulers import SchedulerEditor
 from podsteward.model.durations import parse_duration, parse_time, show_duration, show_time
@@ -29,7 +29,6 @@ app = typer.Typer()
 rollout = typer.Typer(help="Follow a scheduler's rollout, see its versions, or go back.", no_args_is_help=True)
 app.add_typer(rollout, name="rollout")
 
-
 POLL_SECONDS = 2.0
 SchedulerArgument = Annotated[str, typer.Argument(help="The scheduler's name.")]
 BAR_WIDTH = 20
@@ -41,7 +40,7 @@ def rooms(
     scheduler: Annotated[str | None, typer.Argument(help="Only this scheduler's rooms.")] = None,
     status: Annotated[str | None, typer.Option(help="Only rooms with this status, such as ready.")] = None,
     namespace: options.NamespaceOption = None,
-    output: options.OutputOption = Output.TABLE,
+    output: options.OutputOption = "table",
 ) -> None:
     """List game rooms with their version and status. It needs no access to the cluster."""
     if status and status not in SHOWN_STATUSES:
@@ -56,10 +55,10 @@ def rooms(
         for room in reply["rooms"]
         if (not namespace or room["namespace"] == namespace) and (not status or room["status"] == status)
     ]
-    if output is Output.JSON:
+    if output == "json":
         print_json({"schedulers": reports, "rooms": found})
     else:
-        show_rooms(reports, found)
+        _print_rooms(reports, found)
     if omitted := reply.get("roomsOmitted"):
         warn(f"{count(omitted, 'room')} did not fit into the reply; name one scheduler, or use kubectl")
     if failed := [f"{report['name']}: {report['error']}" for report in reports if "error" in report]:
@@ -72,7 +71,7 @@ def status(
     scheduler: SchedulerArgument,
     watch: Annotated[bool, typer.Option("-w", "--watch", help="Print each step until the rollout ends.")] = False,
     timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop watching after this, and fail.")] = None,
-    output: options.OutputOption = Output.TABLE,
+    output: options.OutputOption = "table",
 ) -> None:
     """Show how far the latest change has got. The exit status is 1 if it failed or was rolled back."""
     given = Variables({"--timeout": timeout or ""})
@@ -83,7 +82,7 @@ def status(
     while True:
         progress = rollout_progress(schedulers, fleets, scheduler)
         if progress != shown:
-            say(json.dumps(asdict(progress)) if output is Output.JSON else progress_line(progress))
+            say(json.dumps(asdict(progress)) if output == "json" else _progress_line(progress))
             sys.stdout.flush()
             for line in progress.trouble:
                 if not shown or line not in shown.trouble:
@@ -105,11 +104,11 @@ def _wait() -> None:
 
 
 @command(rollout, "podsteward rollout history arena")
-def history(deployment: Deployment, scheduler: SchedulerArgument, output: options.OutputOption = Output.TABLE) -> None:
+def history(deployment: Deployment, scheduler: SchedulerArgument, output: options.OutputOption = "table") -> None:
     """List the stored versions, newest first."""
     record = SchedulerRepository(deployment.table).get(scheduler).value
     rows = [(one.version, show_time(one.created_at), one.version == record.active) for one in reversed(record.versions)]
-    if output is Output.JSON:
+    if output == "json":
         print_json({"versions": [dict(zip(("version", "createdAt", "isActive"), row, strict=True)) for row in rows]})
     else:
         print_table(("VERSION", "CREATED", ""), [(*row, "active" if active else "") for *row, active in rows])
@@ -126,7 +125,7 @@ def undo(
     say((editor.switch(scheduler, to) if to else editor.undo(scheduler)).summary)
 
 
-def show_rooms(reports: Sequence[Mapping[str, Any]], rooms: Sequence[Mapping[str, Any]]) -> None:
+def _print_rooms(reports: Sequence[Json], rooms: Sequence[Json]) -> None:
     if rooms:
         print_table(("ROOM", "VERSION", "STATUS", "MATCHES", "AGE", "NODE", "NOTE"), map(_row, rooms))
         say()
@@ -139,13 +138,13 @@ def show_rooms(reports: Sequence[Mapping[str, Any]], rooms: Sequence[Mapping[str
                 warn(f"{report['name']}: {line}")
 
 
-def _row(room: Mapping[str, Any]) -> tuple[object, ...]:
+def _row(room: Json) -> tuple[object, ...]:
     age = show_duration(clock.now().replace(microsecond=0) - parse_time(room["createdAt"]))
     note = "; ".join(filter(None, ["validation room" if room["validation"] else "", room["reason"]]))
     return room["name"], room["version"], room["status"], room["runningMatches"], age, room["node"] or "-", note
 
 
-def progress_line(progress: Progress) -> str:
+def _progress_line(progress: Progress) -> str:
     total = max(progress.desired, progress.updated + progress.old)
     filled = BAR_WIDTH * progress.updated // total if total else 0
     bar = "#" * filled + "." * (BAR_WIDTH - filled)

@@ -1,4 +1,4 @@
-"""`demo` and `sandbox`: the whole stack, running on this machine."""
+"""`sandbox`: the whole stack, running on this machine."""
 
 import shlex
 import shutil
@@ -10,7 +10,6 @@ from typing import Annotated
 
 import typer
 
-from podsteward.cli.demo import run_demo
 from podsteward.cli.options import command
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote
@@ -21,13 +20,6 @@ from podsteward.stack import rbac
 
 app = typer.Typer()
 
-
-@command(app)
-def demo() -> None:
-    """Reap pods and roll game rooms on a real Kubernetes API server on this machine. Needs no Docker and no AWS."""
-    run_demo()
-
-
 _EXPORTED = ("AWS_", "KUBECONFIG", "NO_PROXY", "no_proxy")
 
 
@@ -37,7 +29,7 @@ _EXPORTED = ("AWS_", "KUBECONFIG", "NO_PROXY", "no_proxy")
     "podsteward sandbox --port 8080 --rooms duels --set PodStatuses=Evicted",
     "podsteward sandbox --game-server 'python3 examples/game-server/server.py'",
 )
-def sandbox(
+def sandbox_(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The API's port on 127.0.0.1; 0 takes a free one.")] = 0,
     rooms: Annotated[
         list[str] | None,
@@ -60,17 +52,17 @@ def sandbox(
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as running:
-        box = running.enter_context(Sandbox({"DryRun": "false"} | _parameters(settings or []), api_port=port))
+        sandbox = running.enter_context(Sandbox({"DryRun": "false"} | _parameters(settings or []), api_port=port))
         for namespace in namespaces:
-            box.grant_rooms(namespace)
-        running.enter_context(Automation(box, tick))
+            sandbox.grant_rooms(namespace)
+        running.enter_context(Automation(sandbox, tick))
         if server:
-            running.enter_context(GameServers(box, server))
-        print(_directions(box, namespaces), flush=True)
+            running.enter_context(GameServers(sandbox, server))
+        print(_instructions(sandbox, namespaces), flush=True)
         while True:
             time.sleep(1)
-            box.control_plane.check()
-            box.aws.calls.clear()  # only tests read them
+            sandbox.control_plane.check()
+            sandbox.aws.calls.clear()  # only tests read them
 
 
 def _parameters(settings: list[str]) -> dict[str, str]:
@@ -80,7 +72,7 @@ def _parameters(settings: list[str]) -> dict[str, str]:
 
 
 def _command(text: str) -> list[str]:
-    """With whole paths, since it runs in another folder."""
+    """Split the command, and make its paths absolute, since it runs in another folder."""
     try:
         program, *arguments = shlex.split(text)
     except ValueError as error:
@@ -93,12 +85,13 @@ def _command(text: str) -> list[str]:
     ]
 
 
-def _directions(box: Sandbox, namespaces: list[str]) -> str:
-    folder, url = box.processes.folder, box.stack.outputs.get("ApiUrl", "")
-    variables = {name: value for name, value in box.operator_env.items() if name.startswith(_EXPORTED)}
-    variables |= {"PODSTEWARD_STACK": box.stack.name, "API_URL": url}
+def _instructions(sandbox: Sandbox, namespaces: list[str]) -> str:
+    """Write env.sh, and return the text that says how to use it."""
+    folder, url = sandbox.processes.folder, sandbox.stack.outputs.get("ApiUrl", "")
+    variables = {name: value for name, value in sandbox.operator_env.items() if name.startswith(_EXPORTED)}
+    variables |= {"PODSTEWARD_STACK": sandbox.stack.name, "API_URL": url}
     signed = (
-        f"curl -sS --aws-sigv4 aws:amz:{box.stack.region}:execute-api"
+        f"curl -sS --aws-sigv4 aws:amz:{sandbox.stack.region}:execute-api"
         ' --user "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" -H "X-Amz-Security-Token: $AWS_SESSION_TOKEN"'
     )
     script = [
@@ -111,7 +104,7 @@ def _directions(box: Sandbox, namespaces: list[str]) -> str:
 The sandbox is running. Ctrl-C ends it and removes its files.
 
   API         {url or "none, since Rooms is false"}
-  kubeconfig  {box.kubeconfig}
+  kubeconfig  {sandbox.kubeconfig}
   logs        {folder}/*.log
   rooms in    {", ".join(namespaces)}
 

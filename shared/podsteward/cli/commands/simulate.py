@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from podsteward.cli.options import Output, OutputOption, command
+from podsteward.cli.options import OutputOption, command
 from podsteward.cli.output import print_json, print_table, say
 from podsteward.cli.simulation_chart import draw_chart
 from podsteward.documents.files import read_text, source_name
@@ -45,7 +45,7 @@ def simulate(
     max_surge: Annotated[str, typer.Option(metavar="N|N%", help="In place of the document's maxSurge.")] = "",
     seed: Annotated[int, typer.Option(help="Varies match lengths and failures.")] = 0,
     chart: Annotated[str, typer.Option(metavar="FILE", help="The SVG chart; by default NAME-simulation.svg.")] = "",
-    output: OutputOption = Output.TABLE,
+    output: OutputOption = "table",
 ) -> None:
     """Run health cycles over a demand curve: print each one, and write a chart. It needs no cluster or AWS."""
     options = {
@@ -63,20 +63,20 @@ def simulate(
         load_scheduler(document_from(read_text(file), source_name(file))), options, seed
     )
     frames = list(simulation.simulate(scheduler, scenario))
-    totals = simulation.Totals.of(frames, scheduler, scenario)
+    totals = Totals.of(frames, scheduler, scenario)
     path = Path(chart or f"{scheduler.name}-simulation.svg")
     try:
         path.write_text(draw_chart(scheduler.name, frames), encoding="utf-8")
     except OSError as error:
         raise BadInput(f"--chart: {path} cannot be written ({error.strerror}); choose another path") from error
-    if output is Output.JSON:
-        print_json(simulation_report(frames, totals) | {"chart": str(path)})
+    if output == "json":
+        print_json(_json_report(frames, totals) | {"chart": str(path)})
     else:
-        show_simulation(frames, totals, scenario)
+        _print_simulation(frames, totals, scenario)
         say(f"The chart is in {path}.")
 
 
-def show_simulation(frames: Sequence[Frame], totals: Totals, scenario: Scenario) -> None:
+def _print_simulation(frames: Sequence[Frame], totals: Totals, scenario: Scenario) -> None:
     headers = ("TIME", "DEMAND", "WAITING", "DESIRED", *(group.upper() for group in GROUPS), "OLD", "OPERATION")
     print_table(headers, map(_row, frames))
     waiting = f"up to {totals.most_waiting} at once, for {show_duration(totals.short_for)} in all"
@@ -99,7 +99,7 @@ def _row(frame: Frame) -> tuple[object, ...]:
     return show_duration(frame.elapsed), *numbers, "; ".join(filter(None, [frame.event, frame.action]))
 
 
-def simulation_report(frames: Sequence[Frame], totals: Totals) -> dict[str, Any]:
+def _json_report(frames: Sequence[Frame], totals: Totals) -> dict[str, Any]:
     return {
         "cycles": [
             {

@@ -1,15 +1,20 @@
-"""A tour of both cycles in the sandbox, through the handlers that `sam deploy` ships."""
+"""`demo`: a tour of both cycles in the sandbox, through the handlers that `sam deploy` ships."""
 
 from collections import Counter
 from datetime import timedelta
 from typing import Any
 
+import typer
+
+from podsteward.cli.options import command
 from podsteward.cli.output import console, say
 from podsteward.cli.plan_view import print_plan
 from podsteward.model import room_labels
 from podsteward.model.errors import ExternalError
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.builders import deployment, pdb, pod
+
+app = typer.Typer()
 
 SHOP, ARENA = "shop", "arena"
 ROOMS = 8
@@ -18,7 +23,9 @@ PARAMETERS = {"DryRun": "false", "MaxUnready": "10m", "Evict": "true", "Protecti
 HOUR = timedelta(hours=1)
 
 
-def run_demo() -> None:
+@command(app)
+def demo() -> None:
+    """Reap pods and roll game rooms on a real Kubernetes API server on this machine. Needs no Docker and no AWS."""
     _heading("Starting etcd, the API server, its controllers and moto on 127.0.0.1")
     with Sandbox(PARAMETERS) as sandbox:
         _reap(sandbox)
@@ -34,16 +41,16 @@ def _heading(text: str) -> None:
 
 def _reap(sandbox: Sandbox) -> None:
     _heading("The reaper, with MAX_UNREADY=10m EVICT=true PROTECTIONS=local-storage")
-    ill: dict[str, Any] = {"behaviour": "unready", "age": HOUR}
+    unready: dict[str, Any] = {"behaviour": "unready", "age": HOUR}
     sandbox.namespace(SHOP)
     sandbox.run(
         pod("healthy", SHOP, age=HOUR),
         pod("crashing", SHOP, behaviour="crash-loop", age=HOUR),
-        pod("hung", SHOP, **ill),
-        pod("slow-starter", SHOP, annotations={"pod-reaper/max-unready": "1d"}, **ill),
-        pod("cache", SHOP, spec={"volumes": [{"name": "data", "emptyDir": {}}]}, **ill),
-        pod("dns", SHOP, spec={"priorityClassName": "system-cluster-critical"}, **ill),
-        deployment("db", SHOP, **ill),
+        pod("hung", SHOP, **unready),
+        pod("slow-starter", SHOP, annotations={"pod-reaper/max-unready": "1d"}, **unready),
+        pod("cache", SHOP, spec={"volumes": [{"name": "data", "emptyDir": {}}]}, **unready),
+        pod("dns", SHOP, spec={"priorityClassName": "system-cluster-critical"}, **unready),
+        deployment("db", SHOP, **unready),
         pdb("db", SHOP, min_available=1),
     )
     print_plan(sandbox.invoke("reaper", {}))
@@ -53,9 +60,9 @@ def _reap(sandbox: Sandbox) -> None:
     for event in sandbox.kube.list("Event", SHOP):
         if event["reason"].startswith("Podsteward"):
             say(f"  {event['reason']}  {event['regarding']['name']}")
-    story = sandbox.invoke("reaper", {"explain": f"{SHOP}/slow-starter"})["policies"][0]
+    explanation = sandbox.invoke("reaper", {"explain": f"{SHOP}/slow-starter"})["policies"][0]
     say()
-    say(f"And slow-starter? It is {story['verdict']} until {story['due']}: {story['summary']}")
+    say(f"And slow-starter? It is {explanation['verdict']} until {explanation['due']}: {explanation['summary']}")
 
 
 def _roll(sandbox: Sandbox) -> None:
@@ -92,8 +99,8 @@ def _cycle_until_steady(sandbox: Sandbox) -> None:
         executed = sandbox.drain()
         sandbox.settle()
         fleet = " ".join(f"{version}={rooms}" for version, rooms in sorted(_fleet(sandbox).items()))
-        trial = f" ({summary})" if (summary := report.get("validation", {}).get("summary")) else ""
-        say(f"  cycle {number:<2} {report['summary']}{trial}  ->  {fleet}")
+        validation = f" ({summary})" if (summary := report.get("validation", {}).get("summary")) else ""
+        say(f"  cycle {number:<2} {report['summary']}{validation}  ->  {fleet}")
         if report["phase"] == "steady" and not executed:
             return
     raise ExternalError(f"the fleet did not settle in {MAX_CYCLES} cycles")
