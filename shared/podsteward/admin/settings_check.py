@@ -16,7 +16,7 @@ _VARIABLE = re.compile(rf"(?<!\")\b({'|'.join((*POLICY_VARIABLES, *STACK_VARIABL
 
 
 def handle_request(request: Mapping[str, Any]) -> None:
-    """Always answers, or CloudFormation would wait until its time-out."""
+    """Check the settings and answer CloudFormation. It answers even after an error, or the deploy would hang."""
     failure = None
     try:
         if request["RequestType"] != "Delete" and (problems := check(request["ResourceProperties"]["Settings"])):

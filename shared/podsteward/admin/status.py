@@ -28,11 +28,9 @@ _CONTROLLERS: dict[Controller, str] = {"reaper": "ReaperFunction", "health": "He
 _DEAD_LETTERS = {"remove": "RemoveDeadLetterQueueUrl", "add": "AddDeadLetterQueueUrl"}
 
 
-def stack_status(deployment: Deployment) -> Json:
-    return _StatusReport(deployment).report()
+class StatusReport:
+    """`read` builds the report. Each section also notes what needs attention."""
 
-
-class _StatusReport:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._table, self._outputs = deployment, deployment.table, deployment.outputs
         self._now = clock.now()
@@ -43,7 +41,7 @@ class _StatusReport:
             if output in self._outputs
         }
 
-    def report(self) -> Json:
+    def read(self) -> Json:
         return {
             "stack": self._deployment.name,
             "cluster": self._outputs.get("ClusterName", ""),
@@ -65,10 +63,10 @@ class _StatusReport:
         return show_duration(timedelta(seconds=int((self._now - time).total_seconds())))
 
     def _cycle(self, name: str, last: LastCycle) -> Json:
-        patience = timedelta(minutes=int(self._outputs.get("StoppedAfterMinutes", 15)))
+        stopped_after = timedelta(minutes=int(self._outputs.get("StoppedAfterMinutes", 15)))
         if last.error:
             self._note("cycle-failed", name, f"its last cycle failed: {last.error}; run `podsteward doctor`")
-        elif not last.scheduled_at or self._now - last.scheduled_at > patience:
+        elif not last.scheduled_at or self._now - last.scheduled_at > stopped_after:
             span = f"for {self._ago(last.scheduled_at)}" if last.scheduled_at else "yet"
             self._note("cycles-stopped", name, f"no scheduled cycle has ended {span}; run `podsteward doctor`")
         return {
@@ -118,7 +116,7 @@ class _StatusReport:
         if failure:
             self._note("scheduler-failed", subject, failure)
         elif status:
-            self._judge_fleet(record, status)
+            self._note_fleet_problems(record, status)
         if record.failure:
             self._note("version-failed", subject, record.failure)
         idle = f"see `podsteward rooms {record.name}`" if self._deployment.dry_run else "no cycle has run yet"
@@ -132,7 +130,7 @@ class _StatusReport:
             "summary": failure or (status.validation or status.summary if status else idle),
         }
 
-    def _judge_fleet(self, record: SchedulerRecord, status: FleetStatus) -> None:
+    def _note_fleet_problems(self, record: SchedulerRecord, status: FleetStatus) -> None:
         name, subject = record.name, f"scheduler/{record.name}"
         for line, code in zip_longest(status.trouble, status.trouble_codes):
             if code != Trouble.ROLLED_BACK:  # that is reported as version-failed

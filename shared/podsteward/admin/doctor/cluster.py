@@ -32,7 +32,7 @@ class ClusterChecks:
         self._cluster: dict[str, Any] = {}
         self._addresses: list[tuple[str, int]] = []
 
-    def examine(self, runner: CheckRunner) -> None:
+    def run(self, runner: CheckRunner) -> None:
         check = runner.check
         check(Hop.DESCRIBE_CLUSTER, self._describe, self._describe_fix)
         network = self._cluster.get("resourcesVpcConfig", {})
@@ -107,7 +107,7 @@ class ClusterChecks:
 
 
 def dns_fix(network: Mapping[str, Any]) -> str:
-    """`network` is DescribeCluster's resourcesVpcConfig, here and below."""
+    """How to fix name resolution. `network` is DescribeCluster's resourcesVpcConfig, here and below."""
     resolving = "turn on enableDnsSupport and enableDnsHostnames, and keep AmazonProvidedDNS in its DHCP options"
     if network.get("endpointPublicAccess"):
         return f"in the VPC of SubnetIds, {resolving}"

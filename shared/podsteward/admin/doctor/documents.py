@@ -31,7 +31,7 @@ class DocumentChecks:
         self.knows_environment = True
         if not policy:
             return OFF
-        return list(self._admit(policy, Hop.ENVIRONMENT_POLICY)) or "the reaper's variables make a valid policy"
+        return list(self._add_policy(policy, Hop.ENVIRONMENT_POLICY)) or "the reaper's variables make a valid policy"
 
     def load_stored(self, scheduler_names: Sequence[str] | None) -> list[Finding]:
         if not self._needs.lists_schedulers and scheduler_names is None:
@@ -49,10 +49,10 @@ class DocumentChecks:
             fix = f"apply the policy again with `podsteward apply -f FILE`, or run `podsteward delete policy/{name}`"
             yield Finding(Hop.DOCUMENTS, Severity.FAILED, clip(f"policy/{name} does not load: {problem}", 1000), fix)
         for policy in loaded.policies:
-            yield from self._admit(policy, Hop.DOCUMENTS)
+            yield from self._add_policy(policy, Hop.DOCUMENTS)
         yield Finding(Hop.DOCUMENTS, Severity.OK, f"{count(len(loaded.policies), 'policy document')} loaded")
 
-    def _admit(self, policy: Policy, hop: Hop) -> Iterator[Finding]:
+    def _add_policy(self, policy: Policy, hop: Hop) -> Iterator[Finding]:
         if why := policy.why_out_of_sight(self._granted):
             detail = f"policy/{policy.name} never runs: {why}"
             yield Finding(hop, Severity.FAILED, detail, "clear WatchNamespaces, or change or delete the policy")
@@ -61,7 +61,8 @@ class DocumentChecks:
 
     def _load_schedulers(self, names: Sequence[str]) -> Iterator[Finding]:
         loaded = 0
-        for name, record in self._records(names).items():
+        records = self._schedulers.each() if self._needs.lists_schedulers else {one: self._find(one) for one in names}
+        for name, record in records.items():
             if isinstance(record, UnknownFormat):
                 yield _broken(name, record, f"upgrade podsteward, or delete the table's item scheduler/{name}")
             elif record and not record.value.deleted:
@@ -72,15 +73,11 @@ class DocumentChecks:
                     yield _broken(name, error, "apply the scheduler again with `podsteward apply -f FILE`")
         yield Finding(Hop.DOCUMENTS, Severity.OK, f"{count(loaded, 'scheduler')} loaded")
 
-    def _records(self, names: Sequence[str]) -> Mapping[str, Stored[SchedulerRecord] | UnknownFormat | None]:
-
-        def by_name(name: str) -> Stored[SchedulerRecord] | UnknownFormat | None:
-            try:
-                return self._schedulers.find(name)
-            except UnknownFormat as error:
-                return error
-
-        return self._schedulers.each() if self._needs.lists_schedulers else {name: by_name(name) for name in names}
+    def _find(self, name: str) -> Stored[SchedulerRecord] | UnknownFormat | None:
+        try:
+            return self._schedulers.find(name)
+        except UnknownFormat as error:
+            return error
 
 
 def _broken(name: str, error: Exception, fix: str) -> Finding:

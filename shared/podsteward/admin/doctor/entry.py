@@ -10,17 +10,17 @@ Handler = Callable[[Any, LambdaContext], dict[str, Any]]
 
 
 def with_doctor(function: str) -> Callable[[Handler], Handler]:
-    """The doctor comes before the handler, so that it answers even when the settings are invalid."""
+    """Answer the doctor's event before the handler runs, so that it works even with invalid settings."""
 
     def decorate(handler: Handler) -> Handler:
         @wraps(handler)
-        def either(event: Any, context: LambdaContext) -> dict[str, Any]:
+        def doctor_or_handler(event: Any, context: LambdaContext) -> dict[str, Any]:
             if not isinstance(event, dict) or "doctor" not in event:
                 return handler(event, context)
             from podsteward.admin.doctor.function import answer_doctor
 
             return answer_doctor(function, event, context)
 
-        return either
+        return doctor_or_handler
 
     return decorate

@@ -1,4 +1,4 @@
-"""What the doctor finds, and running a check so that it ends in time and after those that it depends on."""
+"""The doctor's findings, and the runner that gives each check a time limit and skips those that cannot pass."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +8,7 @@ from enum import StrEnum
 from threading import Thread
 from typing import TypeVar
 
-from podsteward.clients.aws.probes import FailureKind, failure_kind
+from podsteward.clients.aws.session import failure_kind
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import clip, count
 
@@ -64,7 +64,7 @@ Fix = str | Callable[[Exception], str]
 
 
 class CheckRunner:
-    """Threads may share one, as long as each keeps to its own hops."""
+    """Runs checks and collects their findings. Threads may share one if each checks different hops."""
 
     def __init__(self, seconds_left: Callable[[], float]) -> None:
         self.findings: list[Finding] = []
@@ -72,7 +72,7 @@ class CheckRunner:
         self._blocked_by: dict[Hop, Hop] = {}
 
     def check(self, hop: Hop, probe: Probe, fix: Fix, after: Iterable[Hop] = ()) -> None:
-        """A probe that raises has failed, and the hops that come `after` it are skipped."""
+        """Run `probe`, unless a hop in `after` has failed or was skipped. The hop fails if the probe raises."""
         if cause := next((self._blocked_by[earlier] for earlier in after if earlier in self._blocked_by), None):
             self._blocked_by[hop] = cause
             self.findings.append(Finding(hop, Severity.SKIPPED, f"waits for {cause}"))
@@ -84,6 +84,15 @@ class CheckRunner:
             detail = str(error) if isinstance(error, ExternalError | BadInput | TimeoutError) else repr(error)
             found = [Finding(hop, Severity.FAILED, clip(detail, 2000), fix if isinstance(fix, str) else fix(error))]
         self.findings += [Finding(hop, Severity.OK, found)] if isinstance(found, str) else found
+
+    def check_aws(self, hop: Hop, action: str, call: Callable[[], object], ok: str, after: Iterable[Hop] = ()) -> None:
+        """Check that one AWS call succeeds. `action` is its IAM action, and `ok` describes success."""
+
+        def probe() -> str:
+            call()
+            return ok
+
+        self.check(hop, probe, aws_fix(action), after)
 
 
 def _within(seconds: float, work: Callable[[], T]) -> T:
@@ -112,26 +121,25 @@ def is_healthy(findings: Iterable[Finding]) -> bool:
 
 def summary_of(findings: Sequence[Finding]) -> str:
     failed = dict.fromkeys(finding.hop for finding in findings if finding.status is Severity.FAILED)
-    tally = Counter(finding.status for finding in findings)
+    totals = Counter(finding.status for finding in findings)
     parts = [
         f"Failed: {', '.join(failed)}." if failed else "Nothing failed.",
-        f"{count(tally[Severity.WARNING], 'warning')}." if tally[Severity.WARNING] else "",
-        f"{count(tally[Severity.SKIPPED], 'check')} skipped." if tally[Severity.SKIPPED] else "",
+        f"{count(totals[Severity.WARNING], 'warning')}." if totals[Severity.WARNING] else "",
+        f"{count(totals[Severity.SKIPPED], 'check')} skipped." if totals[Severity.SKIPPED] else "",
     ]
     return " ".join(filter(None, parts))
 
 
 def aws_fix(action: str, if_missing: str = "") -> Callable[[Exception], str]:
-    """`action` is as in IAM."""
+    """How to fix a failed AWS call, by its error. `action` is its IAM action, such as sqs:SendMessage."""
     service = action.partition(":")[0]
     endpoint = f"a VPC endpoint for {service} ({'gateway' if service == 'dynamodb' else 'interface'})"
     fixes = {
-        FailureKind.UNREACHABLE: f"give the subnets in SubnetIds a NAT gateway or {endpoint}, "
+        "unreachable": f"give the subnets in SubnetIds a NAT gateway or {endpoint}, "
         "and let SecurityGroupIds out on port 443",
-        FailureKind.DENIED: f"allow {action} to the function's role, as template.yaml does; if it is allowed there, "
+        "denied": f"allow {action} to the function's role, as template.yaml does; if it is allowed there, "
         "look for a service control policy, permissions boundary or VPC endpoint policy that denies it",
-        FailureKind.MISSING: if_missing
-        or "it was deleted outside CloudFormation: make it again, or deploy a new stack",
-        FailureKind.OTHER: TRY_AGAIN,
+        "missing": if_missing or "it was deleted outside CloudFormation: make it again, or deploy a new stack",
+        "other": TRY_AGAIN,
     }
     return lambda error: fixes[failure_kind(error)]

@@ -17,7 +17,7 @@ from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, CheckRunner, F
 from podsteward.admin.doctor.needs import NEEDS, REAPER, FunctionNeeds
 from podsteward.admin.doctor.permissions import PermissionChecks
 from podsteward.clients.aws.dynamodb import Table
-from podsteward.clients.aws.probes import SingleAttemptAws, try_invoking, try_writing
+from podsteward.clients.aws.functions import check_invocable
 from podsteward.clients.aws.session import Aws
 from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.dispatch import header
@@ -26,7 +26,7 @@ from podsteward.documents.schema import Schema
 from podsteward.documents.variables import Variables
 from podsteward.model.operation import AddRooms, RemovePods
 from podsteward.runtime.replies import Reply, answer
-from podsteward.runtime.settings import load_stack_settings
+from podsteward.runtime.settings import StackSettings, load_stack_settings
 from podsteward.store import keys
 from podsteward.store.leases import Lease
 
@@ -70,7 +70,7 @@ def _check_settings(needs: FunctionNeeds, environment: Mapping[str, str]) -> str
 
 
 def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environment: Mapping[str, str]) -> None:
-    needs, settings, aws = NEEDS[function], load_stack_settings(environment), SingleAttemptAws(findings.CALL_SECONDS)
+    needs, settings, aws = NEEDS[function], load_stack_settings(environment), Aws(timeout=findings.CALL_SECONDS)
     table, cluster = Table(aws, settings.table), ClusterChecks(aws, settings, function)
     documents = DocumentChecks(table, settings.namespaces, needs)
 
@@ -82,20 +82,14 @@ def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environm
         fix = aws_fix("dynamodb:Query" if needs.lists_schedulers else "dynamodb:GetItem")
         runner.check(Hop.DOCUMENTS, lambda: documents.load_stored(event.schedulers), fix, after=[Hop.TABLE_READ])
 
-    def check_queues() -> None:
-        for name in needs.sends_to + needs.fed_by:
-            queue = Queue(aws, settings.add_queue if name == "add" else settings.remove_queue)
-            if name in needs.sends_to:
-                runner.check(Hop(f"{name}-queue"), partial(_send_empty, queue, name), aws_fix("sqs:SendMessage"))
-            else:
-                runner.check(Hop(f"{name}-queue"), partial(_read_depth, queue), aws_fix("sqs:GetQueueAttributes"))
-
     def check_next_function() -> None:
         if name := environment.get(needs.invokes):
-            runner.check(Hop.NEXT_FUNCTION, partial(_invoke, aws, name), aws_fix("lambda:InvokeFunction"))
+            invoke = partial(check_invocable, aws, name)
+            runner.check_aws(Hop.NEXT_FUNCTION, "lambda:InvokeFunction", invoke, f"may invoke {name}")
 
     # These run side by side, so that several unreachable services cost only one time-out.
-    branches = (lambda: cluster.examine(runner), check_queues, check_documents, check_next_function)
+    check_queues = partial(_check_queues, runner, aws, settings, needs)
+    branches = (partial(cluster.run, runner), check_queues, check_documents, check_next_function)
     with ThreadPoolExecutor(len(branches)) as pool:
         list(pool.map(call, branches))
 
@@ -105,30 +99,20 @@ def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environm
     runner.check(Hop.PERMISSIONS, permissions, TRY_AGAIN, after=[Hop.TOKEN])
 
 
-def _send_empty(queue: Queue, name: str) -> str:
-    fields = header(DOCTOR, Lease(DOCTOR), DOCTOR)
-    queue.send(AddRooms(**fields, version="", amount=0) if name == "add" else RemovePods(**fields, targets=()))
-    return "takes messages"
-
-
-def _read_depth(queue: Queue) -> str:
-    queue.depth()
-    return "can be read"
-
-
-def _invoke(aws: Aws, function: str) -> str:
-    try_invoking(aws, function)
-    return f"may invoke {function}"
+def _check_queues(runner: CheckRunner, aws: Aws, settings: StackSettings, needs: FunctionNeeds) -> None:
+    queues = {"add": Queue(aws, settings.add_queue), "remove": Queue(aws, settings.remove_queue)}
+    for name in needs.sends_to:
+        fields = header(DOCTOR, Lease(DOCTOR), DOCTOR)
+        empty = AddRooms(**fields, version="", amount=0) if name == "add" else RemovePods(**fields, targets=())
+        runner.check_aws(Hop(f"{name}-queue"), "sqs:SendMessage", partial(queues[name].send, empty), "takes messages")
+    for name in needs.fed_by:
+        runner.check_aws(Hop(f"{name}-queue"), "sqs:GetQueueAttributes", queues[name].depth, "can be read")
 
 
 def _check_table(runner: CheckRunner, table: Table, partition: str) -> None:
-    def read() -> str:
-        table.get(partition, keys.DOCTOR)
-        return "the table can be read"
-
-    def write() -> str:
-        try_writing(table, partition, keys.DOCTOR)
-        return "the table can be written"
-
-    runner.check(Hop.TABLE_READ, read, aws_fix("dynamodb:GetItem"))
-    runner.check(Hop.TABLE_WRITE, write, aws_fix("dynamodb:UpdateItem"), after=[Hop.TABLE_READ])
+    read = partial(table.get, partition, keys.DOCTOR)
+    # This writes nothing: the condition never holds, and DynamoDB checks the permission first.
+    never = "attribute_exists(pk) AND attribute_not_exists(pk)"
+    write = partial(table.update, partition, keys.DOCTOR, "REMOVE expiresAt", never)
+    runner.check_aws(Hop.TABLE_READ, "dynamodb:GetItem", read, "the table can be read")
+    runner.check_aws(Hop.TABLE_WRITE, "dynamodb:UpdateItem", write, "the table can be written", after=[Hop.TABLE_READ])

@@ -26,9 +26,8 @@ class PermissionChecks:
         found = [*self._for_reaping()] if self._needs.for_every_policy else []
         found += self._for_rooms() if self._needs.for_rooms else ()
         if not self._documents.knows_stored:
-            found.append(
-                Finding(Hop.PERMISSIONS, Severity.SKIPPED, "the rights that stored documents need are unknown")
-            )
+            unknown = "the rights that stored documents need are unknown"
+            found.append(Finding(Hop.PERMISSIONS, Severity.SKIPPED, unknown))
         return found
 
     def _for_reaping(self) -> Iterator[Finding]:
@@ -40,14 +39,14 @@ class PermissionChecks:
         if not missing:
             yield Finding(Hop.PERMISSIONS, Severity.OK, f"may reap {_where(watched or [WHOLE_CLUSTER])}")
             if denied and not documents.knows_environment:
-                doubt = f"may not {_spelled(denied)}; whether the reaper's variables need that is unknown"
-                yield Finding(Hop.PERMISSIONS, Severity.SKIPPED, doubt)
+                unknown = f"may not {_describe(denied)}; whether the reaper's variables need that is unknown"
+                yield Finding(Hop.PERMISSIONS, Severity.SKIPPED, unknown)
             return
         only_rooms = documents.has_schedulers and documents.knows_environment and not documents.policies
-        askers = [f"policy/{name}" for name, rights in sorted(asked.items()) if rights & missing.keys()]
-        why = "; no policy needs that yet" if only_rooms else f"; needed by {', '.join(askers)}" if askers else ""
+        needed_by = [f"policy/{name}" for name, rights in sorted(asked.items()) if rights & missing.keys()]
+        why = "; no policy needs that yet" if only_rooms else f"; needed by {', '.join(needed_by)}" if needed_by else ""
         status = Severity.WARNING if only_rooms else Severity.FAILED
-        yield Finding(Hop.PERMISSIONS, status, f"may not {_spelled(missing)}{why}", self._reaping_fix(missing))
+        yield Finding(Hop.PERMISSIONS, status, f"may not {_describe(missing)}{why}", self._reaping_fix(missing))
 
     def _reaping_fix(self, missing: Iterable[Right]) -> str:
         if not (watched := self._settings.namespaces):
@@ -63,7 +62,7 @@ class PermissionChecks:
             missing = {right: shared for right, places in denied.items() if (shared := [*here & set(places)])}
             if missing:
                 fix = f"{self._command(f'--rooms {namespace}')}; the namespace must exist"
-                yield Finding(Hop.PERMISSIONS, Severity.FAILED, f"may not {_spelled(missing)}", fix)
+                yield Finding(Hop.PERMISSIONS, Severity.FAILED, f"may not {_describe(missing)}", fix)
             else:
                 yield Finding(Hop.PERMISSIONS, Severity.OK, f"may run rooms in {namespace}")
         if not namespaces and self._documents.knows_stored:
@@ -87,7 +86,7 @@ class PermissionChecks:
         return f"run `{' '.join(['podsteward rbac --stack', self._settings.name, *options])} | kubectl apply -f -`"
 
 
-def _spelled(denied: Denied) -> str:
+def _describe(denied: Denied) -> str:
     by_place: dict[str, list[str]] = {}
     for right, namespaces in denied.items():
         by_place.setdefault(_where(namespaces), []).append(str(right))

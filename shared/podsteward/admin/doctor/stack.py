@@ -26,11 +26,11 @@ def check_stack(deployment: Deployment) -> dict[Finding, list[str]]:
     """Each finding, with the functions that reported it. A finding about the whole stack has none."""
     names = function_names(deployment)
     replies = _ask_functions(deployment, list(names))
-    folded: dict[Finding, list[str]] = {finding: [] for finding in _stack_findings(deployment)}
+    reporters: dict[Finding, list[str]] = {finding: [] for finding in _stack_findings(deployment)}
     for output, name in sorted(names.items()):
         for finding in _findings_in(replies[output], deployment.outputs[output]):
-            folded.setdefault(finding, []).append(name)
-    return {finding: folded[finding] for finding in in_order(folded)}
+            reporters.setdefault(finding, []).append(name)
+    return {finding: reporters[finding] for finding in in_order(reporters)}
 
 
 def _ask_functions(deployment: Deployment, outputs: list[str]) -> dict[str, dict[str, Any] | Exception]:
@@ -38,19 +38,19 @@ def _ask_functions(deployment: Deployment, outputs: list[str]) -> dict[str, dict
     with suppress(ExternalError):  # the functions say what is wrong with the table, or that they lack the names
         event["schedulers"] = list(SchedulerRepository(deployment.table).each())
 
-    def ask(output: str, **more: Any) -> dict[str, Any] | Exception:
+    def ask(output: str, event: dict[str, Any]) -> dict[str, Any] | Exception:
         try:
-            return deployment.invoke(output, event | more)
+            return deployment.invoke(output, event)
         except (ExternalError, BadInput) as error:
             return error
 
     with ThreadPoolExecutor(max(1, len(outputs))) as pool:
-        asked = {output: pool.submit(ask, output) for output in outputs if output != _REMOVE_EXECUTOR}
-        if _REMOVE_EXECUTOR in outputs:  # its rights depend on the environment policy, which only the reaper has
+        asked = {output: pool.submit(ask, output, event) for output in outputs if output != _REMOVE_EXECUTOR}
+        if _REMOVE_EXECUTOR in outputs:  # its permissions depend on the environment policy, which only the reaper has
             reaper = asked[_REAPER].result() if _REAPER in asked else None
-            told = reaper if isinstance(reaper, dict) else {}
-            known = {"environment": told["environment"]} if "environment" in told else {}
-            asked[_REMOVE_EXECUTOR] = pool.submit(ask, _REMOVE_EXECUTOR, **known)
+            if isinstance(reaper, dict) and "environment" in reaper:
+                event = event | {"environment": reaper["environment"]}
+            asked[_REMOVE_EXECUTOR] = pool.submit(ask, _REMOVE_EXECUTOR, event)
     return {output: reply.result() for output, reply in asked.items()}
 
 
@@ -78,10 +78,9 @@ def _stack_findings(deployment: Deployment) -> list[Finding]:
         return [Finding(Hop.DRY_RUN, Severity.WARNING, detail, "to go live, deploy with DryRun=false")]
 
     def pause() -> str | list[Finding]:
-        why = PauseRepository(deployment.table).why_paused()
-        return (
-            [Finding(Hop.PAUSE, Severity.WARNING, why, "run `podsteward resume`")] if why else "removal is not paused"
-        )
+        if why := PauseRepository(deployment.table).why_paused():
+            return [Finding(Hop.PAUSE, Severity.WARNING, why, "run `podsteward resume`")]
+        return "removal is not paused"
 
     runner = CheckRunner(lambda: math.inf)
     own = "this check uses your own credentials, which need {} on it"

@@ -11,7 +11,7 @@ import typer
 from podsteward.admin.deployment import Deployment
 from podsteward.admin.doctor.findings import Finding, is_healthy, summary_of
 from podsteward.admin.doctor.stack import check_stack, function_names
-from podsteward.admin.status import stack_status
+from podsteward.admin.status import StatusReport
 from podsteward.cli import options
 from podsteward.cli.options import command, pod_named
 from podsteward.cli.output import VERDICTS, Json, print_json, print_table, say, warn, working
@@ -33,7 +33,7 @@ app = typer.Typer()
 def status(deployment: Deployment, output: options.OutputOption = "table") -> None:
     """Show the last cycles, policies, schedulers, operations in flight, and what needs attention."""
     with working("Reading the stack"):
-        report = stack_status(deployment)
+        report = StatusReport(deployment).read()
     if output == "json":
         print_json(report)
     else:

@@ -22,9 +22,11 @@ def answer_request(request: Mapping[str, Any], failure: str | None) -> None:
         # A new id would make CloudFormation delete the old resource.
         "PhysicalResourceId": request.get("PhysicalResourceId") or request["LogicalResourceId"],
     }
-    room = ANSWER_BYTES
-    while len(body := json.dumps(answer | {"Reason": clip(failure or "", room)}).encode()) > ANSWER_BYTES and room > 99:
-        room -= 50
+    limit = ANSWER_BYTES
+    while (
+        len(body := json.dumps(answer | {"Reason": clip(failure or "", limit)}).encode()) > ANSWER_BYTES and limit > 99
+    ):
+        limit -= 50
     try:
         # Without a Content-Type, since the URL was signed without one.
         status = urllib3.request("PUT", request["ResponseURL"], body=body, retries=_RETRIES, timeout=5).status

@@ -66,7 +66,7 @@ class Table:
         return self._conditional("delete_item", Key=_encode({"pk": pk, "sk": sk}), **_expression(condition, values))
 
     def put_together(self, writes: Sequence[tuple[Item, str, Item | None]]) -> bool:
-        """All of these (item, condition, values), or none."""
+        """Put each (item, condition, values) in one transaction. False if a condition fails or it conflicts."""
         puts = [{"TableName": self.name, "Item": _encode(item), **_expression(*rest)} for item, *rest in writes]
         with aws_errors(f"write to the table {self.name}"):
             try:

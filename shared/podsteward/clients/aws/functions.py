@@ -17,6 +17,12 @@ def invoke(aws: Aws, function: str, event: Mapping[str, Any]) -> dict[str, Any]:
     return payload
 
 
+def check_invocable(aws: Aws, function: str) -> None:
+    """Raise unless the caller may invoke the function. The function does not run."""
+    with aws_errors(f"invoke {function}"):
+        aws.client("lambda").invoke(FunctionName=function, InvocationType="DryRun")
+
+
 class AsyncFunction:
     """A function that is invoked without waiting for its reply."""
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from threading import Lock
-from typing import Any
+from typing import Any, Literal
 
 import boto3
 import msgspec
@@ -26,10 +26,12 @@ _TRANSIENT_WORDS = ("Throttl", "ThroughputExceeded", "LimitExceeded", "TooManyRe
 
 
 class Aws:
-    def __init__(self, profile: str | None = None, region: str | None = None) -> None:
+    def __init__(self, profile: str | None = None, region: str | None = None, *, timeout: float | None = None) -> None:
+        """With a `timeout`, clients try each call once, and wait at most that many seconds."""
         with aws_errors("open an AWS session"):
             # botocore itself reads only AWS_DEFAULT_REGION; the AWS CLI and SAM put AWS_REGION first.
             self.session = boto3.Session(profile_name=profile, region_name=region or os.environ.get("AWS_REGION"))
+        self._timeout = timeout
         self._clients: dict[tuple[str, bool], Any] = {}
         self._lock = Lock()  # clients are safe to share between threads; making them is not
 
@@ -41,7 +43,11 @@ class Aws:
             return self._clients[key]
 
     def _config(self, service: str) -> Config:
-        return _QUICK.merge(_SPECIAL.get(service, Config()))
+        config = _QUICK.merge(_SPECIAL.get(service, Config()))
+        if self._timeout is None:
+            return config
+        once = Config(connect_timeout=self._timeout, read_timeout=self._timeout, retries={"total_max_attempts": 1})
+        return config.merge(once)
 
 
 def error_code(error: ClientError) -> str:
@@ -61,6 +67,17 @@ def aws_errors(action: str) -> Iterator[None]:
         raise TransientError(f"could not {action}: {error}") from error
     except BotoCoreError as error:
         raise ExternalError(f"could not {action}: {error}") from error
+
+
+def failure_kind(error: Exception) -> Literal["unreachable", "denied", "missing", "other"]:
+    """Classify an error that `aws_errors` raised."""
+    cause = error.__cause__ or error
+    if isinstance(cause, ConnectionError | HTTPClientError | TimeoutError):
+        return "unreachable"
+    code = error_code(cause) if isinstance(cause, ClientError) else ""
+    if "AccessDenied" in code:
+        return "denied"
+    return "missing" if any(word in code for word in ("NotFound", "NonExistent", "NotExist")) else "other"
 
 
 def with_quick_queries(aws: Aws) -> Aws:
