@@ -40,7 +40,8 @@ validate: $(SAM_ENV) ## Lint template.yaml
 	$(SAM) validate --lint --region us-east-1
 
 build: $(ENV) $(SAM_ENV) ## Run sam build, fetching the SAM CLI and Python 3.13 for it
-	python_bin=$$($(BIN)/python -m podsteward.sandbox.lambda_python) && PATH="$$python_bin:$$PATH" $(SAM) build
+	python_bin=$$($(BIN)/python -c 'from podsteward.sandbox.binaries import lambda_python; print(lambda_python().parent)') \
+		&& PATH="$$python_bin:$$PATH" $(SAM) build
 
 test-built: build ## Run each handler from the built artifacts
 	$(BIN)/pytest -m built $(ARGS)

@@ -9,7 +9,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from bench.meter import Sample, at_most, heading, interleaved
-from podsteward.sandbox.lambda_python import lambda_python
+from podsteward.sandbox.binaries import lambda_python
 from podsteward.stack import files
 
 LAYER = files.ROOT / ".aws-sam" / "build" / "SharedLayer" / "python"

@@ -8,8 +8,8 @@ from datetime import timedelta
 
 import pytest
 
+from podsteward.sandbox.binaries import lambda_python
 from podsteward.sandbox.builders import pod
-from podsteward.sandbox.lambda_python import lambda_python
 from podsteward.stack import files
 from tests.deploy.built import BUILD, LAYER
 from tests.support.api import ALLOCATE, ArenaApi, http_event, reply_of

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from podsteward.sandbox.lambda_python import lambda_python
+from podsteward.sandbox.binaries import lambda_python
 from podsteward.stack.template import load_template
 from tests.deploy.built import BUILD, LAYER
 

@@ -5,16 +5,14 @@ DescribeCluster, DescribeStacks and Invoke.
 """
 
 import json
-import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
@@ -26,19 +24,18 @@ from botocore.validate import ParamValidator
 from moto.backends import get_backend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug import Request, Response
-from werkzeug.serving import make_server
 
 from podsteward.sandbox.authenticator import Authenticator, Credentials
 from podsteward.sandbox.functions import FunctionError
-from podsteward.stack.template import Function, Stack
+from podsteward.sandbox.gateway import serve_on_loopback
+from podsteward.stack.template import Stack
 
 _WEBHOOK_PATH = "/sandbox/token-review"
 _SIGNER = re.compile(r"Credential=([^/]+)/[^/]+/[^/]+/([^/]+)/")
 _ACTIONS_BY_PATH = {"DescribeCluster": r"/clusters/[^/]+", "Invoke": r"/2015-03-31/functions/[^/]+/invocations"}
 _MOTO_LOCK = threading.Lock()  # without it, moto lets several conditional writes win
-Clients = Callable[[str], Any]
 _TABLE_PROPERTIES = ("AttributeDefinitions", "KeySchema", "BillingMode", "GlobalSecondaryIndexes")
-NO_REAL_AWS = {
+_NO_REAL_AWS = {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -73,14 +70,71 @@ class AwsServer:
         self.queued_invocations: list[tuple[str, object]] = []
         self._stack, self._authenticator, self._invoke = stack, authenticator, invoke
         self._moto = DomainDispatcherApplication(create_backend_app)
-        logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self._server = make_server("127.0.0.1", 0, Request.application(self._handle), threaded=True)
+        self._clients: dict[str, Any] = {}
+        self._client_lock = threading.Lock()
+        self._server = serve_on_loopback(self._handle)
         self.url = f"http://127.0.0.1:{self._server.port}"
         self.webhook_url = self.url + _WEBHOOK_PATH
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), name="aws", daemon=True).start()
 
     def close(self) -> None:
         self._server.shutdown()
+
+    def reset(self) -> None:
+        """Empty the stack's table, queues and bus, and forget the calls."""
+        stack = self._stack()
+        for service in ("dynamodb", "sqs", "events"):
+            get_backend(service)[stack.account][stack.region].reset()
+        self.create_resources()
+        self.intercept = None
+        self.calls.clear()
+        self.queued_invocations.clear()
+
+    def create_resources(self) -> None:
+        """Create the resources that are missing, and leave the others as they are."""
+        stack, dynamodb, sqs, events = self._stack(), self.client("dynamodb"), self.client("sqs"), self.client("events")
+        tables = dynamodb.list_tables()["TableNames"]
+        for logical_id, table in stack.resources("AWS::DynamoDB::Table").items():
+            if (name := stack.physical_name(logical_id)) not in tables:
+                dynamodb.create_table(TableName=name, **{k: v for k, v in table.items() if k in _TABLE_PROPERTIES})
+                if expiry := table.get("TimeToLiveSpecification"):
+                    dynamodb.update_time_to_live(TableName=name, TimeToLiveSpecification=expiry)
+
+        existing = {url.rpartition("/")[2] for url in sqs.list_queues().get("QueueUrls", ())}
+        queues = stack.resources("AWS::SQS::Queue")
+        for logical_id in sorted(queues, key=lambda key: "RedrivePolicy" in queues[key]):  # dead-letter queues first
+            if (name := stack.physical_name(logical_id)) not in existing:
+                attributes = {key: json.dumps(value) for key, value in queues[logical_id].items() if key != "QueueName"}
+                sqs.create_queue(QueueName=name, Attributes=attributes)
+
+        for name in map(stack.physical_name, stack.resources("AWS::Events::EventBus")):
+            if not events.list_event_buses(NamePrefix=name)["EventBuses"]:
+                events.create_event_bus(Name=name)
+
+    def client(self, service: str) -> Any:
+        with self._client_lock:
+            if service not in self._clients:
+                credentials = Credentials("sandbox")
+                self._clients[service] = _session().create_client(
+                    service,
+                    region_name=self._stack().region,
+                    endpoint_url=self.url,
+                    aws_access_key_id=credentials.access_key,
+                    aws_secret_access_key=credentials.secret,
+                    config=Config(proxies={}),
+                )
+            return self._clients[service]
+
+    def variables(self, caller: str) -> dict[str, str]:
+        """The environment variables that send boto3 and the AWS CLI here, with this caller's credentials."""
+        credentials, region = Credentials(caller), self._stack().region
+        return _NO_REAL_AWS | {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_REGION": region,
+            "AWS_DEFAULT_REGION": region,
+            "AWS_ACCESS_KEY_ID": credentials.access_key,
+            "AWS_SECRET_ACCESS_KEY": credentials.secret,
+            "AWS_SESSION_TOKEN": credentials.session_token,
+        }
 
     def _handle(self, request: Request) -> Response:
         body = request.get_data()
@@ -190,79 +244,9 @@ def _describe_stacks(stack: Stack, name: str | None) -> Response:
     return Response(reply, content_type="text/xml")
 
 
-def create_resources(client: Clients, stack: Stack) -> None:
-    """Create the resources that are missing, and leave the others as they are."""
-    tables = client("dynamodb").list_tables()["TableNames"]
-    for logical_id, table in stack.resources("AWS::DynamoDB::Table").items():
-        if (name := stack.physical_name(logical_id)) not in tables:
-            client("dynamodb").create_table(
-                TableName=name, **{k: v for k, v in table.items() if k in _TABLE_PROPERTIES}
-            )
-            if expiry := table.get("TimeToLiveSpecification"):
-                client("dynamodb").update_time_to_live(TableName=name, TimeToLiveSpecification=expiry)
-
-    existing = {url.rpartition("/")[2] for url in client("sqs").list_queues().get("QueueUrls", ())}
-    queues = stack.resources("AWS::SQS::Queue")
-    for logical_id in sorted(queues, key=lambda key: "RedrivePolicy" in queues[key]):  # dead-letter queues first
-        if (name := stack.physical_name(logical_id)) not in existing:
-            attributes = {key: json.dumps(value) for key, value in queues[logical_id].items() if key != "QueueName"}
-            client("sqs").create_queue(QueueName=name, Attributes=attributes)
-
-    for name in map(stack.physical_name, stack.resources("AWS::Events::EventBus")):
-        if not client("events").list_event_buses(NamePrefix=name)["EventBuses"]:
-            client("events").create_event_bus(Name=name)
-
-
-def delete_resources(account: str, region: str) -> None:
-    for service in ("dynamodb", "sqs", "events"):
-        get_backend(service)[account][region].reset()
-
-
-def function_environment(function: Function, stack: Stack, endpoint: str) -> dict[str, str]:
-    """The variables that Lambda and the template give a function. None is inherited from this process."""
-    return {
-        "PATH": os.defpath,
-        "LANG": "C.UTF-8",
-        "AWS_LAMBDA_FUNCTION_NAME": function.name,
-        "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
-        "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(function.memory),
-        **_aws_variables(Credentials(function.key), stack, endpoint),
-        **function.environment,
-    }
-
-
-def operator_environment(inherited: Mapping[str, str], stack: Stack, endpoint: str, kubeconfig: Path) -> dict[str, str]:
-    kept = {key: value for key, value in inherited.items() if not key.startswith("AWS_")}
-    direct = dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
-    return kept | direct | _aws_variables(Credentials("operator"), stack, endpoint) | {"KUBECONFIG": str(kubeconfig)}
-
-
-def own_client(service: str, stack: Stack, endpoint: str) -> Any:
-    credentials = Credentials("sandbox")
-    return _session().create_client(
-        service,
-        region_name=stack.region,
-        endpoint_url=endpoint,
-        aws_access_key_id=credentials.access_key,
-        aws_secret_access_key=credentials.secret,
-        config=Config(proxies={}),
-    )
-
-
 @cache
 def _session() -> botocore.session.Session:
     """A session that reads no profile."""
     unset = (None, None, None, None)
     empty = (None, None, os.devnull, None)
     return botocore.session.Session(session_vars={"profile": unset, "config_file": empty, "credentials_file": empty})
-
-
-def _aws_variables(credentials: Credentials, stack: Stack, endpoint: str) -> dict[str, str]:
-    return NO_REAL_AWS | {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_REGION": stack.region,
-        "AWS_DEFAULT_REGION": stack.region,
-        "AWS_ACCESS_KEY_ID": credentials.access_key,
-        "AWS_SECRET_ACCESS_KEY": credentials.secret,
-        "AWS_SESSION_TOKEN": credentials.session_token,
-    }

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from podsteward.model.errors import BadInput, ExternalError
+from podsteward.stack.template import load_template
 
 BINARIES_SETTING = "PODSTEWARD_SANDBOX_BINARIES"
 CACHE_SETTING = "PODSTEWARD_CACHE"
@@ -29,6 +30,12 @@ def control_plane_binaries(programs: Sequence[str] = PROGRAMS) -> Path:
     except ExternalError as error:
         advice = f"Put {', '.join(PROGRAMS)} in one folder, and set {BINARIES_SETTING} to it."
         raise ExternalError(f"{error}\n{advice}") from error
+
+
+def lambda_python() -> Path:
+    """The Python that the template's functions run on, for building and trying them on a machine that lacks it."""
+    runtime: str = load_template()["Globals"]["Function"]["Runtime"]
+    return fetch([f"python={runtime.removeprefix('python')}", "pip"]) / "bin" / runtime
 
 
 def fetch(packages: Sequence[str]) -> Path:

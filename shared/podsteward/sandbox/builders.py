@@ -56,9 +56,8 @@ def pod(
 
 def deployment(name: str, namespace: str, replicas: int = 1, **pod_options: Any) -> Object:
     """Takes the options of `pod`. Its pods have the label app=NAME."""
-    return manifest(
-        "Deployment", name, namespace, spec={"replicas": replicas, **_selector_and_template(name, pod_options)}
-    )
+    spec = {"replicas": replicas, **_selector_and_template(name, pod_options)}
+    return manifest("Deployment", name, namespace, spec=spec)
 
 
 def stateful_set(name: str, namespace: str, replicas: int = 1, **pod_options: Any) -> Object:

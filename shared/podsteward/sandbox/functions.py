@@ -40,9 +40,8 @@ def invoke_in_process(
     """Run the handler in this process. Its exceptions pass through, and its timeout is not enforced."""
     with _ENVIRON_LOCK, patch.dict(os.environ, environment, clear=True), redirect_stdout(output):
         handler = runtime.load_handler(function.code, function.handler)
-        return json.loads(
-            _within_limit(json.dumps(handler(json.loads(json.dumps(event)), _context(function, timeout))))
-        )
+        reply = handler(json.loads(json.dumps(event)), _context(function, timeout))
+        return json.loads(_within_limit(json.dumps(reply)))
 
 
 class ExecutionEnvironment:

@@ -58,6 +58,6 @@ def _runs(pod: Object) -> bool:
 
 
 def _variables(pod: Object) -> dict[str, str]:
-    """Rooms share this machine, so each is told to listen on loopback, on any free port."""
+    """The pod's variables. Rooms share this machine, so each is also told to listen on a free loopback port."""
     given = {one["name"]: one.get("value", "") for one in pod["spec"]["containers"][0].get("env", ())}
     return given | {"PATH": os.environ.get("PATH", os.defpath), "HOST": "127.0.0.1", "PORT": "0"}

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from werkzeug import Request, Response
-from werkzeug.serving import WSGIRequestHandler, make_server
+from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from podsteward.model.errors import BadInput
 from podsteward.sandbox.authenticator import AuthenticationError, signer_of
@@ -29,21 +29,25 @@ class _SilentHandler(WSGIRequestHandler):
         """Log nothing, since a request line may hold a room's token."""
 
 
+def serve_on_loopback(handle: Callable[[Request], Response], port: int = 0) -> BaseWSGIServer:
+    """Serve from a background thread. The socket is opened here, since werkzeug exits if the port is taken."""
+    with socket.create_server(("127.0.0.1", port), backlog=512) as listening:
+        host, port = listening.getsockname()
+        app, fd = Request.application(handle), listening.fileno()
+        server = make_server(host, port, app, threaded=True, request_handler=_SilentHandler, fd=fd)
+    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+    return server
+
+
 class Gateway:
     def __init__(self, stack: Callable[[], Stack], invoke: Callable[[str, object], Any], port: int = 0) -> None:
         self._stack, self._invoke = stack, invoke
         self._concurrency: defaultdict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(CONCURRENCY))
         try:
-            listening = socket.create_server(("127.0.0.1", port), backlog=512)
+            self._server = serve_on_loopback(self._handle, port)
         except OSError as error:
             raise BadInput(f"--port: cannot listen on {port} ({error.strerror}); choose another, or 0") from error
-        with listening:
-            self.url = f"http://127.0.0.1:{listening.getsockname()[1]}"
-            application = Request.application(self._handle)
-            self._server = make_server(
-                "127.0.0.1", port, application, threaded=True, request_handler=_SilentHandler, fd=listening.fileno()
-            )
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), name="gateway", daemon=True).start()
+        self.url = f"http://127.0.0.1:{self._server.port}"
 
     def close(self) -> None:
         self._server.shutdown()

@@ -92,8 +92,8 @@ class Kube:
                 return None
             raise
 
-    def list(self, kind: str, namespace: str = "", *, labels: str = "", fields: str = "") -> builtins.list[Object]:
-        query = {"labelSelector": labels, "fieldSelector": fields}
+    def list(self, kind: str, namespace: str = "", *, labels: str = "") -> builtins.list[Object]:
+        query = {"labelSelector": labels}
         items = self.request("GET", self.path(kind, namespace=namespace), query=query)["items"]
         return [{"apiVersion": self._resource(kind).group_version, "kind": kind} | item for item in items or ()]
 

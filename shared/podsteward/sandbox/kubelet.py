@@ -12,6 +12,7 @@ from json import JSONDecodeError
 
 import urllib3
 
+from podsteward.model.durations import show_time
 from podsteward.sandbox.kube import Kube, KubeError, Object
 
 _CONTROL_PLANE = ("kube-scheduler", "kube-controller-manager")
@@ -52,7 +53,7 @@ def behaviour_of(pod: Object) -> Behaviour:
 
 def status_of(pod: Object, behaviour: Behaviour) -> Object:
     age = pod["metadata"].get("annotations", {}).get(AGE_ANNOTATION, "")
-    since = f"{datetime.now(UTC) - timedelta(seconds=int(age) if age.isdecimal() else 0):%Y-%m-%dT%H:%M:%SZ}"
+    since = show_time(datetime.now(UTC) - timedelta(seconds=int(age) if age.isdecimal() else 0))
     phase, state, details = _OUTCOMES.get(behaviour, ("Running", "running", {}))
     times = {"running": {"startedAt": since}, "terminated": {"startedAt": since, "finishedAt": since}}.get(state, {})
     ready = behaviour in (Behaviour.READY, Behaviour.STUCK_TERMINATING)

@@ -1,11 +1,10 @@
-"""The deployed stack in miniature: a real control plane, moto for AWS, and the handlers of template.yaml."""
+"""The deployed stack on one machine: a real control plane, moto for AWS, and the handlers of template.yaml."""
 
 import base64
 import io
 import itertools
 import json
 import os
-import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,14 +16,7 @@ from typing import Any, Self
 from podsteward.model.errors import ExternalError
 from podsteward.sandbox import builders, cluster
 from podsteward.sandbox.authenticator import Authenticator
-from podsteward.sandbox.aws_server import (
-    AwsServer,
-    create_resources,
-    delete_resources,
-    function_environment,
-    operator_environment,
-    own_client,
-)
+from podsteward.sandbox.aws_server import AwsServer
 from podsteward.sandbox.control_plane import ControlPlane
 from podsteward.sandbox.functions import ExecutionEnvironment, invoke_in_process, parse_logs
 from podsteward.sandbox.gateway import Gateway
@@ -61,8 +53,6 @@ class Sandbox:
         self.stack = self._deploy(self._parameters)
         self._cleanup = ExitStack()
         self._output = io.StringIO()
-        self._clients: dict[str, Any] = {}
-        self._client_lock = threading.Lock()
         self._idle: defaultdict[str, list[ExecutionEnvironment]] = defaultdict(list)
         self._busy: set[ExecutionEnvironment] = set()
         self._containers: list[ExecutionEnvironment] = []
@@ -104,18 +94,16 @@ class Sandbox:
         self._node_versions = cluster.restore_nodes(self.kube, self._node_versions)
         self.set_rbac(rbac.manifests(self.stack.name))
         self.stack = self._deploy(self._parameters)
-        delete_resources(self.stack.account, self.stack.region)
-        create_resources(self.client, self.stack)
-        self.aws.cluster, self.aws.intercept = self._cluster_description(), None
-        for records in (self.aws.calls, self.aws.queued_invocations, self.authenticator.refusals):
-            records.clear()
+        self.aws.reset()
+        self.aws.cluster = self._cluster_description()
+        self.authenticator.refusals.clear()
         self.authenticator.revoked.clear()
         self.logs()
 
     def configure(self, **parameters: str) -> None:
         """Change stack parameters, as another `sam deploy` would."""
         self.stack = self._deploy(self.stack.parameters | parameters)
-        create_resources(self.client, self.stack)
+        self.aws.create_resources()
 
     # The cluster
 
@@ -133,7 +121,7 @@ class Sandbox:
         return namespace
 
     def set_rbac(self, manifests: Sequence[Object]) -> None:
-        """Replace the stack's cluster-wide rights with these manifests."""
+        """Replace the stack's cluster-wide RBAC with these manifests."""
         cluster.replace_cluster_rbac(self.kube, manifests)
 
     def run(self, *manifests: Object) -> None:
@@ -159,19 +147,29 @@ class Sandbox:
     @property
     def operator_env(self) -> dict[str, str]:
         """A whole environment in which the CLI, the AWS CLI and kubectl reach this sandbox."""
-        return operator_environment(os.environ, self.stack, self.aws.url, self.kubeconfig)
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("AWS_")}
+        own = {"KUBECONFIG": str(self.kubeconfig), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+        return inherited | own | self.aws.variables("operator")
 
     def client(self, service: str) -> Any:
         """A boto3 client whose calls are neither recorded nor intercepted."""
-        with self._client_lock:
-            if service not in self._clients:
-                self._clients[service] = own_client(service, self.stack, self.aws.url)
-            return self._clients[service]
+        return self.aws.client(service)
 
     # Functions
 
     def environment(self, function: str, env: Variables = None) -> dict[str, str]:
-        return function_environment(self.stack.functions[function], self.stack, self.aws.url) | dict(env or {})
+        """The variables that Lambda and the template give a function. None is inherited from this process."""
+        definition = self.stack.functions[function]
+        return {
+            "PATH": os.defpath,
+            "LANG": "C.UTF-8",
+            "AWS_LAMBDA_FUNCTION_NAME": definition.name,
+            "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
+            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(definition.memory),
+            **self.aws.variables(function),
+            **definition.environment,
+            **(env or {}),
+        }
 
     def invoke(
         self, function: str, event: object = None, *, env: Variables = None, timeout: float | None = None
@@ -196,10 +194,9 @@ class Sandbox:
     ) -> ExecutionEnvironment:
         """A new warm handler in a child process, which lasts until it is closed or the sandbox is reset."""
         definition, environment = self.stack.functions[function], self.environment(function, env)
-        self._containers.append(
-            ExecutionEnvironment(self.processes, definition, environment, python=python, code=code, path=path)
-        )
-        return self._containers[-1]
+        container = ExecutionEnvironment(self.processes, definition, environment, python=python, code=code, path=path)
+        self._containers.append(container)
+        return container
 
     def invoke_warm(self, function: str, event: object) -> Any:
         """Lambda's Invoke: use an idle container if it is still current, or else start one."""

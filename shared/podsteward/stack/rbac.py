@@ -28,7 +28,7 @@ def manifests(
     rooms: Sequence[str] = (),
     cluster_reads: bool = False,
 ) -> list[Manifest]:
-    """The reaper's rights in `namespaces`, and a grant for each of `rooms`. With neither: the whole cluster."""
+    """The reaper's RBAC in `namespaces`, and a grant for each of `rooms`. With neither, its cluster-wide RBAC."""
     _check(stack, namespaces, rooms, cluster_reads)
     reaper = _load(files.REAPER_RBAC, stack)
     if not namespaces and not rooms:
@@ -37,8 +37,8 @@ def manifests(
     grant = [manifest for manifest in granted if "namespace" in manifest["metadata"]]
     return [
         *(_cluster_reads(manifest) for manifest in reaper if cluster_reads),
-        *(_confined(manifest, namespace) for namespace in dict.fromkeys(namespaces) for manifest in reaper),
-        *(_confined(manifest, namespace) for namespace in dict.fromkeys(rooms) for manifest in grant),
+        *(_namespaced(manifest, namespace) for namespace in dict.fromkeys(namespaces) for manifest in reaper),
+        *(_namespaced(manifest, namespace) for namespace in dict.fromkeys(rooms) for manifest in grant),
         *(manifest for manifest in granted if rooms and manifest not in grant),
     ]
 
@@ -84,13 +84,13 @@ def _role_names(manifest: Manifest) -> list[Manifest]:
     return [manifest[part] for part in ("metadata", "roleRef") if part in manifest]
 
 
-def _confined(manifest: Manifest, namespace: str) -> Manifest:
-    confined = _with_resources(manifest, cluster_scoped=False)
-    confined["kind"] = confined["kind"].removeprefix("Cluster")
-    confined["metadata"]["namespace"] = namespace
-    if "roleRef" in confined:
-        confined["roleRef"]["kind"] = "Role"
-    return confined
+def _namespaced(manifest: Manifest, namespace: str) -> Manifest:
+    namespaced = _with_resources(manifest, cluster_scoped=False)
+    namespaced["kind"] = namespaced["kind"].removeprefix("Cluster")
+    namespaced["metadata"]["namespace"] = namespace
+    if "roleRef" in namespaced:
+        namespaced["roleRef"]["kind"] = "Role"
+    return namespaced
 
 
 def _cluster_reads(manifest: Manifest) -> Manifest:

@@ -37,7 +37,7 @@ def _long_form(loader: _TemplateLoader, tag: str, node: yaml.Node) -> dict[str, 
         value = loader.construct_sequence(node, deep=True)
     elif isinstance(node, yaml.MappingNode):
         value = loader.construct_mapping(node, deep=True)
-    return {tag if tag in ("Ref", "Condition") else f"Fn::{tag}": value}
+    return {tag if tag == "Ref" else f"Fn::{tag}": value}
 
 
 _TemplateLoader.add_multi_constructor("!", _long_form)
@@ -71,7 +71,7 @@ class HttpRoute:
     authorizer: str  # AWS_IAM or NONE
 
     def parameters(self, path: str) -> dict[str, str] | None:
-        """None if the path is not this route's."""
+        """The path's parameters, or None if the path does not match this route."""
         pattern = re.sub(r"\{(\w+)(\+?)\}", lambda one: f"(?P<{one[1]}>{'.+' if one[2] else '[^/]+'})", self.path)
         found = re.fullmatch(pattern, path)
         return found.groupdict() if found else None
@@ -153,7 +153,7 @@ class Stack:
         return routes
 
     def route_for(self, method: str, path: str) -> HttpRoute | None:
-        """No two of the template's routes match one request, so API Gateway's order of precedence plays no part."""
+        """The route that matches. The template's routes do not overlap, so precedence does not matter."""
         matching = (route for route in self.routes if route.parameters(path) is not None)
         return next((route for route in matching if route.method in ("ANY", method)), None)
 
@@ -209,8 +209,6 @@ class Stack:
         match list(node.items()):
             case [("Ref" | "Fn::GetAtt", str(reference))]:
                 return self._lookup(reference)
-            case [("Condition", str(condition))]:
-                return self._holds(condition)
             case [("Fn::If", [condition, yes, no])]:
                 return self._resolve(yes if self._holds(condition) else no)
             case [(str(function), arguments)] if function.startswith("Fn::"):
@@ -223,12 +221,8 @@ class Stack:
                 return self._substitute(text, {})
             case "Sub", [text, variables]:
                 return self._substitute(text, variables)
-            case "Join", [separator, items]:
-                return separator.join(items)
             case "Split", [separator, text]:
                 return text.split(separator)
-            case "Select", [index, items]:
-                return items[int(index)]
             case "Equals", [left, right]:
                 return left == right
             case "Not", [value]:
