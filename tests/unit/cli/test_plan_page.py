@@ -54,7 +54,7 @@ def page(browser, tmp_path):
 def test_hostile_text_stays_text(page):
     expect(page.locator("#pods")).to_contain_text(HOSTILE)
     expect(page.locator("#pods")).to_contain_text("DaemonSet <i>agent")
-    expect(page.locator("img, i, #pods b, .tally b")).to_have_count(0)
+    expect(page.locator("img, i, #pods b, .counts b")).to_have_count(0)
     expect(page.locator("script")).to_have_count(1)
 
 
