@@ -16,8 +16,8 @@ import yaml
 from podsteward.admin.apply import Catalog
 from podsteward.admin.doctor import findings
 from podsteward.admin.doctor.cluster import route_fix
-from podsteward.admin.doctor.needs import CLUSTER_SCOPED, NEEDS, rights_for
-from podsteward.clients.kube.probes import Right
+from podsteward.admin.doctor.needs import CLUSTER_SCOPED, NEEDS, permissions_for
+from podsteward.clients.kube.probes import Permission
 from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import document_from
 from podsteward.documents.scheduler.load import SCHEDULER
@@ -98,7 +98,7 @@ def granted(path):
     for binding in manifests:
         for subject in binding.get("subjects", ()):
             rights[subject["name"].removeprefix("podsteward:")] |= {
-                Right(resource, verb, group)
+                Permission(resource, verb, group)
                 for rule in rules[binding["roleRef"]["name"]]
                 for group in rule["apiGroups"]
                 for resource in rule["resources"]
@@ -126,7 +126,7 @@ def test_the_table_of_needs_equals_the_manifests():
 )
 def test_the_executor_needs_only_the_policys_way_of_removing(settings, expected):
     policy = load_policy(document_from({"kind": "ReaperPolicy", "name": "p", "rules": TOO_OLD} | settings, "test"))
-    assert {str(right) for right in rights_for(policy, "remove-executor") if "pods" in right.resource} == expected
+    assert {str(right) for right in permissions_for(policy, "remove-executor") if "pods" in right.resource} == expected
 
 
 def test_a_cold_start_does_not_import_the_doctor():

@@ -1,4 +1,4 @@
-"""Loading the documents that a function works from. They also say which Kubernetes rights it needs, and where."""
+"""Loads the documents that a function works from, which decide the Kubernetes permissions that it needs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

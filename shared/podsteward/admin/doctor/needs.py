@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from podsteward.clients.kube.probes import Right
+from podsteward.clients.kube.probes import Permission
 from podsteward.model import kinds
 from podsteward.model.kinds import Kind
 from podsteward.rules.reaper.guards.workload import SCALABLE
@@ -11,18 +11,18 @@ from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.revalidate import for_recheck
 from podsteward.store import keys
 
-Rights = frozenset[Right]
+Permissions = frozenset[Permission]
 
 
-def _on(kind: Kind[Any], *verbs: str) -> Rights:
-    return frozenset(Right(kind.plural, verb, kind.api_version.rpartition("/")[0]) for verb in verbs)
+def _on(kind: Kind[Any], *verbs: str) -> Permissions:
+    return frozenset(Permission(kind.plural, verb, kind.api_version.rpartition("/")[0]) for verb in verbs)
 
 
-def _listing(*listed: Kind[Any]) -> Rights:
-    return frozenset(right for kind in listed for right in _on(kind, "list"))
+def _listing(*listed: Kind[Any]) -> Permissions:
+    return frozenset(one for kind in listed for one in _on(kind, "list"))
 
 
-_EVICT = frozenset({Right("pods/eviction", "create")})
+_EVICT = frozenset({Permission("pods/eviction", "create")})
 _DELETE = _on(kinds.PODS, "delete")
 _EVENTS = _on(kinds.EVENTS, "create")
 _ADDRESSES = _on(kinds.NODES, "get")
@@ -33,9 +33,9 @@ CLUSTER_SCOPED = frozenset(kind.plural for kind in kinds.SNAPSHOT_KINDS.values()
 
 @dataclass(frozen=True)
 class FunctionNeeds:
-    for_every_policy: Rights = frozenset()
-    for_some_policies: Rights = frozenset()
-    for_rooms: Rights = frozenset()
+    for_every_policy: Permissions = frozenset()
+    for_some_policies: Permissions = frozenset()
+    for_rooms: Permissions = frozenset()
     sends_to: tuple[str, ...] = ()  # queues: add, remove
     fed_by: tuple[str, ...] = ()
     invokes: str = ""  # the variable that names the function
@@ -76,7 +76,7 @@ NEEDS = {
 }
 
 
-def rights_for(policy: Policy, function: str) -> Rights:
+def permissions_for(policy: Policy, function: str) -> Permissions:
     """Which of the function's `for_some_policies` this policy needs."""
     controllers = _CONTROLLERS if policy.guards.workload else frozenset()
     if function == REAPER:

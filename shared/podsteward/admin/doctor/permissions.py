@@ -1,17 +1,17 @@
-"""Asking the cluster about each right that a function needs, and naming the command that grants what is missing."""
+"""Asks the cluster about each permission that a function needs, and names the command that grants missing ones."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from podsteward.admin.doctor.documents import DocumentChecks
 from podsteward.admin.doctor.findings import Finding, Hop, Severity
-from podsteward.admin.doctor.needs import CLUSTER_SCOPED, NEEDS, Rights, rights_for
+from podsteward.admin.doctor.needs import CLUSTER_SCOPED, NEEDS, Permissions, permissions_for
 from podsteward.clients.kube.connection import CONCURRENCY
-from podsteward.clients.kube.probes import ApiServer, Right
+from podsteward.clients.kube.probes import ApiServer, Permission
 from podsteward.runtime.settings import StackSettings
 
 WHOLE_CLUSTER = ""
-Denied = dict[Right, list[str]]  # and in which namespaces
+Denied = dict[Permission, list[str]]  # and in which namespaces
 
 
 class PermissionChecks:
@@ -33,9 +33,9 @@ class PermissionChecks:
     def _for_reaping(self) -> Iterator[Finding]:
         documents, needs, watched = self._documents, self._needs, self._settings.namespaces
         denied = self._denied(needs.for_every_policy | needs.for_some_policies, watched or [WHOLE_CLUSTER])
-        asked = {policy.name: rights_for(policy, self._function) for policy in documents.policies}
+        asked = {policy.name: permissions_for(policy, self._function) for policy in documents.policies}
         needed = needs.for_every_policy.union(*asked.values())
-        missing = {right: places for right, places in denied.items() if right in needed}
+        missing = {permission: places for permission, places in denied.items() if permission in needed}
         if not missing:
             yield Finding(Hop.PERMISSIONS, Severity.OK, f"may reap {_where(watched or [WHOLE_CLUSTER])}")
             if denied and not documents.knows_environment:
@@ -43,15 +43,15 @@ class PermissionChecks:
                 yield Finding(Hop.PERMISSIONS, Severity.SKIPPED, unknown)
             return
         only_rooms = documents.has_schedulers and documents.knows_environment and not documents.policies
-        needed_by = [f"policy/{name}" for name, rights in sorted(asked.items()) if rights & missing.keys()]
+        needed_by = [f"policy/{name}" for name, wanted in sorted(asked.items()) if wanted & missing.keys()]
         why = "; no policy needs that yet" if only_rooms else f"; needed by {', '.join(needed_by)}" if needed_by else ""
         status = Severity.WARNING if only_rooms else Severity.FAILED
         yield Finding(Hop.PERMISSIONS, status, f"may not {_describe(missing)}{why}", self._reaping_fix(missing))
 
-    def _reaping_fix(self, missing: Iterable[Right]) -> str:
+    def _reaping_fix(self, missing: Iterable[Permission]) -> str:
         if not (watched := self._settings.namespaces):
             return f"{self._command()}; or, if you granted only some namespaces, set WatchNamespaces to them"
-        cluster_reads = ["--cluster-reads"] if any(right.resource in CLUSTER_SCOPED for right in missing) else []
+        cluster_reads = ["--cluster-reads"] if any(one.resource in CLUSTER_SCOPED for one in missing) else []
         return self._command(*(f"-n {namespace}" for namespace in watched), *cluster_reads)
 
     def _for_rooms(self) -> Iterator[Finding]:
@@ -59,7 +59,7 @@ class PermissionChecks:
         denied = self._denied(self._needs.for_rooms, namespaces) if namespaces else {}
         for namespace in namespaces:
             here = {namespace, WHOLE_CLUSTER}
-            missing = {right: shared for right, places in denied.items() if (shared := [*here & set(places)])}
+            missing = {one: shared for one, places in denied.items() if (shared := [*here & set(places)])}
             if missing:
                 fix = f"{self._command(f'--rooms {namespace}')}; the namespace must exist"
                 yield Finding(Hop.PERMISSIONS, Severity.FAILED, f"may not {_describe(missing)}", fix)
@@ -68,18 +68,18 @@ class PermissionChecks:
         if not namespaces and self._documents.knows_stored:
             yield Finding(Hop.PERMISSIONS, Severity.OK, "no scheduler is stored, so rooms need no rights yet")
 
-    def _denied(self, rights: Rights, namespaces: Sequence[str]) -> Denied:
+    def _denied(self, permissions: Permissions, namespaces: Sequence[str]) -> Denied:
         questions = [
-            (right, namespace)
-            for right in sorted(rights)
-            for namespace in ([WHOLE_CLUSTER] if right.resource in CLUSTER_SCOPED else namespaces)
+            (permission, namespace)
+            for permission in sorted(permissions)
+            for namespace in ([WHOLE_CLUSTER] if permission.resource in CLUSTER_SCOPED else namespaces)
         ]
         denied: Denied = {}
         with ThreadPoolExecutor(CONCURRENCY) as pool:
             answers = pool.map(lambda question: self._server.allows(*question), questions)
-            for (right, namespace), allowed in zip(questions, answers, strict=True):
+            for (permission, namespace), allowed in zip(questions, answers, strict=True):
                 if not allowed:
-                    denied.setdefault(right, []).append(namespace)
+                    denied.setdefault(permission, []).append(namespace)
         return denied
 
     def _command(self, *options: str) -> str:
@@ -88,9 +88,9 @@ class PermissionChecks:
 
 def _describe(denied: Denied) -> str:
     by_place: dict[str, list[str]] = {}
-    for right, namespaces in denied.items():
-        by_place.setdefault(_where(namespaces), []).append(str(right))
-    return ", nor ".join(f"{', '.join(rights)} {place}" for place, rights in by_place.items())
+    for permission, namespaces in denied.items():
+        by_place.setdefault(_where(namespaces), []).append(str(permission))
+    return ", nor ".join(f"{', '.join(permissions)} {place}" for place, permissions in by_place.items())
 
 
 def _where(namespaces: Sequence[str]) -> str:

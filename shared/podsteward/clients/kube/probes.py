@@ -23,7 +23,7 @@ class Unauthorized(ExternalError):
 
 
 @dataclass(frozen=True, order=True)
-class Right:
+class Permission:
     resource: str  # with its subresource, as in pods/eviction
     verb: str
     group: str = ""
@@ -68,10 +68,15 @@ class ApiServer:
         status = self._review("authentication.k8s.io/v1", "SelfSubjectReview")
         return list(status["userInfo"].get("groups", ()))
 
-    def allows(self, right: Right, namespace: str) -> bool:
-        """Whether the user has this right in the namespace. An empty namespace means the whole cluster."""
-        resource, _, subresource = right.resource.partition("/")
-        attributes = {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
+    def allows(self, permission: Permission, namespace: str) -> bool:
+        """Whether the user has this permission in the namespace. An empty namespace means the whole cluster."""
+        resource, _, subresource = permission.resource.partition("/")
+        attributes = {
+            "verb": permission.verb,
+            "group": permission.group,
+            "resource": resource,
+            "subresource": subresource,
+        }
         spec = {"resourceAttributes": attributes | {"namespace": namespace}}
         return bool(self._review("authorization.k8s.io/v1", "SelfSubjectAccessReview", spec=spec)["allowed"])
 
