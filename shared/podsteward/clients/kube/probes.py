@@ -71,13 +71,8 @@ class ApiServer:
     def allows(self, permission: Permission, namespace: str) -> bool:
         """Whether the user has this permission in the namespace. An empty namespace means the whole cluster."""
         resource, _, subresource = permission.resource.partition("/")
-        attributes = {
-            "verb": permission.verb,
-            "group": permission.group,
-            "resource": resource,
-            "subresource": subresource,
-        }
-        spec = {"resourceAttributes": attributes | {"namespace": namespace}}
+        attributes = {"group": permission.group, "resource": resource, "subresource": subresource}
+        spec = {"resourceAttributes": attributes | {"verb": permission.verb, "namespace": namespace}}
         return bool(self._review("authorization.k8s.io/v1", "SelfSubjectAccessReview", spec=spec)["allowed"])
 
     @cached_property
