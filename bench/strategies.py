@@ -56,12 +56,12 @@ def _node(number: int) -> Json:
 def _placement(workload: int) -> Json:
     """Of six workloads, one has each kind of demand."""
     own = {"labelSelector": {"matchLabels": {"app": f"app-{workload}"}}}
-    pool = {"matchExpressions": [{"key": "pool", "operator": "In", "values": [f"pool-{workload % 4}"]}]}
+    node_filter = {"matchExpressions": [{"key": "pool", "operator": "In", "values": [f"pool-{workload % 4}"]}]}
     spread = {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", **own}
     choices: list[Json] = [
         {},
-        {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [pool]}}}},
-        {"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 10, "preference": pool}]}}},
+        {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [node_filter]}}}},
+        {"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 10, "preference": node_filter}]}}},
         {"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": HOST, **own}]}}},
         {"topologySpreadConstraints": [{"topologyKey": ZONE, **spread}]},
         {"topologySpreadConstraints": [{"topologyKey": HOST, **spread}]},
@@ -69,8 +69,8 @@ def _placement(workload: int) -> Json:
     return choices[workload % len(choices)]
 
 
-def _pod(workload: int, replica: int, node: int, dice: random.Random) -> Json:
-    app, created = f"app-{workload}", show_time(NOW - timedelta(hours=dice.randrange(100)))
+def _pod(workload: int, replica: int, node: int, rng: random.Random) -> Json:
+    app, created = f"app-{workload}", show_time(NOW - timedelta(hours=rng.randrange(100)))
     requests = {"cpu": f"{50 + workload % 400}m", "memory": f"{128 + workload}Mi"}
     return {
         "metadata": {
@@ -86,20 +86,20 @@ def _pod(workload: int, replica: int, node: int, dice: random.Random) -> Json:
             **_placement(workload),
         },
         "status": {
-            "phase": "Failed" if dice.random() < 0.03 else "Running",
+            "phase": "Failed" if rng.random() < 0.03 else "Running",
             "qosClass": "Burstable",
-            "containerStatuses": [{"restartCount": dice.randrange(10)}],
+            "containerStatuses": [{"restartCount": rng.randrange(10)}],
         },
     }
 
 
 def made_up_cluster(size: int) -> Cluster:
     """Nodes and workloads grow with the pods. Each workload crowds onto six nodes, so every strategy has work."""
-    dice, nodes = random.Random(size), size // PODS_PER_NODE
+    rng, nodes = random.Random(size), size // PODS_PER_NODE
     pods = []
     for workload in range(size // REPLICAS):
-        homes = dice.sample(range(nodes), 6)
-        pods += [_pod(workload, replica, dice.choice(homes), dice) for replica in range(REPLICAS)]
+        homes = rng.sample(range(nodes), 6)
+        pods += [_pod(workload, replica, rng.choice(homes), rng) for replica in range(REPLICAS)]
     return msgspec.convert(list(map(_node, range(nodes))), list[Node]), msgspec.convert(pods, list[Pod])
 
 
@@ -112,10 +112,10 @@ def _policy(point: str, plugin: str, arguments: Json, evictor: Json) -> Policy:
 
 def _measure(policy: Policy, cluster: Cluster) -> tuple[float, int]:
     """CPU seconds of one plan on a fresh snapshot, so that building the indexes counts; and the pods flagged."""
-    situation = PlanInput(Snapshot({NODES: cluster[0], PODS: cluster[1]}), NOW)
+    inputs = PlanInput(Snapshot({NODES: cluster[0], PODS: cluster[1]}), NOW)
     gc.collect()
     start = time.process_time()
-    (plan,) = plan_reaping([policy], situation)
+    (plan,) = plan_reaping([policy], inputs)
     return time.process_time() - start, len(plan.decisions)
 
 

@@ -38,9 +38,9 @@ read_cluster = cache(read_snapshot_file)
 @pytest.mark.parametrize(("number", "name", "case"), RECORDED)
 def test_the_same_pods_go_for_the_same_reasons(number, name, case):
     (document,) = load_files([str(CASES / "descheduler" / "policies" / name)])
-    situation = PlanInput(read_cluster(CASES / f"cluster-{number}.json"), parse_time(case["now"]), traced=every_pod)
+    inputs = PlanInput(read_cluster(CASES / f"cluster-{number}.json"), parse_time(case["now"]), traced=every_pod)
 
-    (plan,) = plan_reaping([document.settings], situation)
+    (plan,) = plan_reaping([document.settings], inputs)
 
     removed, always = {decision.pod.key for decision in plan.removals}, set(case["always"])
     if case["sometimes"]:  # it breaks ties at random, so a pod can be in all eight runs by chance

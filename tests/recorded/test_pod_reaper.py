@@ -23,8 +23,8 @@ def named(case):
 
 @pytest.mark.parametrize("case", [case for case in RECORDED if not case.get("refused")], ids=named)
 def test_the_same_pods_are_flagged(case):
-    situation = PlanInput(cluster(case["cluster"]), parse_time(case["now"]))
-    (plan,) = plan_reaping([load_environment_policy(case["env"])], situation)
+    inputs = PlanInput(cluster(case["cluster"]), parse_time(case["now"]))
+    (plan,) = plan_reaping([load_environment_policy(case["env"])], inputs)
     assert set(plan.decisions) == set(case["reaped"])
 
 

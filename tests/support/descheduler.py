@@ -47,7 +47,7 @@ def likes_zone(zone):
     return {"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 7, "preference": in_zone(zone)}]}}}
 
 
-def shuns(app="web", key=HOST, **term):
+def avoids(app="web", key=HOST, **term):
     term |= {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
     return {"affinity": {"podAntiAffinity": {REQUIRED: [term]}}}
 

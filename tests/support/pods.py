@@ -82,8 +82,8 @@ def unguarded(name="test", guards=None, **document):
     return policy(name, guards=off | (guards or {}), **document)
 
 
-def plans(policies, *objects, now=NOW, memory=None, seed=""):
-    return plan_reaping(policies, PlanInput(snapshot(*objects), now, seed, memory or ReaperState(), every_pod))
+def plans(policies, *objects, now=NOW, state=None, seed=""):
+    return plan_reaping(policies, PlanInput(snapshot(*objects), now, seed, state or ReaperState(), every_pod))
 
 
 def plan(one_policy, *objects, **options):

@@ -42,7 +42,7 @@ def check(settings: Mapping[str, str]) -> list[str]:
         granted = load_stack_settings(environment).namespaces
     except BadInput as error:
         problems += error.problems
-    if policy and (why := policy.why_out_of_sight(granted)):
+    if policy and (why := policy.why_not_granted(granted)):
         cause = "PROTECTIONS" if policy.reach is Reach.CLUSTER else "NAMESPACE"
         problems.append(f"{cause}: the policy would never run: {why}; change one of the two")
     return [_VARIABLE.sub(lambda found: found[0].title().replace("_", ""), one) for one in dict.fromkeys(problems)]

@@ -27,11 +27,11 @@ def saved_objects(
     for kind in (kind for kind in SNAPSHOT_KINDS.values() if kind.name not in SCALABLE):
         try:
             items = kubernetes.list(kind, namespace)
-        except ExternalError as fault:
+        except ExternalError as error:
             if kind is PODS:
                 raise
-            if not (isinstance(fault, ApiStatusError) and fault.status == 404):  # many clusters have no metrics API
-                warn(f"{kind.name} is left out: {fault}")
+            if not (isinstance(error, ApiStatusError) and error.status == 404):  # many clusters have no metrics API
+                warn(f"{kind.name} is left out: {error}")
             continue
         for item in items:
             saved = {"apiVersion": kind.api_version, "kind": kind.name, **_without_messages(msgspec.to_builtins(item))}

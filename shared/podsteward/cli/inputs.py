@@ -88,16 +88,16 @@ class SavedCluster:
         self._now = now
 
     def plan(self, policies: list[Policy], *, spared: bool) -> list[PolicyPlan]:
-        return plan_reaping(policies, self._situation(policies, spared))
+        return plan_reaping(policies, self._plan_input(policies, spared))
 
     def explain(self, namespace: str, name: str, policies: list[Policy]) -> dict[str, Any] | None:
         pod = self._snapshot.get(PODS, name, namespace)
-        return explain_pod(pod, policies, self._situation(policies, False)) if pod else None
+        return explain_pod(pod, policies, self._plan_input(policies, False)) if pod else None
 
     def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
         return self._snapshot.pods
 
-    def _situation(self, policies: list[Policy], spared: bool) -> PlanInput:
+    def _plan_input(self, policies: list[Policy], spared: bool) -> PlanInput:
         unreadable = {policy.name: f"{self._source} {gap}" for policy in policies for gap in self._gaps(policy)}
         traced = every_pod if spared else no_pod
         return PlanInput(self._snapshot, self._now, show_time(self._now), traced=traced, unreadable=unreadable)
@@ -107,7 +107,7 @@ class SavedCluster:
         for kind in (NODES, NAMESPACES):  # every cluster has some
             if kind in policy.kinds and not self._snapshot.has(kind):
                 yield f"has no {kind.plural}, which the policy needs; save them too"
-        selectors = filter(None, (search.scope.annotations for search in policy.profiles))
+        selectors = filter(None, (profile.scope.annotations for profile in policy.profiles))
         for key in (part.key for selector in selectors for part in selector.match_expressions if part.values):
             if any(pod.annotations.get(key) == LEFT_OUT for pod in self._snapshot.pods):
                 yield f"lacks the values of the annotation {key}; save it with --keep-annotation {key}"

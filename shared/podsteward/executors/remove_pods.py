@@ -17,7 +17,7 @@ from podsteward.model.snapshot import Snapshot
 from podsteward.rules.reaper.guards.workload import is_serving, workload_of
 from podsteward.rules.reaper.needs import Reach
 from podsteward.rules.reaper.policy import Policy
-from podsteward.rules.reaper.revalidate import Recheck, for_recheck
+from podsteward.rules.reaper.revalidate import Revalidation, for_revalidation
 from podsteward.rules.reaper.state import OwnerState, PolicyState
 from podsteward.runtime import clock
 from podsteward.runtime.snapshots import EVERYWHERE, MAX_NAMESPACE_LISTS, list_in, with_controllers
@@ -84,15 +84,17 @@ class PodRevalidator:
         self._written = {}
         if not (policy := self._read_policy()):
             return {pod.uid: "the policy was changed or deleted after the plan" for _, pod in found}
-        policy = for_recheck(policy)
+        policy = for_revalidation(policy)
         guarded = policy.guards.remember_owners and not all(pod.finished for _, pod in found)
         stored = self._states.owners() if guarded else {}  # before the pods, as a cycle reads its slot first
         owners = {name: record.value for name, record in stored.items()}
-        recheck = Recheck(policy, self._snapshot(policy, found), owners, now := clock.now())
-        block_reasons = {pod.uid: why for target, pod in found if (why := recheck.block_reason(pod, target.chosen_as))}
-        for workload, memory in recheck.remembered.items():
+        revalidate = Revalidation(policy, self._snapshot(policy, found), owners, now := clock.now())
+        block_reasons = {
+            pod.uid: why for target, pod in found if (why := revalidate.block_reason(pod, target.chosen_as))
+        }
+        for workload, state in revalidate.remembered.items():
             going = {pod.uid for _, pod in found if workload_of(pod) == workload and pod.uid not in block_reasons}
-            if written := self._states.swap_owner(workload, stored.get(workload), memory, now):
+            if written := self._states.swap_owner(workload, stored.get(workload), state, now):
                 self._written[workload] = owners.get(workload, OwnerState()), written, going
             else:
                 block_reasons |= dict.fromkeys(going, f"another operation is removing pods of {workload}")
@@ -109,14 +111,14 @@ class PodRevalidator:
     def _snapshot(self, policy: Policy, found: Sequence[FreshPod]) -> Snapshot:
         kubernetes, pods = self._kubernetes, [pod for _, pod in found]
         chosen_as = {target.chosen_as for target, _ in found}
-        profiles = [search for search in policy.profiles if search.name in chosen_as]
+        profiles = [profile for profile in policy.profiles if profile.name in chosen_as]
         namespaces = self._to_list({pod.namespace for pod in pods})
         objects: dict[Kind[Any], Iterable[Any]] = {}
-        for kind in {kind for search in profiles for kind in policy.needs(search).kinds if kind.rechecked}:
+        for kind in {kind for profile in profiles for kind in policy.needs(profile).kinds if kind.revalidated}:
             if kind.namespaced or kind not in self._cluster_objects:
                 self._cluster_objects[kind] = list_in(kubernetes, kind, namespaces)
             objects[kind] = self._cluster_objects[kind]
-        counts_replicas = any(search.protections.needs.reach is Reach.NAMESPACE for search in profiles)
+        counts_replicas = any(profile.protections.needs.reach is Reach.NAMESPACE for profile in profiles)
         with_siblings = counts_replicas or (policy.guards.workload and any(map(is_serving, pods)))
         objects[PODS] = list_in(kubernetes, PODS, namespaces) if with_siblings else pods
         return with_controllers(kubernetes, objects)

@@ -17,7 +17,7 @@ class Kind(Generic[R]):
     api_version: str
     plural: str
     namespaced: bool = True
-    rechecked: bool = True  # False for what only a plan reads, and no executor
+    revalidated: bool = True  # False for what only a plan reads, and no executor
 
 
 PODS = Kind("Pod", Pod, "v1", "pods")
@@ -31,9 +31,9 @@ PRIORITY_CLASSES = Kind(
 REPLICA_SETS = Kind("ReplicaSet", cluster.ReplicaSet, "apps/v1", "replicasets")
 STATEFUL_SETS = Kind("StatefulSet", cluster.StatefulSet, "apps/v1", "statefulsets")
 NODE_METRICS = Kind(
-    "NodeMetrics", cluster.NodeMetrics, "metrics.k8s.io/v1beta1", "nodes", namespaced=False, rechecked=False
+    "NodeMetrics", cluster.NodeMetrics, "metrics.k8s.io/v1beta1", "nodes", namespaced=False, revalidated=False
 )
-POD_METRICS = Kind("PodMetrics", cluster.PodMetrics, "metrics.k8s.io/v1beta1", "pods", rechecked=False)
+POD_METRICS = Kind("PodMetrics", cluster.PodMetrics, "metrics.k8s.io/v1beta1", "pods", revalidated=False)
 EVENTS = Kind("Event", Resource, "events.k8s.io/v1", "events")
 
 _IN_SNAPSHOTS: tuple[Kind[Any], ...] = (

@@ -27,7 +27,7 @@ class PodQuery:
 
 def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_phases: bool = False) -> PodQuery:
     """The narrowest one list that shows every policy all the pods that it must see."""
-    profiles = [(search.scope, policy.needs(search)) for policy in policies for search in policy.profiles]
+    profiles = [(profile.scope, policy.needs(profile)) for policy in policies for profile in policy.profiles]
     reach = max((needs.reach for _, needs in profiles), default=Reach.POD)
     named = [scope.namespaces.literal for scope, _ in profiles]
     wanted = sorted({name for names in named for name in names or ()})
@@ -61,7 +61,7 @@ def read_view(
     unreadable = {
         policy.name: f"{why}; clear that parameter, or change the policy"
         for policy in policies
-        if (why := policy.why_out_of_sight(granted))
+        if (why := policy.why_not_granted(granted))
     }
     seeing = [policy for policy in policies if policy.name not in unreadable]
     query = pod_query(seeing, granted, all_phases=all_phases)
@@ -69,8 +69,8 @@ def read_view(
     for kind in sorted({kind for policy in seeing for kind in policy.kinds}, key=lambda kind: kind.name):
         try:
             objects[kind] = list_in(kubernetes, kind, query.namespaces)
-        except ExternalError as fault:  # only the policies that need this kind sit the cycle out
-            unreadable |= {policy.name: str(fault) for policy in seeing if kind in policy.kinds}
+        except ExternalError as error:  # only the policies that need this kind sit the cycle out
+            unreadable |= {policy.name: str(error) for policy in seeing if kind in policy.kinds}
     objects[PODS] = Paged(kubernetes.pod_pages(query.namespaces, query.labels, query.fields))
     return View(with_controllers(kubernetes, objects), unreadable)
 

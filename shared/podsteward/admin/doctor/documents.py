@@ -53,7 +53,7 @@ class DocumentChecks:
         yield Finding(Hop.DOCUMENTS, Severity.OK, f"{count(len(loaded.policies), 'policy document')} loaded")
 
     def _add_policy(self, policy: Policy, hop: Hop) -> Iterator[Finding]:
-        if why := policy.why_out_of_sight(self._granted):
+        if why := policy.why_not_granted(self._granted):
             detail = f"policy/{policy.name} never runs: {why}"
             yield Finding(hop, Severity.FAILED, detail, "clear WatchNamespaces, or change or delete the policy")
         else:

@@ -8,7 +8,7 @@ from podsteward.model import kinds
 from podsteward.model.kinds import Kind
 from podsteward.rules.reaper.guards.workload import SCALABLE
 from podsteward.rules.reaper.policy import Policy
-from podsteward.rules.reaper.revalidate import for_recheck
+from podsteward.rules.reaper.revalidate import for_revalidation
 from podsteward.store import keys
 
 Permissions = frozenset[Permission]
@@ -81,6 +81,6 @@ def permissions_for(policy: Policy, function: str) -> Permissions:
     controllers = _CONTROLLERS if policy.guards.workload else frozenset()
     if function == REAPER:
         return controllers | _listing(*policy.kinds)
-    rechecked = (kind for kind in for_recheck(policy).kinds if kind.rechecked)
+    revalidated = (kind for kind in for_revalidation(policy).kinds if kind.revalidated)
     removing = _DELETE if not policy.evict else _EVICT | _DELETE if policy.force else _EVICT
-    return controllers | _listing(*rechecked) | removing
+    return controllers | _listing(*revalidated) | removing

@@ -69,7 +69,7 @@ class CycleResult:
 
 
 @dataclass(frozen=True)
-class _CycleInput:
+class _ReaperInput:
     mode: Mode
     tick: datetime | None
     leases: Mapping[str, Lease]
@@ -98,7 +98,7 @@ class ReaperCycle:
     def run(self, loaded: LoadedPolicies, mode: Mode, tick: datetime | None) -> CycleResult:
         """`tick` is EventBridge's time. An invocation by hand has none, and runs every policy."""
         leases = self.leases.all()  # before anything that a plan is made from
-        cycle = _CycleInput(mode, tick, leases, self.states.load(loaded.policies), clock.now())
+        cycle = _ReaperInput(mode, tick, leases, self.states.load(loaded.policies), clock.now())
         result = CycleResult(mode is not Mode.LIVE, cycle.state.paused)
         log.debug("cycle started", dry_run=result.dry_run)
         for name, problem in loaded.broken.items():
@@ -134,7 +134,7 @@ class ReaperCycle:
         """What a cycle would decide for this pod now, or None if there is no such pod."""
         return self.planner.explain(namespace, name, policies, self.states.load(policies), clock.now(), self.id)
 
-    def _postponed(self, cycle: _CycleInput, policy: Policy) -> PolicyResult | None:
+    def _postponed(self, cycle: _ReaperInput, policy: Policy) -> PolicyResult | None:
         """Why the policy does not run in this cycle, if it does not."""
         state = cycle.state_of(policy).for_settings(policy.fingerprint, cycle.now)
         if state != cycle.state_of(policy) and cycle.mode is not Mode.PREVIEW:
@@ -147,7 +147,7 @@ class ReaperCycle:
             return PolicyResult(PolicyStatus.WAITING, cycle.lease(policy).operation)
         return None
 
-    def _carry_out(self, cycle: _CycleInput, plan: PolicyPlan) -> PolicyResult:
+    def _carry_out(self, cycle: _ReaperInput, plan: PolicyPlan) -> PolicyResult:
         policy = plan.policy
         log_plan(plan, dry_run=cycle.is_dry(policy))
         if plan.skipped:
@@ -168,7 +168,7 @@ class ReaperCycle:
             return PolicyResult(PolicyStatus.DROPPED)
         return PolicyResult(PolicyStatus.ENQUEUED, operation=operation.id)
 
-    def _save_state(self, cycle: _CycleInput, plan: PolicyPlan) -> None:
+    def _save_state(self, cycle: _ReaperInput, plan: PolicyPlan) -> None:
         """This comes before the operation is sent, so that a tick that is delivered twice spends its caps once."""
         policy, now = plan.policy, cycle.now
         # An interval that ends outside the time windows stays due until one opens, or it might miss them every day.
@@ -194,4 +194,4 @@ def _target(decision: PodDecision) -> Target:
     pod, reasons = decision.pod, decision.reasons[:12]
     share = min(REASON_BYTES // len(reasons), 400)
     clipped = tuple(Reason(reason.code, clip(reason.message, share)) for reason in reasons)
-    return Target(pod.namespace, pod.name, pod.uid, clipped, decision.deciding.search)
+    return Target(pod.namespace, pod.name, pod.uid, clipped, decision.deciding.profile)

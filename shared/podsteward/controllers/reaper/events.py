@@ -94,16 +94,16 @@ class ReaperController:
         loaded = self._load_policies()
         broken = _only(only, loaded).broken
         # All policies are planned even when one is asked about, since they share pods and PDBs.
-        story = self.cycle.explain(namespace, name, loaded.policies)
-        if story is None:
+        explanation = self.cycle.explain(namespace, name, loaded.policies)
+        if explanation is None:
             removal = self.history.last_removal(namespace, name, clock.now())
             past = f"{removal.lease} removed it at {show_time(removal.time)}" if removal else "check the name"
             raise BadInput(f"there is no pod {namespace}/{name}; {past}")
-        stories = [entry for entry in story["policies"] if only in (None, entry["policy"])]
-        stories += [{"policy": name, "verdict": "skipped", "summary": why} for name, why in broken.items()]
-        verdicts = ", ".join(f"{entry['policy']}: {entry['verdict']}" for entry in stories) or "there is no policy"
+        explanations = [entry for entry in explanation["policies"] if only in (None, entry["policy"])]
+        explanations += [{"policy": name, "verdict": "skipped", "summary": why} for name, why in broken.items()]
+        verdicts = ", ".join(f"{entry['policy']}: {entry['verdict']}" for entry in explanations) or "there is no policy"
         summary = {"summary": clip(f"{namespace}/{name}: {verdicts}", 1000), "dryRun": self.dry_run}
-        return summary | story | bounded("policies", stories, MAX_POLICIES)
+        return summary | explanation | bounded("policies", explanations, MAX_POLICIES)
 
 
 def _only(name: str | None, loaded: LoadedPolicies) -> LoadedPolicies:

@@ -8,11 +8,11 @@ from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.protections import EVICT_ANNOTATION, has_evict_annotation
 from podsteward.runtime.logging import enabled, log, trace
 
-MAX_DOUBTS = 100  # a thousand replicas share one bad annotation
+MAX_UNREADABLE = 100  # a thousand replicas share one bad annotation
 
 
 def log_policy(policy: Policy) -> None:
-    rules = [line for search in policy.profiles for line in search.source.describe()]
+    rules = [line for profile in policy.profiles for line in profile.source.describe()]
     log.info("rules loaded", policy=policy.name, rules=rules, schedule=policy.schedule.text)
     for warning in policy.warnings:
         log.warning(warning, policy=policy.name)
@@ -24,8 +24,8 @@ def log_plan(plan: PolicyPlan, *, dry_run: bool) -> None:
         log.warning("policy skipped", policy=policy, why=plan.skipped)
     for alert in plan.alerts:
         log.error("guard tripped", policy=policy, guard=alert.code, why=alert.message)
-    for decision in [decision for decision in plan.decisions.values() if decision.doubts][:MAX_DOUBTS]:
-        log.warning("unreadable annotation", extra=_about(policy, decision), problems=decision.doubts)
+    for decision in [decision for decision in plan.decisions.values() if decision.unreadable][:MAX_UNREADABLE]:
+        log.warning("unreadable annotation", extra=_about(policy, decision), problems=decision.unreadable)
     for decision in plan.removals:
         log.info("reap pod", extra=_decision(policy, decision), dry_run=dry_run)
     if enabled(logging.DEBUG):
@@ -35,8 +35,8 @@ def log_plan(plan: PolicyPlan, *, dry_run: bool) -> None:
 
 def _log_details(policy: str, decision: PodDecision) -> None:
     if enabled(TRACE):
-        for code, answer in (entry for finding in decision.findings for entry in finding.answers.items()):
-            trace("rule answered", **_about(policy, decision), rule=code, answer=answer.vote, why=answer.why())
+        for code, result in (entry for one in decision.by_profile for entry in one.results.items()):
+            trace("rule answered", **_about(policy, decision), rule=code, answer=result.vote, why=result.why())
     if decision.verdict is Verdict.PROTECTED:
         annotated = has_evict_annotation(decision.pod)
         log.debug(

@@ -117,8 +117,10 @@ def load_descheduler_policy(raw: RawDocument) -> Policy:
     readers = [_ProfileReader(raw, document, index) for index in range(len(document.profiles))]
     if problems := [problem for profile in readers for problem in profile.problems]:
         raise BadInput(*problems)
-    pool = NodeFilter(document.node_selector or Selector(), least=_FEWEST_NODES)
-    profiles = tuple(search for point in _STRATEGY_POINTS for one in readers for search in one.profiles(point, pool))
+    node_filter = NodeFilter(document.node_selector or Selector(), least=_FEWEST_NODES)
+    profiles = tuple(
+        profile for point in _STRATEGY_POINTS for one in readers for profile in one.profiles(point, node_filter)
+    )
     notes = [note for profile in readers for note in profile.notes]
     if document.eviction_failure_event_notification:
         notes.append((["evictionFailureEventNotification"], "sends no event; `plan` and `history` show each refusal"))
@@ -156,12 +158,14 @@ class _ProfileReader:
         for position, config in enumerate(self._profile.plugin_config):
             self._read_config((*self._at, "pluginConfig", position), config)
 
-    def profiles(self, point: str, pool: NodeFilter) -> Iterator[Profile]:
+    def profiles(self, point: str, node_filter: NodeFilter) -> Iterator[Profile]:
         evictor = self._arguments.get(EVICTOR)
         protections = (evictor if isinstance(evictor, DefaultEvictor) else DefaultEvictor()).build()
         for name, enabled_at in self._enabled.items():
             if enabled_at == point and isinstance(arguments := self._arguments[name], StrategyArguments):
-                yield Profile(f"{self._name}/{name}", source_for(arguments, pool), arguments.scope(), protections)
+                yield Profile(
+                    f"{self._name}/{name}", source_for(arguments, node_filter), arguments.scope(), protections
+                )
 
     def _read_point(self, point: str, plugins: PluginSet) -> None:
         at = [*self._at, "plugins", point]

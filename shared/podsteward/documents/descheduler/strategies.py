@@ -28,9 +28,9 @@ STRATEGIES: Mapping[str, type[StrategyArguments]] = {
 }
 
 
-def source_for(arguments: StrategyArguments, pool: NodeFilter, rules: RuleSet | None = None) -> StrategySource:
+def source_for(arguments: StrategyArguments, node_filter: NodeFilter, rules: RuleSet | None = None) -> StrategySource:
     settings = f"{type(arguments).__name__}={arguments.model_dump_json(by_alias=True, exclude_defaults=True)}"
-    return StrategySource(arguments.build(), pool, settings, rules)
+    return StrategySource(arguments.build(), node_filter, settings, rules)
 
 
 _IN_SCOPE = {

@@ -71,9 +71,9 @@ class _Environment:
 
     def of(self, container: Json) -> dict[str, str]:
         values: dict[str, Any] = {}
-        for bulk in container.get("envFrom") or []:
-            found = self._config_map("envFrom", bulk.get("configMapRef", {}).get("name"))
-            values |= {bulk.get("prefix", "") + key: value for key, value in found.items()}
+        for reference in container.get("envFrom") or []:
+            found = self._config_map("envFrom", reference.get("configMapRef", {}).get("name"))
+            values |= {reference.get("prefix", "") + key: value for key, value in found.items()}
         for entry in container.get("env") or []:
             values[entry["name"]] = self._value(entry) if entry["name"] in KNOWN_VARIABLES else None
         texts = {name: "" if value is None else str(value) for name, value in values.items()}
@@ -124,9 +124,9 @@ def _would_widen(name: str, text: str) -> str | None:
 
 def as_document(name: str, policy: Policy, environment: Mapping[str, str]) -> Json:
     """`policy` is what `environment` loads as. Each default that differs is written out, for its owner to revisit."""
-    (search,) = policy.profiles
-    assert isinstance(search.source, RuleSet)
-    rules, variables = search.source.rules, Variables(environment)
+    (profile,) = policy.profiles
+    assert isinstance(profile.source, RuleSet)
+    rules, variables = profile.source.rules, Variables(environment)
     unasked = {camel_case(code): False for code in sorted(REAPER_POLICY_DEFAULTS - POD_REAPER_DEFAULTS)}
     document: Json = {
         "kind": "ReaperPolicy",
@@ -135,12 +135,12 @@ def as_document(name: str, policy: Policy, environment: Mapping[str, str]) -> Js
         "schedule": policy.schedule.text,
         "dryRun": variables.read("DRY_RUN", parse_switch, False) or None,
         "runDuration": show_duration(policy.run_duration) if policy.run_duration else None,
-        "scope": _scope(search.scope),
+        "scope": _scope(profile.scope),
         "rules": {active.rule.key: _value(active) for active in rules if active.default is not None},
         "overrides": {active.rule.key: {} for active in rules if active.annotations},
         "protections": unasked | variables.read("PROTECTIONS", protections_block, Json()),
         "guards": _guards(policy, variables),
-        "order": search.source.order,
+        "order": profile.source.order,
         "action": "evict" if policy.evict else "delete",
         "gracePeriod": None if policy.grace_seconds is None else f"{policy.grace_seconds}s",
     }

@@ -63,7 +63,7 @@ def load_environment_policy(environment: Mapping[str, str], source: str = "") ->
     rules = _rules(variables)
     order = variables.read("POD_SORTING_STRATEGY", one_of(ORDERS), "name")
     protections = variables.read("PROTECTIONS", parse_protections, ProtectionsBlock())
-    search = Profile(
+    profile = Profile(
         "rules",
         RuleSet(rules, order, like_pod_reaper=True),
         _scope(variables),
@@ -75,7 +75,7 @@ def load_environment_policy(environment: Mapping[str, str], source: str = "") ->
     settings = policy_variables(environment)
     policy = Policy(
         name=ENVIRONMENT_POLICY,
-        profiles=(search,),
+        profiles=(profile,),
         guards=guards.build(on_by_default=False, own_caps=(Cap("cycle", max_pods, "MAX_PODS"),) if max_pods else ()),
         schedule=variables.read("SCHEDULE", parse_schedule, Schedule()),
         evict=variables.read("EVICT", parse_switch, False),

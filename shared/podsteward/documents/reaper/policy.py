@@ -94,9 +94,9 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
     )
     scope = (document.scope or ScopeBlock()).build()
     rule_set = RuleSet(rules, document.order, like_pod_reaper=bool(document.compatibility))
-    pool = NodeFilter(scope.node_labels or Selector(), scope.nodes)
+    node_filter = NodeFilter(scope.node_labels or Selector(), scope.nodes)
     by_strategy = tuple(
-        Profile(name, source_for(arguments, pool, rule_set if rules else None), scope, protections)
+        Profile(name, source_for(arguments, node_filter, rule_set if rules else None), scope, protections)
         for name, arguments in strategies_in(document.strategies)
     )
     return Policy(

@@ -18,7 +18,7 @@ from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.state import OwnerState
 
 OPERATION_SIZE = Cap("cycle", MAX_TARGETS, "the size limit of an operation; the rest waits for the next cycle")
-_NO_MEMORY = OwnerState()
+_NO_STATE = OwnerState()
 
 
 @dataclass
@@ -42,9 +42,9 @@ class PolicyHolds:
     refused: Mapping[str, datetime] = field(default_factory=dict)
 
 
-def can_loop(pod: Pod, answers: RuleResults) -> bool:
+def can_loop(pod: Pod, results: RuleResults) -> bool:
     """Chance is no sign that removal fails to help, and finished pods are only litter."""
-    by_chance = CHAOS.code in answers and answers[CHAOS.code].vote is Vote.REAP
+    by_chance = CHAOS.code in results and results[CHAOS.code].vote is Vote.REAP
     return pod.controller is not None and not (by_chance or pod.finished or pod.terminating)
 
 
@@ -56,7 +56,7 @@ class DisruptionLimiter:
         owners: Mapping[str, OwnerState],
         now: datetime,
         usage: CycleUsage,
-        brakes: PolicyHolds,
+        held: PolicyHolds,
     ) -> None:
         self.usage = usage
         self.stopped: dict[str, str] = {}  # the workloads that the loop guard has given up on, and its message
@@ -64,15 +64,15 @@ class DisruptionLimiter:
         self._snapshot = snapshot
         self._owners = owners
         self._now = now
-        self._brakes = brakes
+        self._brakes = held
         self._tally = CapCounter((*policy.guards.caps, OPERATION_SIZE))
         self._health: dict[tuple[str, bool], Health] = {}
 
-    def holds(self, pod: Pod, answers: RuleResults) -> list[Reason]:
+    def holds(self, pod: Pod, results: RuleResults) -> list[Reason]:
         """Everything that keeps this pod for a later cycle."""
         if other := self.usage.chosen_by.get(pod.key):
             return [Reason("other-policy", f"the policy {other} removes it in this cycle")]
-        block_reasons = (*self._block_reasons(pod, answers), *self._tally.reached(pod))
+        block_reasons = (*self._block_reasons(pod, results), *self._tally.reached(pod))
         braked = [*self._brakes.on_all, *(() if pod.finished else self._brakes.on_live)]
         holds = braked + [Reason(code, message) for code, message in block_reasons if message]
         if (guard := self._policy.guards.workload) and is_serving(pod):
@@ -92,11 +92,11 @@ class DisruptionLimiter:
 
     def health(self, workload: str, *, ask: bool = True) -> Health:
         if (workload, ask) not in self._health:
-            memory = self._owners.get(workload, _NO_MEMORY)
-            self._health[workload, ask] = health_of(workload, self._snapshot, memory, self._now, ask=ask)
+            state = self._owners.get(workload, _NO_STATE)
+            self._health[workload, ask] = health_of(workload, self._snapshot, state, self._now, ask=ask)
         return self._health[workload, ask]
 
-    def _block_reasons(self, pod: Pod, answers: RuleResults) -> Iterator[tuple[str, str | None]]:
+    def _block_reasons(self, pod: Pod, results: RuleResults) -> Iterator[tuple[str, str | None]]:
         guards, workload = self._policy.guards, workload_of(pod)
         if pod.terminating and pod.metadata.finalizers:
             names = ", ".join(pod.metadata.finalizers)
@@ -105,8 +105,8 @@ class DisruptionLimiter:
             yield "refused", f"Kubernetes refused its removal at {show_time(refused_at)}, so other pods go first"
         if self._policy.evict:
             yield "pdb", pdb_block_reason(pod, self._snapshot, self.usage.budgets_spent)
-        if guards.loop and (memory := self._owners.get(workload)) and can_loop(pod, answers):
-            message = guards.loop.block_reason(pod, memory, self._now)
-            if message and guards.loop.is_stopped(pod, memory, self._now):
+        if guards.loop and (state := self._owners.get(workload)) and can_loop(pod, results):
+            message = guards.loop.block_reason(pod, state, self._now)
+            if message and guards.loop.is_stopped(pod, state, self._now):
                 self.stopped[workload] = message
             yield "loop", message

@@ -32,19 +32,19 @@ _RANK = {verdict: rank for rank, verdict in enumerate(Verdict)}
 class ProfileDecision:
     """One search's view of one pod."""
 
-    search: str
+    profile: str
     verdict: Verdict
-    answers: RuleResults
+    results: RuleResults
     protections: Sequence[Reason] = ()
     holds: Sequence[Reason] = ()
     one_of_many: bool = False  # any pod of its node would do, so the search goes on to the next if this one stays
 
     @property
     def reasons(self) -> list[Reason]:
-        opinions = {code: answer for code, answer in self.answers.items() if answer.vote is not Vote.NO_OPINION}
+        opinions = {code: result for code, result in self.results.items() if result.vote is not Vote.NO_OPINION}
         if not opinions:
             return [Reason("no-opinion", "no rule applies to this pod")]
-        said = [Reason(code, answer.why()) for code, answer in opinions.items()]
+        said = [Reason(code, result.why()) for code, result in opinions.items()]
         if self.verdict is Verdict.SPARED:
             return said
         return [*said, *self.protections, *(self.holds if self.verdict is Verdict.HELD else ())]
@@ -55,11 +55,11 @@ class PodDecision:
     """One policy's verdict on one pod: the gravest of its searches' findings."""
 
     pod: Pod
-    findings: list[ProfileDecision] = field(default_factory=list)
+    by_profile: list[ProfileDecision] = field(default_factory=list)
 
     @property
     def deciding(self) -> ProfileDecision:
-        return max(self.findings, key=lambda finding: _RANK[finding.verdict])
+        return max(self.by_profile, key=lambda one: _RANK[one.verdict])
 
     @property
     def verdict(self) -> Verdict:
@@ -67,20 +67,20 @@ class PodDecision:
 
     @property
     def reasons(self) -> list[Reason]:
-        alike = (finding for finding in self.findings if finding.verdict is self.verdict)
-        return list(dict.fromkeys(reason for finding in alike for reason in finding.reasons))
+        alike = (one for one in self.by_profile if one.verdict is self.verdict)
+        return list(dict.fromkeys(reason for one in alike for reason in one.reasons))
 
     @property
     def is_wanted(self) -> bool:
         """Flagged for its own sake, or chosen. A pod that was only tried in passing says nothing of a mass match."""
         return any(
-            finding.verdict is Verdict.REMOVE or not (finding.verdict is Verdict.SPARED or finding.one_of_many)
-            for finding in self.findings
+            one.verdict is Verdict.REMOVE or not (one.verdict is Verdict.SPARED or one.one_of_many)
+            for one in self.by_profile
         )
 
     @property
-    def doubts(self) -> list[str]:
-        return [answer.why() for finding in self.findings for answer in finding.answers.values() if answer.doubt]
+    def unreadable(self) -> list[str]:
+        return [result.why() for one in self.by_profile for result in one.results.values() if result.unreadable]
 
 
 @dataclass
@@ -124,12 +124,17 @@ def ordered_decisions(plans: Sequence[PolicyPlan], *, spared: bool = False) -> l
 
 def policy_report(plan: PolicyPlan) -> Json:
     counts = {verdict.value: number for verdict, number in plan.counts.items()}
-    tally = "{remove} to remove, {held} held, {protected} protected, {spared} spared".format_map(counts)
-    doubts = [f"{key}: {doubt}" for key, decision in plan.decisions.items() for doubt in decision.doubts]
+    totals = "{remove} to remove, {held} held, {protected} protected, {spared} spared".format_map(counts)
+    unreadable = [
+        f"{key}: {unreadable}" for key, decision in plan.decisions.items() for unreadable in decision.unreadable
+    ]
     return {
         "name": plan.policy.name,
-        "summary": f"skipped: {plan.skipped}" if plan.skipped else tally,
+        "summary": f"skipped: {plan.skipped}" if plan.skipped else totals,
         "counts": counts,
         "alerts": [clip(alert.message, MESSAGE_BYTES) for alert in plan.alerts[:20]],
-        "warnings": [*plan.policy.warnings, *(clip(doubt, MESSAGE_BYTES) for doubt in sorted(doubts)[:20])],
+        "warnings": [
+            *plan.policy.warnings,
+            *(clip(unreadable, MESSAGE_BYTES) for unreadable in sorted(unreadable)[:20]),
+        ],
     }

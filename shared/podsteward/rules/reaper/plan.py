@@ -43,21 +43,21 @@ def _plan_policy(policy: Policy, inputs: PlanInput, usage: CycleUsage) -> _Attem
     if policy.name in inputs.unreadable:
         raise CannotPlan(inputs.unreadable[policy.name])
     now = inputs.now
-    memory = inputs.memory.policies.get(policy.name, PolicyState()).for_settings(policy.fingerprint, now)
-    on_all = list(policy_holds(policy, inputs.memory.paused, now, memory.first_seen))
-    brakes = PolicyHolds(on_all, refused=memory.recent_refusals(now))
-    attempt = _attempt(policy, inputs, usage, brakes)
+    state = inputs.state.policies.get(policy.name, PolicyState()).for_settings(policy.fingerprint, now)
+    on_all = list(policy_holds(policy, inputs.state.paused, now, state.first_seen))
+    held = PolicyHolds(on_all, refused=state.recent_refusals(now))
+    attempt = _attempt(policy, inputs, usage, held)
 
     mass_match = _mass_match(attempt)
-    if mass_match and not memory.mass_match_accepted:
-        brakes = replace(brakes, on_live=[Reason("mass-match", mass_match)])
+    if mass_match and not state.mass_match_accepted:
+        held = replace(held, on_live=[Reason("mass-match", mass_match)])
         del attempt  # it may hold a ruling for every pod of the cluster
-        attempt = _attempt(policy, inputs, usage, brakes)
-    if brakes.refused and not attempt.plan.removals:
+        attempt = _attempt(policy, inputs, usage, held)
+    if held.refused and not attempt.plan.removals:
         del attempt
-        attempt = _attempt(policy, inputs, usage, replace(brakes, refused={}))
+        attempt = _attempt(policy, inputs, usage, replace(held, refused={}))
     attempt.plan.mass_match = mass_match
-    attempt.plan.alerts += brakes.on_live
+    attempt.plan.alerts += held.on_live
     return attempt
 
 
@@ -73,13 +73,13 @@ def policy_holds(policy: Policy, paused: str | None, now: datetime, started: dat
         yield Reason("run-duration", f"RUN_DURATION of {span}; a change to any reaper setting starts it again")
 
 
-def _attempt(policy: Policy, inputs: PlanInput, usage: CycleUsage, brakes: PolicyHolds) -> _Attempt:
+def _attempt(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHolds) -> _Attempt:
     plan = PolicyPlan(policy)
-    admission = DisruptionLimiter(policy, inputs.snapshot, inputs.memory.owners, inputs.now, usage.copy(), brakes)
+    admission = DisruptionLimiter(policy, inputs.snapshot, inputs.state.owners, inputs.now, usage.copy(), held)
     in_scope: list[Pod] = []
-    for search in policy.profiles:
-        hearing = Hearing(search, plan, admission, inputs)
-        search.source.find(hearing)
+    for profile in policy.profiles:
+        hearing = Hearing(profile, plan, admission, inputs)
+        profile.source.find(hearing)
         pods = list(hearing.pods())
         in_scope = list({id(pod): pod for pod in in_scope + pods}.values()) if in_scope else pods
     plan.in_scope = len(in_scope)

@@ -32,7 +32,7 @@ class CandidateSource(Protocol):
 
     def find(self, hearing: "Hearing") -> None: ...
 
-    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
+    def revalidate(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
         """The executor's second look, at a snapshot of the pod's namespace at most. Any spare keeps the pod."""
 
 
@@ -63,25 +63,25 @@ class Policy:
     @property
     def kinds(self) -> set[Kind[Any]]:
         """What it reads besides pods."""
-        return {kind for search in self.profiles for kind in self.needs(search).kinds}
+        return {kind for profile in self.profiles for kind in self.needs(profile).kinds}
 
     @property
     def reach(self) -> Reach:
-        return max((self.needs(search).reach for search in self.profiles), default=Reach.POD)
+        return max((self.needs(profile).reach for profile in self.profiles), default=Reach.POD)
 
-    def needs(self, search: Profile) -> Needs:
-        needs = search.source.needs | search.scope.needs | search.protections.needs
+    def needs(self, profile: Profile) -> Needs:
+        needs = profile.source.needs | profile.scope.needs | profile.protections.needs
         if needs.phases and needs.phases <= _FINISHED:  # neither PDBs nor guards of live workloads will be asked
             return needs
         return needs | self.guards.needs | (needing(BUDGETS) if self.evict else Needs())
 
-    def why_out_of_sight(self, granted: tuple[str, ...]) -> str | None:
+    def why_not_granted(self, granted: tuple[str, ...]) -> str | None:
         """Why a stack that reads only these namespaces can never run the policy."""
         if not granted:
             return None
         if self.reach is Reach.CLUSTER:
             return "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES"
-        scopes = [search.scope.namespaces for search in self.profiles]
+        scopes = [profile.scope.namespaces for profile in self.profiles]
         if scopes and not any(scope.admit(name) for scope in scopes for name in granted):
             wanted = ", or ".join(dict.fromkeys(map(str, scopes)))
             return f"its namespace must be {wanted}, and this stack reads only WATCH_NAMESPACES"

@@ -86,8 +86,8 @@ class Scope:
             node_fits = cache(self.nodes.admit)
             yield lambda pod: node_fits(pod.spec.node_name), f"the node must be {self.nodes}"
         if self.node_labels:
-            pool_fits = _labelled(snapshot, NODES, self.node_labels)
-            yield lambda pod: pool_fits(pod.spec.node_name), f"the node must have {self.node_labels}"
+            node_labels_fit = _labelled(snapshot, NODES, self.node_labels)
+            yield lambda pod: node_labels_fit(pod.spec.node_name), f"the node must have {self.node_labels}"
 
 
 def owner_kinds(pod: Pod) -> list[str]:

@@ -20,11 +20,11 @@ class _LabelIndex(Generic[R]):
 
     @cached_property
     def _by_label(self) -> dict[tuple[str, str], list[R]]:
-        shelves = defaultdict(list)
+        buckets = defaultdict(list)
         for item in self._items:
             for label in item.metadata.labels.items():
-                shelves[label].append(item)
-        return dict(shelves)
+                buckets[label].append(item)
+        return dict(buckets)
 
     def likely(self, labels: Iterable[tuple[str, str]], parts: Iterable[Requirement] = ()) -> Sequence[R]:
         """The fewest items among which all matches must be."""
@@ -32,21 +32,21 @@ class _LabelIndex(Generic[R]):
         choices += [[(part.key, value) for value in set(part.values)] for part in parts if part.operator == "In"]
         if not choices:
             return self._items
-        shelves = ([self._by_label.get(label, []) for label in choice] for choice in choices)
-        return [item for shelf in min(shelves, key=lambda found: sum(map(len, found))) for item in shelf]
+        buckets = ([self._by_label.get(label, []) for label in choice] for choice in choices)
+        return [item for bucket in min(buckets, key=lambda found: sum(map(len, found))) for item in bucket]
 
 
 class PodIndex:
     def __init__(self, pods: Iterable[Pod]) -> None:
-        self._shelves = {name: _LabelIndex(group) for name, group in group_by(pods, lambda pod: pod.namespace).items()}
+        self._index = {name: _LabelIndex(group) for name, group in group_by(pods, lambda pod: pod.namespace).items()}
 
     def select(self, namespaces: Iterable[str], selector: Selector | None) -> list[Pod]:
         """By name. No selector selects no pod."""
         if selector is None:
             return []
-        shelves = (self._shelves[name] for name in namespaces if name in self._shelves)
+        buckets = (self._index[name] for name in namespaces if name in self._index)
         likely = (
-            pod for one in shelves for pod in one.likely(selector.match_labels.items(), selector.match_expressions)
+            pod for one in buckets for pod in one.likely(selector.match_labels.items(), selector.match_expressions)
         )
         return sorted((pod for pod in likely if selector.matches(pod.labels)), key=lambda pod: pod.key)
 
@@ -56,7 +56,7 @@ class NodeIndex:
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.by_name = {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
-        self._shelves = _LabelIndex(list(self.by_name.values()))
+        self._index = _LabelIndex(list(self.by_name.values()))
         self._allowing: dict[NodeRequirements, list[Node]] = {}
 
     def __iter__(self) -> Iterator[Node]:
@@ -65,21 +65,21 @@ class NodeIndex:
     def __len__(self) -> int:
         return len(self.by_name)
 
-    def allowing(self, demands: NodeRequirements) -> list[Node]:
+    def allowing(self, requirements: NodeRequirements) -> list[Node]:
         """Those whose labels and taints suit."""
-        if demands not in self._allowing:
-            self._allowing[demands] = [node for node in self._likely(demands) if demands.allow(node)]
-        return self._allowing[demands]
+        if requirements not in self._allowing:
+            self._allowing[requirements] = [node for node in self._likely(requirements) if requirements.allow(node)]
+        return self._allowing[requirements]
 
-    def _likely(self, demands: NodeRequirements) -> Sequence[Node]:
-        if demands.required is None:
-            return self._shelves.likely(demands.labels)
-        terms = demands.required.node_selector_terms
-        names = {node.name for term in terms for node in self._likely_for(term, demands)}
+    def _likely(self, requirements: NodeRequirements) -> Sequence[Node]:
+        if requirements.required is None:
+            return self._index.likely(requirements.labels)
+        terms = requirements.required.node_selector_terms
+        names = {node.name for term in terms for node in self._likely_for(term, requirements)}
         return [self.by_name[name] for name in sorted(names)]
 
-    def _likely_for(self, term: NodeSelectorTerm, demands: NodeRequirements) -> Sequence[Node]:
+    def _likely_for(self, term: NodeSelectorTerm, requirements: NodeRequirements) -> Sequence[Node]:
         for part in term.match_fields:  # how each pod of a DaemonSet names its node
             if part.operator == "In":
                 return [self.by_name[name] for name in part.values if name in self.by_name]
-        return self._shelves.likely(demands.labels, term.match_expressions)
+        return self._index.likely(requirements.labels, term.match_expressions)

@@ -27,11 +27,11 @@ class PodRequirements:
     """All that decides where a pod fits. Pods with one `identity` fit the same nodes, their own aside."""
 
     def __init__(self, pod: Pod) -> None:
-        self.demands: NodeRequirements = node_requirements(pod)
+        self.requirements: NodeRequirements = node_requirements(pod)
         self.requests = pod_requests(pod)
         self.anti_affinity_terms = anti_affinity_terms(pod)
         self.identity: Hashable = (
-            self.demands,
+            self.requirements,
             *self.requests.items(),
             *(one.identity for one in self.anti_affinity_terms),
         )
@@ -44,7 +44,7 @@ class NodeAllocations:
         self._snapshot = snapshot
         self._used: dict[str, Amounts] = {}
         self._free: dict[str, Amounts] = {}
-        self._shunned: dict[tuple[str, ...], dict[str, list[Pod]]] = {}
+        self._conflicts: dict[tuple[str, ...], dict[str, list[Pod]]] = {}
 
     def used(self, node: Node) -> Amounts:
         if node.name not in self._used:
@@ -58,27 +58,27 @@ class NodeAllocations:
             self._free[node.name] = total([amounts(node.status.allocatable), taken])
         return self._free[node.name]
 
-    def unfit_reason(self, shape: PodRequirements, node: Node, resident: Pod | None = None) -> str | None:
+    def unfit_reason(self, incoming: PodRequirements, node: Node, resident: Pod | None = None) -> str | None:
         """The first test that fails. A `resident` is on this node already: it needs no room, nor shuns itself."""
         if node.spec.unschedulable:
             return "is cordoned"
-        if not shape.demands.match(node):
-            return f"does not match {shape.demands}"
-        if taints := untolerated(node.spec.taints, shape.demands.tolerations):
+        if not incoming.requirements.match(node):
+            return f"does not match {incoming.requirements}"
+        if taints := untolerated(node.spec.taints, incoming.requirements.tolerations):
             return f"has the taint {show_taints(taints)}"
-        for anti_term in shape.anti_affinity_terms:
+        for anti_term in incoming.anti_affinity_terms:
             if anti_term.term.topology_key in node.labels:
-                for other in self._shunned_by(anti_term).get(node.name, ()):
+                for other in self._matching(anti_term).get(node.name, ()):
                     if resident is None or other.key != resident.key:
                         return f"runs {other.key}, which its anti-affinity shuns"
-        return None if resident else shortage(shape.requests, self.free(node))
+        return None if resident else shortage(incoming.requests, self.free(node))
 
-    def _shunned_by(self, anti_term: AntiAffinityTerm) -> dict[str, list[Pod]]:
-        if anti_term.identity not in self._shunned:
-            by_node = self._shunned[anti_term.identity] = {}
+    def _matching(self, anti_term: AntiAffinityTerm) -> dict[str, list[Pod]]:
+        if anti_term.identity not in self._conflicts:
+            by_node = self._conflicts[anti_term.identity] = {}
             for pod in self._index.select(anti_term.namespaces, anti_term.term.label_selector):
                 by_node.setdefault(pod.spec.node_name, []).append(pod)
-        return self._shunned[anti_term.identity]
+        return self._conflicts[anti_term.identity]
 
     @cached_property
     def _index(self) -> PodIndex:
@@ -106,9 +106,9 @@ class NodeFit:
     def __init__(self, snapshot: Snapshot, nodes: NodeIndex, victims: Collection[str] = ()) -> None:
         """`victims` are the keys of the pods chosen so far, in order. It may grow; each is promised a node."""
         self._snapshot = snapshot
-        self._occupancy = snapshot.derived(NodeAllocations)
+        self._allocations = snapshot.derived(NodeAllocations)
         self._nodes = nodes
-        self._roomy: dict[Hashable, Paged[Node]] = {}
+        self._feasible: dict[Hashable, Paged[Node]] = {}
         self._victims = victims
         self._victims_seen = 0
         self._nominated: dict[str, list[tuple[Pod, PodRequirements]]] = defaultdict(list)
@@ -121,33 +121,39 @@ class NodeFit:
     def stays(self, pod: Pod) -> bool:
         """Whether its own node would take it again."""
         node = self._nodes.by_name.get(pod.spec.node_name)
-        return node is not None and not self._occupancy.unfit_reason(PodRequirements(pod), node, resident=pod)
+        return node is not None and not self._allocations.unfit_reason(PodRequirements(pod), node, resident=pod)
 
     def why_not(self, pod: Pod, *, in_full: bool) -> str:
-        shape, own = PodRequirements(pod), pod.spec.node_name
+        incoming, own = PodRequirements(pod), pod.spec.node_name
         others = (node for node in self._nodes if node.name != own)
-        causes = ((n.name, self._occupancy.unfit_reason(shape, n) or self._taken(pod, shape, n)) for n in others)
+        causes = (
+            (n.name, self._allocations.unfit_reason(incoming, n) or self._taken(pod, incoming, n)) for n in others
+        )
         return list_unfit_nodes(causes, len(self._nodes) - (own in self._nodes.by_name), in_full=in_full)
 
-    def _first(self, pod: Pod, shape: PodRequirements) -> Node | None:
-        if shape.identity not in self._roomy:  # searched only as far as some pod of this shape has needed
-            self._roomy[shape.identity] = Paged(self._search(shape))
-        others = (node for node in self._roomy[shape.identity] if node.name != pod.spec.node_name)
-        return next((node for node in others if not self._taken(pod, shape, node)), None)
+    def _first(self, pod: Pod, incoming: PodRequirements) -> Node | None:
+        if incoming.identity not in self._feasible:  # searched only as far as some pod of this shape has needed
+            self._feasible[incoming.identity] = Paged(self._feasible_nodes(incoming))
+        others = (node for node in self._feasible[incoming.identity] if node.name != pod.spec.node_name)
+        return next((node for node in others if not self._taken(pod, incoming, node)), None)
 
-    def _search(self, shape: PodRequirements) -> Iterator[list[Node]]:
-        return ([node] for node in self._nodes.allowing(shape.demands) if not self._occupancy.unfit_reason(shape, node))
+    def _feasible_nodes(self, incoming: PodRequirements) -> Iterator[list[Node]]:
+        return (
+            [node]
+            for node in self._nodes.allowing(incoming.requirements)
+            if not self._allocations.unfit_reason(incoming, node)
+        )
 
-    def _taken(self, pod: Pod, shape: PodRequirements, node: Node) -> str | None:
+    def _taken(self, pod: Pod, incoming: PodRequirements, node: Node) -> str | None:
         if node.name not in self._left:
             return None
         nominated = self._nominated[node.name]
-        if short := shortage(shape.requests, self._left[node.name]):
+        if short := shortage(incoming.requests, self._left[node.name]):
             return f"{short}, after the room promised to {count(len(nominated), 'earlier victim')}"
-        for nominee, nominee_shape in nominated:
+        for nominee, nominee_requirements in nominated:
             pairs = [
-                *((one, nominee) for one in shape.anti_affinity_terms),
-                *((one, pod) for one in nominee_shape.anti_affinity_terms),
+                *((one, nominee) for one in incoming.anti_affinity_terms),
+                *((one, pod) for one in nominee_requirements.anti_affinity_terms),
             ]
             if any(one.term.topology_key in node.labels and one.selects(other) for one, other in pairs):
                 return f"is promised to {nominee.key}, and anti-affinity keeps the two apart"
@@ -162,9 +168,9 @@ class NodeFit:
             if (
                 pod
                 and not (pod.finished or pod.terminating)
-                and (node := self._first(pod, shape := PodRequirements(pod)))
+                and (node := self._first(pod, incoming := PodRequirements(pod)))
             ):
-                promised = {resource: -amount for resource, amount in shape.requests.items()}
-                self._left[node.name] = total([self._left.get(node.name, self._occupancy.free(node)), promised])
-                self._nominated[node.name].append((pod, shape))
+                promised = {resource: -amount for resource, amount in incoming.requests.items()}
+                self._left[node.name] = total([self._left.get(node.name, self._allocations.free(node)), promised])
+                self._nominated[node.name].append((pod, incoming))
         self._victims_seen = len(self._victims)

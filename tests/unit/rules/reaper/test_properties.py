@@ -81,10 +81,10 @@ def test_a_plan_holds_no_protected_pod_and_passes_no_cap_or_budget(drawn, allowe
 
 @settings(max_examples=100)
 @given(pods, budgets, st.lists(documents, min_size=1, max_size=3), st.randoms(use_true_random=False))
-def test_a_plan_depends_neither_on_the_order_of_the_list_nor_on_who_watches(drawn, allowed, written, random):
+def test_a_plan_depends_neither_on_the_order_of_the_list_nor_on_tracing(drawn, allowed, written, random):
     policies, cluster = build(drawn, allowed, written)
     traced = plans(policies, *cluster)
     random.shuffle(cluster)
-    unwatched = plan_reaping(policies[::-1], PlanInput(snapshot(*cluster), NOW))
-    assert reported(unwatched) == reported(traced)
-    assert [one.counts for one in unwatched] == [one.counts for one in traced]
+    untraced = plan_reaping(policies[::-1], PlanInput(snapshot(*cluster), NOW))
+    assert reported(untraced) == reported(traced)
+    assert [one.counts for one in untraced] == [one.counts for one in traced]

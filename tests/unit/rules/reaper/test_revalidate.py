@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from podsteward.model.durations import show_time
-from podsteward.rules.reaper.revalidate import Recheck, for_recheck
+from podsteward.rules.reaper.revalidate import Revalidation, for_revalidation
 from podsteward.rules.reaper.state import ReaperState
 from tests.support.pods import MINUTE, NOW, env_policy, holds, later, plan, pod, removed, snapshot, text, unguarded
 
@@ -15,12 +15,12 @@ ONE_AT_A_TIME = unguarded(rules={"maxDuration": "1h"}, guards={"workload": True}
 LOOPING = unguarded(rules={"maxUnready": "1s"}, guards={"loop": True})
 
 
-def remove(policy, subject, *others, memory=None, now=NOW):
+def remove(policy, subject, *others, state=None, now=NOW):
     view = snapshot(subject, *others)
-    owners = memory.owners if memory else {}
-    recheck = Recheck(for_recheck(policy), view, owners, now)
-    assert recheck.block_reason(next(iter(view.pods)), "rules") is None
-    return ReaperState(owners=owners | recheck.remembered)
+    owners = state.owners if state else {}
+    revalidate = Revalidation(for_revalidation(policy), view, owners, now)
+    assert revalidate.block_reason(next(iter(view.pods)), "rules") is None
+    return ReaperState(owners=owners | revalidate.remembered)
 
 
 def replica_set(replicas):
@@ -40,16 +40,16 @@ AFTER_ONE_OF_THREE = {
 
 @pytest.mark.parametrize(("others", "wait", "going"), AFTER_ONE_OF_THREE.values(), ids=AFTER_ONE_OF_THREE)
 def test_the_next_replica_waits_for_the_replacement(others, wait, going):
-    memory = remove(ONE_AT_A_TIME, pod("a"), pod("b"), pod("c"))
-    assert removed(plan(ONE_AT_A_TIME, pod("b"), pod("c"), *others, memory=memory, now=later(wait))) == going
+    state = remove(ONE_AT_A_TIME, pod("a"), pod("b"), pod("c"))
+    assert removed(plan(ONE_AT_A_TIME, pod("b"), pod("c"), *others, state=state, now=later(wait))) == going
 
 
 def test_a_second_delivery_may_take_the_same_pod_but_no_other():
     pods = [pod("a"), pod("b"), pod("c")]
-    memory = remove(ONE_AT_A_TIME, *pods)
-    remove(ONE_AT_A_TIME, *pods, memory=memory)
+    state = remove(ONE_AT_A_TIME, *pods)
+    remove(ONE_AT_A_TIME, *pods, state=state)
     view = snapshot(*pods)
-    assert "held" in Recheck(ONE_AT_A_TIME, view, memory.owners, NOW).block_reason(list(view.pods)[1], "rules")
+    assert "held" in Revalidation(ONE_AT_A_TIME, view, state.owners, NOW).block_reason(list(view.pods)[1], "rules")
 
 
 def born(moment, **options):
@@ -59,52 +59,52 @@ def born(moment, **options):
 
 
 def after_three_rounds():
-    memory, now = remove(LOOPING, pod(ready=False)), NOW
+    state, now = remove(LOOPING, pod(ready=False)), NOW
     for wait in (5 * MINUTE, 10 * MINUTE):
         replacement = born(now)
-        assert not plan(LOOPING, replacement, memory=memory, now=now + wait - timedelta(seconds=1)).removals
+        assert not plan(LOOPING, replacement, state=state, now=now + wait - timedelta(seconds=1)).removals
         now += wait
-        memory = remove(LOOPING, replacement, memory=memory, now=now)
-    return memory, now
+        state = remove(LOOPING, replacement, state=state, now=now)
+    return state, now
 
 
 def test_a_loop_backs_off_and_then_stops_with_an_alert():
-    memory, now = after_three_rounds()
-    found = plan(LOOPING, born(now), memory=memory, now=now + 60 * MINUTE)
+    state, now = after_three_rounds()
+    found = plan(LOOPING, born(now), state=state, now=now + 60 * MINUTE)
     assert (removed(found), found.stopped_owners, found.alerts[0].code) == ([], {WEB}, "loop")
     assert f"podsteward resume --owner {WEB}" in text(*found.decisions.values())
 
 
 def test_a_stop_outlasts_the_night_but_not_a_new_template():
-    memory, now = after_three_rounds()
-    memory, morning = ReaperState(owners={WEB: replace(memory.owners[WEB], stopped_at=now)}), now + 600 * MINUTE
+    state, now = after_three_rounds()
+    state, morning = ReaperState(owners={WEB: replace(state.owners[WEB], stopped_at=now)}), now + 600 * MINUTE
     fixed = born(now, owner="ReplicaSet/web-def", labels={"pod-template-hash": "def"})
-    assert not plan(LOOPING, born(now), memory=memory, now=morning).removals
-    assert plan(LOOPING, fixed, memory=memory, now=morning).removals
+    assert not plan(LOOPING, born(now), state=state, now=morning).removals
+    assert plan(LOOPING, fixed, state=state, now=morning).removals
 
 
 def test_original_pods_and_rare_relapses_are_no_loop():
-    memory = remove(LOOPING, pod("a", ready=False))
-    assert not holds(plan(LOOPING, pod("b", ready=False), memory=memory, now=later("1m")))
-    assert remove(LOOPING, born(NOW), memory=memory, now=later("7h")).owners[WEB].rounds == 1
+    state = remove(LOOPING, pod("a", ready=False))
+    assert not holds(plan(LOOPING, pod("b", ready=False), state=state, now=later("1m")))
+    assert remove(LOOPING, born(NOW), state=state, now=later("7h")).owners[WEB].rounds == 1
 
 
 def test_the_two_templates_of_a_stuck_rollout_do_not_reset_each_other():
-    memory, made, removals = ReaperState(), dict.fromkeys(("abc", "def"), NOW - MINUTE), 0
+    state, made, removals = ReaperState(), dict.fromkeys(("abc", "def"), NOW - MINUTE), 0
     for now in (NOW + step * 5 * MINUTE for step in range(60)):
         for template, since in made.items():
             crashing = born(since, owner=f"ReplicaSet/web-{template}", labels={"pod-template-hash": template})
-            if plan(LOOPING, crashing, memory=memory, now=now).removals:
-                memory, made[template] = remove(LOOPING, crashing, memory=memory, now=now), now
+            if plan(LOOPING, crashing, state=state, now=now).removals:
+                state, made[template] = remove(LOOPING, crashing, state=state, now=now), now
                 removals += 1
     assert removals == 6
 
 
 def test_a_daily_restart_of_staggered_replicas_is_no_loop():
-    daily, memory = unguarded(rules={"maxDuration": "1s"}, guards={"loop": True}), None
+    daily, state = unguarded(rules={"maxDuration": "1s"}, guards={"loop": True}), None
     for now in (NOW + step * timedelta(hours=4) for step in range(60)):
-        memory = remove(daily, born(now - timedelta(days=1)), memory=memory, now=now)
-    assert memory.owners[WEB].rounds == 1
+        state = remove(daily, born(now - timedelta(days=1)), state=state, now=now)
+    assert state.owners[WEB].rounds == 1
 
 
 def test_a_replica_that_was_missing_all_along_counts():
@@ -124,7 +124,7 @@ def test_chaos_is_no_loop():
         (pod(ready=False, labels={"podsteward/status": "allocated"}), "become protected"),
     ],
 )
-def test_the_second_check_skips_a_pod_that_has_changed(changed, why):
+def test_revalidation_skips_a_pod_that_has_changed(changed, why):
     view = snapshot(changed)
     policy = env_policy(MAX_UNREADY="1m", EXCLUDE_LABEL_KEY="keep", EXCLUDE_LABEL_VALUES="yes")
-    assert why in Recheck(for_recheck(policy), view, {}, NOW).block_reason(next(iter(view.pods)), "rules")
+    assert why in Revalidation(for_revalidation(policy), view, {}, NOW).block_reason(next(iter(view.pods)), "rules")

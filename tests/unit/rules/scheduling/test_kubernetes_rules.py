@@ -83,5 +83,5 @@ def named(operator):
 def test_required_node_affinity(terms, selector, expected):
     nodes = NodeIndex(msgspec.convert([node("c1"), node("b1"), node("a1")], list[Node]))
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
-    demands = node_requirements(msgspec.convert(pod("p", affinity=affinity, nodeSelector=selector), Pod))
-    assert [found.name for found in nodes.allowing(demands)] == expected
+    requirements = node_requirements(msgspec.convert(pod("p", affinity=affinity, nodeSelector=selector), Pod))
+    assert [found.name for found in nodes.allowing(requirements)] == expected

@@ -3,7 +3,7 @@ import pytest
 from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.hearing import PlanInput
 from podsteward.rules.reaper.protections import EVICT_ANNOTATION
-from tests.support.descheduler import descheduler, node, pod, replicas, rows, said, shuns, taint
+from tests.support.descheduler import avoids, descheduler, node, pod, replicas, rows, said, taint
 from tests.support.pods import NOW, codes, env_policy, plan, plans, removed, snapshot, unguarded
 
 FITTING = descheduler(evictor={"nodeFit": True})
@@ -20,7 +20,7 @@ def promising(name="test", **document):
         cordoned=({}, [node("b1", unschedulable=True)], "b1 is cordoned"),
         selector=({"nodeSelector": {"zone": "a"}}, [node("b1")], "b1 does not match zone=a"),
         taint=({}, [node("b1", taints=[taint(effect="NoExecute")])], "b1 has the taint dedicated:NoExecute"),
-        anti_affinity=(shuns(), [node("b1"), pod("q", "b1", age="1s")], "b1 runs ns/q"),
+        anti_affinity=(avoids(), [node("b1"), pod("q", "b1", age="1s")], "b1 runs ns/q"),
         cpu=({"cpu": "2"}, [node("b1"), pod("q", "b1", "8500m", age="1s")], "b1 has 1500m cpu free, and it needs 2"),
         leases=({}, [node("b1", room={"pods": "0"})], "b1 has 0 pods free, and it needs 1"),
         annotated=({"annotations": {EVICT_ANNOTATION: "true"}}, [node("b1", unschedulable=True)], "b1 is cordoned"),
@@ -62,14 +62,14 @@ def test_room_is_promised_across_policies_but_not_by_a_dry_run(dry_run, expected
     assert list(map(removed, plans([first, second], *pods, node("a1", "16"), node("b1")))) == [["p"], expected]
 
 
-def test_pods_that_shun_each_other_are_not_promised_one_node():
-    assert removed(plan(promising(), *replicas("a1", 2, **shuns()), node("a1"), node("b1"))) == ["a1-0"]
+def test_pods_with_anti_affinity_are_not_nominated_to_one_node():
+    assert removed(plan(promising(), *replicas("a1", 2, **avoids()), node("a1"), node("b1"))) == ["a1-0"]
 
 
 def test_explain_names_every_node_where_a_plan_names_a_few():
     objects = pod("p", cpu="5"), node("a1"), *(node(f"b{number}", "1") for number in range(9))
     view = snapshot(*objects)
-    (story,) = explain_pod(view.pods[0], [FITTING], PlanInput(view, NOW))["policies"]
+    (explanation,) = explain_pod(view.pods[0], [FITTING], PlanInput(view, NOW))["policies"]
 
-    assert story["summary"].count("has 1 cpu free") == 9
+    assert explanation["summary"].count("has 1 cpu free") == 9
     assert "shows 3 more nodes" in said(plan(FITTING, *objects), "p")

@@ -160,7 +160,7 @@ def expired(pod: Pod, setting: Setting[str], now: datetime) -> RuleResult:
         whole_day = re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip())
         expiry = parse_time(f"{text.strip()}T23:59:59Z" if whole_day else text)
     except ValueError:
-        return spare(f"{key} is {quote(text)}; write 2027-01-31 or 2027-01-31T18:00:00Z", doubt=True)
+        return spare(f"{key} is {quote(text)}; write 2027-01-31 or 2027-01-31T18:00:00Z", unreadable=True)
     over = now > expiry
     return reap_if(over, lambda: f"{'expired' if over else 'expires'} at {show_time(expiry)}", expiry)
 

@@ -26,7 +26,7 @@ class RuleResult(msgspec.Struct, frozen=True, gc=False):
     vote: Vote
     why: Callable[[], str]  # most answers are never read, so the text is made on demand
     due: datetime | None = None  # when a spare turns into a reap, if the pod stays as it is
-    doubt: bool = False  # something on the pod could not be read, which deserves a warning
+    unreadable: bool = False  # something on the pod could not be read, which deserves a warning
 
 
 def reap_if(flagged: bool, why: Callable[[], str], due: datetime | None = None) -> RuleResult:
@@ -39,8 +39,8 @@ def reap(why: str) -> RuleResult:
 
 
 @lru_cache(1024)
-def spare(why: str, *, doubt: bool = False) -> RuleResult:
-    return RuleResult(Vote.SPARE, lambda: why, doubt=doubt)
+def spare(why: str, *, unreadable: bool = False) -> RuleResult:
+    return RuleResult(Vote.SPARE, lambda: why, unreadable=unreadable)
 
 
 @lru_cache(1024)
@@ -51,9 +51,9 @@ def no_opinion(why: str) -> RuleResult:
 RuleResults = dict[str, RuleResult]  # by reason code
 
 
-def is_flagged(answers: Iterable[RuleResult]) -> bool:
+def is_flagged(results: Iterable[RuleResult]) -> bool:
     """Any spare wins; otherwise one reap is enough; no opinion leaves the pod alone."""
-    votes = {answer.vote for answer in answers}
+    votes = {result.vote for result in results}
     return Vote.REAP in votes and Vote.SPARE not in votes
 
 

@@ -69,7 +69,7 @@ class EffectiveValue:
 
     value: Any
     origin: str
-    doubt: bool = False
+    unreadable: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class ActiveRule:
         try:
             value = self._read(written)
         except ValueError as error:
-            return self._in_doubt(f"{origin} is unreadable: {error}")
+            return self._when_unreadable(f"{origin} is unreadable: {error}")
         if self.rule.value_type.is_list and self.default:
             return EffectiveValue(tuple(dict.fromkeys(self.default + value)), f"{self.origin} and {origin}")
         if (bounded := self.override.clamp(value)) != value:
@@ -107,14 +107,14 @@ class ActiveRule:
             raise ValueError(f"{quote(next(iter(written.values())))} could mean at once or never; write 1s or 3650d")
         return value
 
-    def _in_doubt(self, problem: str) -> EffectiveValue:
+    def _when_unreadable(self, problem: str) -> EffectiveValue:
         """The pod gets as much as any annotation could have given it: with no bound, it is spared."""
         end = self.rule.value_type.lenient_end
         if end and (bound := getattr(self.override, end)) is not None:
-            return EffectiveValue(bound, f"the policy's bound, since {problem}", doubt=True)
+            return EffectiveValue(bound, f"the policy's bound, since {problem}", unreadable=True)
         if self.rule.value_type.is_list and self.default and self.override != ANYTHING:
-            return EffectiveValue(self.default, f"{self.origin}, since {problem}", doubt=True)
-        return EffectiveValue(None, problem, doubt=True)
+            return EffectiveValue(self.default, f"{self.origin}, since {problem}", unreadable=True)
+        return EffectiveValue(None, problem, unreadable=True)
 
 
 @dataclass(frozen=True)
@@ -141,17 +141,17 @@ class RuleSet:
         for pod in hearing.pods():
             if surely_spared(pod) and not hearing.is_traced(pod):
                 continue
-            answers = self.answers(pod, hearing.random, hearing.now)
-            if is_flagged(answers.values()):
-                flagged.append((pod, answers))
+            results = self.results(pod, hearing.random, hearing.now)
+            if is_flagged(results.values()):
+                flagged.append((pod, results))
             else:
-                hearing.spare(pod, answers)
+                hearing.spare(pod, results)
         rank = ORDERS[self.order]
-        for pod, answers in sorted(flagged, key=lambda entry: (rank(entry[0], hearing.random), entry[0].key)):
-            hearing.flag(pod, answers)
+        for pod, results in sorted(flagged, key=lambda entry: (rank(entry[0], hearing.random), entry[0].key)):
+            hearing.flag(pod, results)
 
-    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
-        return self.answers(pod, lambda _: 0.0, now)  # chaos has rolled already; only a chance of 0 now spares
+    def revalidate(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
+        return self.results(pod, lambda _: 0.0, now)  # chaos has rolled already; only a chance of 0 now spares
 
     @cached_property
     def _annotations(self) -> frozenset[str]:
@@ -173,29 +173,29 @@ class RuleSet:
             if not self._annotations.isdisjoint(pod.metadata.annotations):
                 return False
             for judge, setting in judges:
-                answer = judge(pod, setting, now)
-                if answer.vote is Vote.SPARE:
-                    return not answer.doubt
+                result = judge(pod, setting, now)
+                if result.vote is Vote.SPARE:
+                    return not result.unreadable
             return not judges
 
         return surely_spared
 
-    def answers(self, pod: Pod, random: PodRandom, now: datetime) -> RuleResults:
+    def results(self, pod: Pod, random: PodRandom, now: datetime) -> RuleResults:
         plain = self._annotations.isdisjoint(pod.metadata.annotations)
         choices = self._default_choices if plain else [active.choose(pod) for active in self.rules]
         return {
-            active.rule.code: self._answer(active, choice, pod, random, now)
+            active.rule.code: self._result(active, choice, pod, random, now)
             for active, choice in zip(self.rules, choices, strict=True)
         }
 
-    def _answer(
+    def _result(
         self, active: ActiveRule, choice: EffectiveValue, pod: Pod, random: PodRandom, now: datetime
     ) -> RuleResult:
         if choice.value is None:
-            return spare(choice.origin, doubt=True) if choice.doubt else no_opinion(choice.origin)
-        answer = active.rule.judge(pod, Setting(choice.value, random, self.like_pod_reaper), now)
+            return spare(choice.origin, unreadable=True) if choice.unreadable else no_opinion(choice.origin)
+        result = active.rule.judge(pod, Setting(choice.value, random, self.like_pod_reaper), now)
         return RuleResult(
-            answer.vote, _WithOrigin(answer.why, active, choice), answer.due, answer.doubt or choice.doubt
+            result.vote, _WithOrigin(result.why, active, choice), result.due, result.unreadable or choice.unreadable
         )
 
 

@@ -27,49 +27,49 @@ class LoopGuard:
     backoff: timedelta = timedelta(minutes=5)  # doubles with each round
     within: timedelta = timedelta(hours=6)  # a replacement that has lasted this long starts the count afresh
 
-    def is_stopped(self, pod: Pod, memory: OwnerState, now: datetime) -> bool:
-        if memory.stopped_at and now - memory.stopped_at < STOP_LAPSES and _template(pod) in memory.templates:
+    def is_stopped(self, pod: Pod, state: OwnerState, now: datetime) -> bool:
+        if state.stopped_at and now - state.stopped_at < STOP_LAPSES and _template(pod) in state.templates:
             return True
-        return memory.rounds >= self.rounds and self._is_repeat(pod, memory, now)
+        return state.rounds >= self.rounds and self._is_repeat(pod, state, now)
 
-    def block_reason(self, pod: Pod, memory: OwnerState, now: datetime) -> str | None:
+    def block_reason(self, pod: Pod, state: OwnerState, now: datetime) -> str | None:
         workload = workload_of(pod)
-        story = f"the replacements of {workload} are flagged again after {count(memory.rounds, 'round')} of removal"
-        if self.is_stopped(pod, memory, now):
-            return f"{story}, so it is left alone; fix it, or go on with `podsteward resume --owner {workload}`"
-        if memory.round_active_at and self._is_repeat(pod, memory, now):
-            wait = min(self.backoff.total_seconds() * 2 ** (memory.rounds - 1), LONGEST.total_seconds())
-            if now < (until := memory.round_active_at + timedelta(seconds=wait)):
-                return f"{story}; backing off until {show_time(until)} (guards.loop)"
+        explanation = (
+            f"the replacements of {workload} are flagged again after {count(state.rounds, 'round')} of removal"
+        )
+        if self.is_stopped(pod, state, now):
+            return f"{explanation}, so it is left alone; fix it, or go on with `podsteward resume --owner {workload}`"
+        if state.round_active_at and self._is_repeat(pod, state, now):
+            wait = min(self.backoff.total_seconds() * 2 ** (state.rounds - 1), LONGEST.total_seconds())
+            if now < (until := state.round_active_at + timedelta(seconds=wait)):
+                return f"{explanation}; backing off until {show_time(until)} (guards.loop)"
         return None
 
-    def after_removing(self, pod: Pod, memory: OwnerState, now: datetime) -> OwnerState:
-        if self._is_repeat(pod, memory, now):
-            return replace(memory, rounds=memory.rounds + 1, round_started_at=now, round_active_at=now)
-        if self._continues(pod, memory, now) and not _is_replacement(pod, memory, now):
-            return replace(memory, round_active_at=now)
+    def after_removing(self, pod: Pod, state: OwnerState, now: datetime) -> OwnerState:
+        if self._is_repeat(pod, state, now):
+            return replace(state, rounds=state.rounds + 1, round_started_at=now, round_active_at=now)
+        if self._continues(pod, state, now) and not _is_replacement(pod, state, now):
+            return replace(state, round_active_at=now)
         # Earlier templates stay known, or the two of a stuck rollout would take turns at starting afresh.
-        templates = tuple(dict.fromkeys((*memory.templates, _template(pod))))[-TEMPLATES_KEPT:]
-        return replace(
-            memory, templates=templates, rounds=1, round_started_at=now, round_active_at=now, stopped_at=None
-        )
+        templates = tuple(dict.fromkeys((*state.templates, _template(pod))))[-TEMPLATES_KEPT:]
+        return replace(state, templates=templates, rounds=1, round_started_at=now, round_active_at=now, stopped_at=None)
 
-    def _continues(self, pod: Pod, memory: OwnerState, now: datetime) -> bool:
-        last = memory.round_active_at
-        return last is not None and now - last < self.within and _template(pod) in memory.templates
+    def _continues(self, pod: Pod, state: OwnerState, now: datetime) -> bool:
+        last = state.round_active_at
+        return last is not None and now - last < self.within and _template(pod) in state.templates
 
-    def _is_repeat(self, pod: Pod, memory: OwnerState, now: datetime) -> bool:
+    def _is_repeat(self, pod: Pod, state: OwnerState, now: datetime) -> bool:
         created = pod.metadata.creation_timestamp
         young = created is not None and now - created < self.within
-        return young and self._continues(pod, memory, now) and _is_replacement(pod, memory, now)
+        return young and self._continues(pod, state, now) and _is_replacement(pod, state, now)
 
 
-def _is_replacement(pod: Pod, memory: OwnerState, now: datetime) -> bool:
-    created, began = pod.metadata.creation_timestamp, memory.round_started_at
+def _is_replacement(pod: Pod, state: OwnerState, now: datetime) -> bool:
+    created, began = pod.metadata.creation_timestamp, state.round_started_at
     if created is None or began is None or began == now:
         return False
     return created >= began.replace(microsecond=0)  # Kubernetes keeps whole seconds
 
 
-def reset_loop(memory: OwnerState) -> OwnerState:
-    return replace(memory, rounds=0, round_started_at=None, round_active_at=None, stopped_at=None)
+def reset_loop(state: OwnerState) -> OwnerState:
+    return replace(state, rounds=0, round_started_at=None, round_active_at=None, stopped_at=None)

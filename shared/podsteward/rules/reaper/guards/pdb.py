@@ -15,17 +15,17 @@ MAX_UNCONFIRMED = 2000  # evictions that the disruption controller has not yet s
 def _index(snapshot: Snapshot) -> Mapping[str, list[DisruptionBudget]]:
     """Each budget under its namespace and one label that it demands, so that a pod meets only likely ones."""
 
-    def shelf(budget: DisruptionBudget) -> str:
+    def bucket(budget: DisruptionBudget) -> str:
         demanded = budget.spec.selector.match_labels.items() if budget.spec.selector else ()
         return " ".join([budget.namespace, *min(demanded, default=())])
 
-    return group_by(snapshot.all(BUDGETS), shelf)
+    return group_by(snapshot.all(BUDGETS), bucket)
 
 
 def budgets_over(pod: Pod, snapshot: Snapshot) -> list[DisruptionBudget]:
     index = snapshot.derived(_index)
-    shelves = [pod.namespace, *(f"{pod.namespace} {key} {value}" for key, value in pod.labels.items())] if index else []
-    likely = (budget for shelf in shelves for budget in index.get(shelf, ()))
+    buckets = [pod.namespace, *(f"{pod.namespace} {key} {value}" for key, value in pod.labels.items())] if index else []
+    likely = (budget for bucket in buckets for budget in index.get(bucket, ()))
     return sorted((b for b in likely if b.spec.selector and b.spec.selector.matches(pod.labels)), key=lambda b: b.name)
 
 

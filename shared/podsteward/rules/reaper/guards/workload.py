@@ -50,16 +50,16 @@ class Health:
     controllers: tuple[OwnerReference, ...]
 
 
-def health_of(workload: str, snapshot: Snapshot, memory: OwnerState, now: datetime, *, ask: bool) -> Health:
+def health_of(workload: str, snapshot: Snapshot, state: OwnerState, now: datetime, *, ask: bool) -> Health:
     """Only the controllers know of replicas that have no pod. To `ask` them may cost a request each."""
     pods = snapshot.derived(_present).get(workload, [])
-    leaving = memory.removed if memory.removed_at and now - memory.removed_at < IN_FLIGHT else ()
+    leaving = state.removed if state.removed_at and now - state.removed_at < IN_FLIGHT else ()
     ready = frozenset(pod.uid for pod in pods if is_serving(pod) and pod.uid not in leaving)
     controllers = tuple(sorted({owner for pod in pods if (owner := pod.controller)}, key=lambda owner: owner.name))
     if not all(owner.kind in SCALABLE and snapshot.has(SCALABLE[owner.kind]) for owner in controllers):
-        wanted = memory.replicas if memory.removed_at and now - memory.removed_at < REPLACEMENT_WAIT else 0
+        wanted = state.replicas if state.removed_at and now - state.removed_at < REPLACEMENT_WAIT else 0
     elif ask:
-        named = {(owner.kind, owner.name) for owner in controllers + memory.controllers if owner.kind in SCALABLE}
+        named = {(owner.kind, owner.name) for owner in controllers + state.controllers if owner.kind in SCALABLE}
         found = (snapshot.get(SCALABLE[kind], name, workload.partition("/")[0]) for kind, name in named)
         wanted = sum(controller.spec.replicas for controller in found if controller)
     else:

@@ -38,7 +38,7 @@ class Strategy:
         """Flags or spares each of the survey's pods."""
         raise NotImplementedError
 
-    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
+    def revalidate(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
         """A choice that was made from the whole cluster is not made again."""
         return reap_if(True, lambda: "the plan chose it from the whole cluster")
 
@@ -65,7 +65,7 @@ class NodeFilter:
 @dataclass(frozen=True)
 class StrategySource:
     strategy: Strategy
-    pool: NodeFilter
+    node_filter: NodeFilter
     settings: str  # for the log
     rules: RuleSet | None = None  # which must flag a pod too
 
@@ -78,25 +78,27 @@ class StrategySource:
 
     def find(self, hearing: Hearing) -> None:
         survey = Survey(self, hearing)
-        if len(survey.nodes) < self.pool.least:
-            matching = f" matching {self.pool.selector}" if str(self.pool.selector) else ""
+        if len(survey.nodes) < self.node_filter.least:
+            matching = f" matching {self.node_filter.selector}" if str(self.node_filter.selector) else ""
             found = count(len(survey.nodes), "ready node") + matching
             raise CannotPlan(
-                f"the cluster has {found}, and a DeschedulerPolicy acts only with {self.pool.least} or more"
+                f"the cluster has {found}, and a DeschedulerPolicy acts only with {self.node_filter.least} or more"
             )
         self.strategy.propose(survey)
 
-    def recheck(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
+    def revalidate(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
         unseen = self.unseen(pod, snapshot)
-        answer = spare(unseen) if unseen else self.strategy.recheck(pod, snapshot.derived(self.pool.nodes), now)
-        return {self.strategy.code: answer} | (self.rules.recheck(pod, snapshot, now) if self.rules else {})
+        result = (
+            spare(unseen) if unseen else self.strategy.revalidate(pod, snapshot.derived(self.node_filter.nodes), now)
+        )
+        return {self.strategy.code: result} | (self.rules.revalidate(pod, snapshot, now) if self.rules else {})
 
     def unseen(self, pod: Pod, snapshot: Snapshot) -> str | None:
         """Why the strategy does not look at this pod, if it does not."""
         if not (name := pod.spec.node_name):
             return "is not scheduled, and strategies look only at pods on ready nodes"
         node = snapshot.get(NODES, name)
-        if block_reason := self.pool.block_reason(node) if node else "does not exist":
+        if block_reason := self.node_filter.block_reason(node) if node else "does not exist":
             return f"its node {name} {block_reason}, so no strategy looks at it"
         if pod.finished and not self.strategy.sees_finished:
             return f"has finished ({pod.status.phase}), so this strategy does not look at it"
@@ -110,7 +112,7 @@ class Survey:
         self.hearing = hearing
         self.snapshot = hearing.snapshot
         self.now = hearing.now
-        self.nodes = self.snapshot.derived(source.pool.nodes)
+        self.nodes = self.snapshot.derived(source.node_filter.nodes)
         self._finder = source
         self._code = source.strategy.code
 
@@ -136,19 +138,19 @@ class Survey:
         for pod in filter(self.hearing.is_traced, pods):
             self.hearing.spare(pod, {self._code: spare(why if isinstance(why, str) else why(pod))})
 
-    def submit(self, pod: Pod, answer: RuleResult, *, one_of_many: bool = False) -> bool:
+    def submit(self, pod: Pod, result: RuleResult, *, one_of_many: bool = False) -> bool:
         """True if the strategy should go on as though the pod had gone."""
-        answers = {self._code: answer}
-        if answer.vote is not Vote.REAP:
-            self.hearing.spare(pod, answers)
+        results = {self._code: result}
+        if result.vote is not Vote.REAP:
+            self.hearing.spare(pod, results)
             return False
         if rules := self._finder.rules:
-            by_rules = rules.answers(pod, self.hearing.random, self.now)
-            answers |= by_rules
+            by_rules = rules.results(pod, self.hearing.random, self.now)
+            results |= by_rules
             if not is_flagged(by_rules.values()):
-                self.hearing.spare(pod, answers)
+                self.hearing.spare(pod, results)
                 return not self.protections(pod)  # no other pod takes its turn: a rule must never widen a policy
-        return self.hearing.flag(pod, answers, one_of_many=one_of_many) or (
+        return self.hearing.flag(pod, results, one_of_many=one_of_many) or (
             pod.terminating and not self.protections(pod)
         )
 

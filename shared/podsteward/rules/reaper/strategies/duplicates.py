@@ -35,8 +35,8 @@ class Duplicates(Strategy):
 
     def propose(self, survey: Survey) -> None:
         @cache
-        def targets(all_demands: frozenset[NodeRequirements]) -> int:
-            choices = map(survey.nodes.allowing, all_demands)
+        def targets(all_requirements: frozenset[NodeRequirements]) -> int:
+            choices = map(survey.nodes.allowing, all_requirements)
             return len({node.name for nodes in choices if len(nodes) > 1 for node in nodes})
 
         sizes: Counter[_Group] = Counter()

@@ -35,15 +35,15 @@ class NodeAffinityViolation(Strategy):
         pods = sorted(survey.pods, key=lambda pod: pod.spec.node_name)
         for judge in self._judges(survey.nodes):
             for pod in pods:
-                answer = judge(pod)
-                if answer.vote is Vote.REAP and not (fit.stays(pod) or fit.elsewhere(pod)):
-                    answer = reap_if(False, partial(_nowhere, answer, fit, pod, survey.hearing.in_full(pod)))
-                survey.submit(pod, answer)
+                result = judge(pod)
+                if result.vote is Vote.REAP and not (fit.stays(pod) or fit.elsewhere(pod)):
+                    result = reap_if(False, partial(_nowhere, result, fit, pod, survey.hearing.in_full(pod)))
+                survey.submit(pod, result)
 
-    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
-        answers = [judge(pod) for judge in self._judges(nodes)]
-        flagged = any(answer.vote is Vote.REAP for answer in answers)
-        return reap_if(flagged, lambda: "; ".join(answer.why() for answer in answers))
+    def revalidate(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
+        results = [judge(pod) for judge in self._judges(nodes)]
+        flagged = any(result.vote is Vote.REAP for result in results)
+        return reap_if(flagged, lambda: "; ".join(result.why() for result in results))
 
     def _judges(self, nodes: NodeIndex) -> list[Callable[[Pod], RuleResult]]:
         @cache
@@ -59,12 +59,12 @@ class NodeAffinityViolation(Strategy):
             return reap_if(top > score, lambda: f"its node {node.name} scores {score} on its preferences, and {rival}")
 
         def required(pod: Pod) -> RuleResult:
-            demands, node = node_requirements(pod), nodes.by_name[pod.spec.node_name]
-            if demands.required is None:
+            requirements, node = node_requirements(pod), nodes.by_name[pod.spec.node_name]
+            if requirements.required is None:
                 return spare("has no required node affinity")
-            suits = demands.match(node)
+            suits = requirements.match(node)
             return reap_if(
-                not suits, lambda: f"its node {node.name} {'matches' if suits else 'does not match'} {demands}"
+                not suits, lambda: f"its node {node.name} {'matches' if suits else 'does not match'} {requirements}"
             )
 
         return [required if kind == REQUIRED else preferred for kind in self.types]

@@ -27,18 +27,18 @@ class SinglePodStrategy(Strategy):
     def propose(self, survey: Survey) -> None:
         flagged = []
         for pod in survey.arriving():
-            if all(answer.vote is Vote.REAP for answer in self.criteria(pod, survey.node_of(pod), survey.now)):
+            if all(result.vote is Vote.REAP for result in self.criteria(pod, survey.node_of(pod), survey.now)):
                 flagged.append(pod)
             elif survey.hearing.is_traced(pod):
-                survey.submit(pod, self.recheck(pod, survey.nodes, survey.now))
+                survey.submit(pod, self.revalidate(pod, survey.nodes, survey.now))
         for pod in sorted(flagged, key=lambda pod: (self.rank(pod), pod.key)):
-            survey.submit(pod, self.recheck(pod, survey.nodes, survey.now))
+            survey.submit(pod, self.revalidate(pod, survey.nodes, survey.now))
 
-    def recheck(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
-        answers = list(self.criteria(pod, nodes.by_name[pod.spec.node_name], now))
-        against = [answer for answer in answers if answer.vote is Vote.SPARE]
+    def revalidate(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
+        results = list(self.criteria(pod, nodes.by_name[pod.spec.node_name], now))
+        against = [result for result in results if result.vote is Vote.SPARE]
         due = against[0].due if len(against) == 1 else None
-        return reap_if(not against, lambda: "; ".join(answer.why() for answer in against or answers), due)
+        return reap_if(not against, lambda: "; ".join(result.why() for result in against or results), due)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class _Constraint(NamedTuple):
     key: str
     max_skew: int
     selector: str
-    demands: NodeRequirements  # as far as its inclusion policies honour them
+    requirements: NodeRequirements  # as far as its inclusion policies honour them
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class TopologySpread(Strategy):
         victims: dict[str, tuple[Pod, _Spread]] = {}
         for constraint, selector in self._constraints(pods).items():
             members = index.select([constraint.namespace], selector)
-            spread = _Spread(survey, constraint, domains(constraint.key, constraint.demands), members)
+            spread = _Spread(survey, constraint, domains(constraint.key, constraint.requirements), members)
             for pod in members:
                 spreads_over[pod.key].append(spread)
             for pod in spread.moved:
-                if not self.node_fit or spread.can_land(pod):
+                if not self.node_fit or spread.fits_elsewhere(pod):
                     victims.setdefault(pod.key, (pod, spread))
         for _, (pod, spread) in sorted(victims.items()):
-            survey.submit(pod, reap_if(True, spread.picture))
+            survey.submit(pod, reap_if(True, spread.describe))
 
         def why_it_stays(pod: Pod) -> str:
             notes = "; ".join(spread.why_it_stays(pod) for spread in spreads_over[pod.key])
@@ -78,15 +78,15 @@ class TopologySpread(Strategy):
 
 
 def _honoured(constraint: SpreadConstraint, pod: Pod) -> NodeRequirements:
-    demands = node_requirements(pod) if constraint.node_affinity_policy == "Honor" else NodeRequirements()
-    return demands._replace(
+    requirements = node_requirements(pod) if constraint.node_affinity_policy == "Honor" else NodeRequirements()
+    return requirements._replace(
         tolerations=pod.spec.tolerations if constraint.node_taints_policy == "Honor" else _ANY_TAINT
     )
 
 
-def _domains(nodes: NodeIndex, key: str, demands: NodeRequirements) -> Domains:
+def _domains(nodes: NodeIndex, key: str, requirements: NodeRequirements) -> Domains:
     domains = defaultdict(list)
-    for node in nodes.allowing(demands):
+    for node in nodes.allowing(requirements):
         if key in node.labels:
             domains[node.labels[key]].append(node)
     return dict(sorted(domains.items()))
@@ -99,8 +99,8 @@ class _Spread:
         self._survey = survey
         self._constraint = constraint
         self._domains = domains
-        self._occupancy = survey.snapshot.derived(NodeAllocations)
-        self._landings: dict[Hashable, list[str]] = {}
+        self._allocations = survey.snapshot.derived(NodeAllocations)
+        self._feasible: dict[Hashable, list[str]] = {}
         self._pods: dict[str, list[Pod]] = {}
         for pod in members:
             if (domain := survey.node_of(pod).labels.get(constraint.key)) is not None:
@@ -118,38 +118,38 @@ class _Spread:
     def _level(self) -> Iterator[Pod]:
         """Moves pods on paper from the fullest domains to the emptiest. With 5, 2 and 0 pods: 3, 2 and 2."""
         average, max_skew = self._average, self._constraint.max_skew
-        piles: list[list[Pod]] = [[] for _ in range(min(self._empty, self._total))]  # more could receive no pod
+        groups: list[list[Pod]] = [[] for _ in range(min(self._empty, self._total))]  # more could receive no pod
         for _, pods in sorted(self._pods.items(), key=lambda item: (len(item[1]), item[0])):
-            piles.append(sorted(pods, key=self._taken_first, reverse=True) if len(pods) > average else pods[:])
-        low, high = 0, len(piles) - 1
+            groups.append(sorted(pods, key=self._taken_first, reverse=True) if len(pods) > average else pods[:])
+        low, high = 0, len(groups) - 1
         while low < high:
-            high -= len(piles[high]) <= average
-            full, empty = len(piles[high]), len(piles[low])
+            high -= len(groups[high]) <= average
+            full, empty = len(groups[high]), len(groups[low])
             moves = min(ceil(full - average), ceil(average - empty), ceil((full - empty - max_skew) / 2))
             for _ in range(moves):
-                piles[low].append(piles[high].pop())
-                yield piles[low][-1]
+                groups[low].append(groups[high].pop())
+                yield groups[low][-1]
             low += moves <= 0
 
     def _taken_first(self, pod: Pod) -> tuple[bool, bool, float, str]:
         """The highest priority goes first. That is what the descheduler does, whatever its comments say."""
         choosy = pod.spec.node_selector is not None or node_affinity(pod) is not None
         priority = float("-inf") if pod.spec.priority is None else pod.spec.priority
-        return not self.can_land(pod), choosy, -priority, pod.key
+        return not self.fits_elsewhere(pod), choosy, -priority, pod.key
 
-    def can_land(self, pod: Pod) -> bool:
-        shape = PodRequirements(pod)
-        if shape.identity not in self._landings:  # two are enough, since only one can be the pod's own
-            fitting = (node.name for node in self._landing_nodes() if not self._occupancy.unfit_reason(shape, node))
-            self._landings[shape.identity] = list(islice(fitting, 2))
-        return any(name != pod.spec.node_name for name in self._landings[shape.identity])
+    def fits_elsewhere(self, pod: Pod) -> bool:
+        incoming = PodRequirements(pod)
+        if incoming.identity not in self._feasible:  # two are enough, since only one can be the pod's own
+            fitting = (node.name for node in self._target_nodes() if not self._allocations.unfit_reason(incoming, node))
+            self._feasible[incoming.identity] = list(islice(fitting, 2))
+        return any(name != pod.spec.node_name for name in self._feasible[incoming.identity])
 
-    def _landing_nodes(self) -> Iterator[Node]:
+    def _target_nodes(self) -> Iterator[Node]:
         for domain, nodes in self._domains.items():
             if len(self._pods.get(domain, ())) < self._average:
                 yield from nodes
 
-    def picture(self, *, in_full: bool = False) -> str:
+    def describe(self, *, in_full: bool = False) -> str:
         limit, constraint = None if in_full else DOMAINS_NAMED, self._constraint
         sizes = sorted((-len(pods), domain) for domain, pods in self._pods.items())[:limit]
         sizes += islice(((0, domain) for domain in self._domains if domain not in self._pods), limit)
@@ -162,15 +162,15 @@ class _Spread:
 
     def why_it_stays(self, pod: Pod) -> str:
         node, in_full = self._survey.node_of(pod), self._survey.hearing.in_full(pod)
-        picture = self.picture(in_full=in_full)
+        describe = self.describe(in_full=in_full)
         if self._constraint.key not in node.labels:
-            return f"{picture}; its node {node.name} has no such label"
+            return f"{describe}; its node {node.name} has no such label"
         if pod.key in self._moved_keys:
-            shape, nodes = PodRequirements(pod), [other for other in self._landing_nodes() if other is not node]
-            causes = ((other.name, self._occupancy.unfit_reason(shape, other)) for other in nodes)
+            incoming, nodes = PodRequirements(pod), [other for other in self._target_nodes() if other is not node]
+            causes = ((other.name, self._allocations.unfit_reason(incoming, other)) for other in nodes)
             unfit = list_unfit_nodes(causes, len(nodes), in_full=in_full)
-            return f"{picture}; it fits no node in an emptier domain: {unfit}"
-        return f"{picture}; other pods were picked to move" if self.moved else picture
+            return f"{describe}; it fits no node in an emptier domain: {unfit}"
+        return f"{describe}; other pods were picked to move" if self.moved else describe
 
     @cached_property
     def _moved_keys(self) -> set[str]:

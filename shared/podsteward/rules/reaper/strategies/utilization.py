@@ -105,8 +105,8 @@ class Utilization(Strategy):
         raise NotImplementedError
 
     def propose(self, survey: Survey) -> None:
-        meter = UsageSource(survey.snapshot, self.thresholds, measured=self.measured)
-        loads = [load for node in survey.nodes if (load := meter.node(node))]
+        usage_source = UsageSource(survey.snapshot, self.thresholds, measured=self.measured)
+        loads = [load for node in survey.nodes if (load := usage_source.node(node))]
         if unknown := sorted(survey.nodes.by_name.keys() - {load.node.name for load in loads}):
             why = f"metrics are missing for {count(len(unknown), 'node')}, such as {unknown[0]}, so no pod moves"
             survey.hearing.alert("no-metrics", f"{why}; check metrics-server, or save its metrics in the snapshot")
@@ -115,7 +115,7 @@ class Utilization(Strategy):
         roles, pods = self.roles(loads), group_by(survey.pods, lambda pod: pod.spec.node_name)
         idle = self._idle(roles, len(loads))
         if not idle:
-            shift = _Rebalancer(self, survey, meter, roles)
+            shift = _Rebalancer(self, survey, usage_source, roles)
             for source in roles.sources:
                 shift.relieve(source, pods.pop(source.node.name, []))
         sources = {load.node.name for load in roles.sources}
@@ -148,7 +148,7 @@ class LowUtilization(Utilization):
             low = {name: max(0.0, min(100.0, _mean(loads, name) - span)) for name, span in low.items()}
             high = {name: min(100.0, _mean(loads, name) + span) for name, span in high.items()}
         under_used, others = _split(loads, lambda load: not load.node.spec.unschedulable and _within(load, low))
-        sources = sorted((load for load in others if not _within(load, high)), key=lambda load: -_bulk(load))
+        sources = sorted((load for load in others if not _within(load, high)), key=lambda load: -_total_usage(load))
         return _NodeClasses(low, high, under_used, sources, under_used)
 
 
@@ -159,14 +159,14 @@ class HighUtilization(Utilization):
     def roles(self, loads: list[NodeUsage]) -> _NodeClasses:
         under_used, others = _split(loads, lambda load: _within(load, self.thresholds))
         destinations = [load for load in others if not load.node.spec.unschedulable]
-        return _NodeClasses(self.thresholds, {}, under_used, sorted(under_used, key=_bulk), destinations)
+        return _NodeClasses(self.thresholds, {}, under_used, sorted(under_used, key=_total_usage), destinations)
 
 
 def _within(load: NodeUsage, limits: Percentages) -> bool:
     return all(load.percent(name) <= limit for name, limit in limits.items())
 
 
-def _bulk(load: NodeUsage) -> int:
+def _total_usage(load: NodeUsage) -> int:
     """Millicores, bytes and pods in one sum, as the descheduler has it, so memory decides."""
     return sum(load.used.values())
 
@@ -186,36 +186,36 @@ def _split(loads: Iterable[NodeUsage], test: Callable[[NodeUsage], bool]) -> tup
 class _Rebalancer:
     """Takes pods off the sources while the destinations, as one pool, have room."""
 
-    def __init__(self, strategy: Utilization, survey: Survey, meter: UsageSource, roles: _NodeClasses) -> None:
+    def __init__(self, strategy: Utilization, survey: Survey, usage_source: UsageSource, roles: _NodeClasses) -> None:
         self._strategy = strategy
         self._survey = survey
-        self._meter = meter
+        self._usage_source = usage_source
         self._roles = roles
-        self._pool: Units = {
+        self._available: Units = {
             name: sum(load.cap(name, roles.high) - load.used[name] for load in roles.destinations)
-            for name in meter.tracked
+            for name in usage_source.tracked
         }
         self._taint_sets = {load.node.spec.taints for load in roles.destinations}
-        self._is_welcome = cache(self._tolerates_a_destination)
+        self._has_destination = cache(self._tolerates_a_destination)
 
     def relieve(self, source: NodeUsage, pods: list[Pod]) -> None:
         shown, left, taken = self._roles.show(source), NodeUsage(source.node, dict(source.used), source.capacity), 0
-        answer = reap_if(True, lambda: f"{shown}, and {count(len(self._roles.destinations), 'node')} can take pods")
+        result = reap_if(True, lambda: f"{shown}, and {count(len(self._roles.destinations), 'node')} can take pods")
         for pod in sorted(pods, key=least_important_first):
             block_reason = self._enough(left, taken) or self._block_reason(pod)
-            if block_reason or (usage := self._meter.pod(pod)) is None:
+            if block_reason or (usage := self._usage_source.pod(pod)) is None:
                 self._survey.spare([pod], f"{shown}, but {block_reason or 'the pod has no metrics'}")
-            elif self._survey.submit(pod, answer, one_of_many=True):
+            elif self._survey.submit(pod, result, one_of_many=True):
                 taken += 1
                 for name, amount in usage.items():
                     left.used[name] -= amount
-                    self._pool[name] -= amount
+                    self._available[name] -= amount
 
     def _enough(self, left: NodeUsage, taken: int) -> str | None:
         high, limit = self._roles.high, self._strategy.node_limit
         if high and all(used <= left.cap(name, high) for name, used in left.used.items()):
             return f"it is within its targets after {count(taken, 'other eviction')}"
-        if spent := [name for name, room in self._pool.items() if room <= 0]:
+        if spent := [name for name, room in self._available.items() if room <= 0]:
             return f"the nodes that could take pods have no room left for {' or '.join(spent)}"
         return f"evictionLimits.node ({limit}) is reached" if limit is not None and taken >= limit else None
 
@@ -227,7 +227,7 @@ class _Rebalancer:
             containers = (*pod.spec.containers, *pod.spec.init_containers)
             if not any(strategy.thresholds.keys() & container_requests(container) for container in containers):
                 return f"the pod requests no {' or '.join(strategy.thresholds)} (OnlyThresholdingResources)"
-        return None if self._is_welcome(pod.spec.tolerations) else "the pod tolerates no node that could take it"
+        return None if self._has_destination(pod.spec.tolerations) else "the pod tolerates no node that could take it"
 
     def _tolerates_a_destination(self, tolerations: tuple[Toleration, ...]) -> bool:
         """The descheduler also wants a toleration for each taint, even where one covers several."""

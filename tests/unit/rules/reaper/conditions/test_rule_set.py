@@ -26,7 +26,7 @@ ENVIRONMENT = {
 @pytest.mark.parametrize(("variables", "subject", "verdict", "says"), ENVIRONMENT.values(), ids=ENVIRONMENT)
 def test_annotations_in_the_environment_policy(variables, subject, verdict, says):
     found = decision(env_policy(**variables), subject)
-    assert (found.verdict, found.doubts) == (verdict, [])
+    assert (found.verdict, found.unreadable) == (verdict, [])
     assert says in text(found)
 
 
@@ -46,7 +46,7 @@ def test_annotations_in_the_environment_policy(variables, subject, verdict, says
 def test_an_unreadable_annotation_spares_with_a_warning(notes):
     found = decision(env_policy(MAX_DURATION="1h"), annotated(**notes))
     assert found.verdict == "spared"
-    assert "unreadable" in found.doubts[0]
+    assert "unreadable" in found.unreadable[0]
 
 
 BOUNDED = {"maxDuration": {"min": "2h", "max": "4h"}}

@@ -52,9 +52,9 @@ def test_blocked_pods_use_no_cap():
 
 def test_refused_pods_go_to_the_back_and_are_tried_when_nothing_else_waits():
     capped = env_policy(MAX_DURATION="1h", MAX_PODS="1")
-    memory = ReaperState(policies={"env": PolicyState(refused={"ns-a": NOW})})
-    assert removed(plan(capped, pod("a"), pod("b"), memory=memory)) == ["b"]
-    assert removed(plan(capped, pod("a"), memory=memory)) == ["a"]
+    state = ReaperState(policies={"env": PolicyState(refused={"ns-a": NOW})})
+    assert removed(plan(capped, pod("a"), pod("b"), state=state)) == ["b"]
+    assert removed(plan(capped, pod("a"), state=state)) == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -124,9 +124,9 @@ def test_protected_pods_make_no_mass_match():
 
 def test_an_accepted_mass_match_lasts_only_for_the_same_settings():
     accepted, edited = (unguarded(rules={"maxDuration": age}, guards={"massMatch": True}) for age in ("1h", "1m"))
-    memory = ReaperState(policies={"test": PolicyState(accepted.fingerprint, mass_match_accepted=True)})
-    assert len(plan(accepted, *replicas(12), memory=memory).removals) == 12
-    assert not plan(edited, *replicas(12), memory=memory).removals
+    state = ReaperState(policies={"test": PolicyState(accepted.fingerprint, mass_match_accepted=True)})
+    assert len(plan(accepted, *replicas(12), state=state).removals) == 12
+    assert not plan(edited, *replicas(12), state=state).removals
 
 
 def test_the_environment_policy_opts_in():
@@ -137,9 +137,9 @@ def test_the_environment_policy_opts_in():
 
 def test_run_duration_counts_from_the_first_cycle_with_these_settings():
     brief = env_policy(MAX_DURATION="1h", RUN_DURATION="10m")
-    memory = ReaperState(policies={"env": PolicyState(brief.fingerprint, first_seen=NOW)})
-    assert removed(plan(brief, pod(), memory=memory, now=later("9m"))) == ["p"]
-    assert holds(plan(brief, pod(), memory=memory, now=later("11m"))) == {"p": ["run-duration"]}
+    state = ReaperState(policies={"env": PolicyState(brief.fingerprint, first_seen=NOW)})
+    assert removed(plan(brief, pod(), state=state, now=later("9m"))) == ["p"]
+    assert holds(plan(brief, pod(), state=state, now=later("11m"))) == {"p": ["run-duration"]}
 
 
 def test_policies_share_pods_budgets_and_workloads():

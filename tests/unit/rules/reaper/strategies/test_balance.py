@@ -73,7 +73,7 @@ def test_spread_does_not_count_protected_pods():
     ("arguments", "other", "expected"),
     rows(
         down_to_the_target=(LOW, node("b1"), 3),
-        until_the_pool_is_spent=(LOW, node("b1", "3"), 2),
+        until_the_destinations_are_full=(LOW, node("b1", "3"), 2),
         node_limit=(LOW | {"evictionLimits": {"node": 1}}, node("b1"), 1),
         too_few_under_used=(LOW | {"numberOfNodes": 1}, node("b1"), 0),
         excluded=(LOW | {"evictableNamespaces": {"exclude": ["ns"]}}, node("b1"), 0),

@@ -9,6 +9,7 @@ from tests.support.descheduler import (
     PREFERRED,
     REQUIRED,
     ZONE,
+    avoids,
     descheduler,
     document,
     likes_zone,
@@ -20,7 +21,6 @@ from tests.support.descheduler import (
     replicas,
     rows,
     said,
-    shuns,
     taint,
 )
 from tests.support.pods import NOW, ago, budget, container, holds, plan, removed, snapshot
@@ -68,7 +68,7 @@ DEAD = {"phase": "Failed"}
 def test_one_pod_is_judged_alike_by_the_plan_and_the_executor(plugin, arguments, parts, goes):
     policy, view = descheduler(plugin, arguments), snapshot(subject := pod("p", **parts), *NODES)
     assert removed(plan(policy, subject, *NODES)) == ["p"] * goes
-    assert is_flagged(policy.profiles[0].source.recheck(view.pods[0], view, NOW).values()) is goes
+    assert is_flagged(policy.profiles[0].source.revalidate(view.pods[0], view, NOW).values()) is goes
 
 
 @pytest.mark.parametrize(
@@ -107,15 +107,15 @@ def test_node_affinity_moves_only_pods_that_have_somewhere_to_go():
 @pytest.mark.parametrize(
     ("pods", "expected"),
     rows(
-        one_of_a_pair=([pod("p", **shuns()), pod("q", **shuns())], ["p"]),
-        lower_priority_first=([pod("p", priority=5, **shuns()), pod("q", priority=1, **shuns())], ["q"]),
-        apart=([pod("p", **shuns()), pod("q", "a2")], []),
-        one_zone=([pod("p", **shuns(key=ZONE)), pod("q", "a2")], ["p"]),
-        one_node_needs_no_label=([pod("p", **shuns(key="rack")), pod("q")], ["p"]),
-        another_namespace=([pod("p", **shuns()), pod("q", namespace="other")], []),
-        a_named_namespace=([pod("p", **shuns(namespaces=["other"])), pod("q", namespace="other")], ["p"]),
-        a_finished_pod=([pod("p", **shuns()), pod("q", phase="Succeeded")], []),
-        a_terminating_pod=([pod("p", **shuns()), pod("q", deletionTimestamp=ago("1s"))], ["p"]),
+        one_of_a_pair=([pod("p", **avoids()), pod("q", **avoids())], ["p"]),
+        lower_priority_first=([pod("p", priority=5, **avoids()), pod("q", priority=1, **avoids())], ["q"]),
+        apart=([pod("p", **avoids()), pod("q", "a2")], []),
+        one_zone=([pod("p", **avoids(key=ZONE)), pod("q", "a2")], ["p"]),
+        one_node_needs_no_label=([pod("p", **avoids(key="rack")), pod("q")], ["p"]),
+        another_namespace=([pod("p", **avoids()), pod("q", namespace="other")], []),
+        a_named_namespace=([pod("p", **avoids(namespaces=["other"])), pod("q", namespace="other")], ["p"]),
+        a_finished_pod=([pod("p", **avoids()), pod("q", phase="Succeeded")], []),
+        a_terminating_pod=([pod("p", **avoids()), pod("q", deletionTimestamp=ago("1s"))], ["p"]),
     ),
 )
 def test_anti_affinity(pods, expected):
@@ -136,9 +136,9 @@ def test_pods_that_no_strategy_looks_at_are_explained():
 
 def test_a_cycle_with_one_ready_node_is_skipped_and_says_so():
     view = snapshot(pod("p"), node("a1"), node("b1", ready=False))
-    (story,) = explain_pod(view.pods[0], [descheduler()], PlanInput(view, NOW))["policies"]
-    assert story["verdict"] == "skipped"
-    assert "1 ready node" in story["summary"]
+    (explanation,) = explain_pod(view.pods[0], [descheduler()], PlanInput(view, NOW))["policies"]
+    assert explanation["verdict"] == "skipped"
+    assert "1 ready node" in explanation["summary"]
 
 
 def test_an_unreadable_quantity_skips_the_policy():

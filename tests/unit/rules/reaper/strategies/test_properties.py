@@ -32,26 +32,33 @@ WITH_AND_WITHOUT_A_RULE = [
     for name, arguments in PLUGINS.items()
 ]
 NODE_NAMES = "a1", "a2", "b1", "c1"
-PLACEMENTS = {}, build.needs_zone("b"), build.likes_zone("c"), build.shuns(), build.spreads(), build.spreads(build.HOST)
+PLACEMENTS = (
+    {},
+    build.needs_zone("b"),
+    build.likes_zone("c"),
+    build.avoids(),
+    build.spreads(),
+    build.spreads(build.HOST),
+)
 
 
 @st.composite
 def clusters(draw):
-    dice = draw(st.randoms(use_true_random=True))
+    rng = draw(st.randoms(use_true_random=True))
     oddities = {}, {}, {}, {"taints": [build.taint()]}, {"unschedulable": True}, {"ready": False}
-    nodes = [build.node(name, **(dice.choice(oddities) if name > "a2" else {})) for name in NODE_NAMES]
+    nodes = [build.node(name, **(rng.choice(oddities) if name > "a2" else {})) for name in NODE_NAMES]
     pods = [
         build.pod(
             f"p{number}",
-            dice.choice([*NODE_NAMES, "a1", "a1", ""]),
-            dice.choice(["0", "1", "2"]),
-            age=dice.choice(["5m", "2h"]),
-            owner=dice.choice(["web", "web", "web", "db", None]),
-            phase=dice.choice(["Running"] * 5 + ["Failed"]),
-            status={"containerStatuses": [container(restarts=dice.randrange(3))]},
-            **dice.choice(PLACEMENTS),
+            rng.choice([*NODE_NAMES, "a1", "a1", ""]),
+            rng.choice(["0", "1", "2"]),
+            age=rng.choice(["5m", "2h"]),
+            owner=rng.choice(["web", "web", "web", "db", None]),
+            phase=rng.choice(["Running"] * 5 + ["Failed"]),
+            status={"containerStatuses": [container(restarts=rng.randrange(3))]},
+            **rng.choice(PLACEMENTS),
         )
-        for number in range(dice.randrange(5, 25))
+        for number in range(rng.randrange(5, 25))
     ]
     return [*nodes, *pods]
 
@@ -62,10 +69,10 @@ def report(policy, objects):
 
 @settings(max_examples=25)
 @given(clusters(), st.randoms(use_true_random=True))
-def test_victims_and_reasons_do_not_depend_on_the_order_of_the_snapshot(objects, dice):
+def test_victims_and_reasons_do_not_depend_on_the_order_of_the_snapshot(objects, rng):
     objects = [*objects, budget(allowed=3)]
     for policy in POLICIES:
-        assert report(policy, dice.sample(objects, len(objects))) == report(policy, objects)
+        assert report(policy, rng.sample(objects, len(objects))) == report(policy, objects)
 
 
 @settings(max_examples=25)
