@@ -2,7 +2,7 @@
 
 import pytest
 
-from podsteward.documents.descheduler.strategies import STRATEGIES
+from podsteward.documents.descheduler.plugins import STRATEGIES
 from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import document_from
 from tests.support import pods

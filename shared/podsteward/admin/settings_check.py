@@ -8,7 +8,7 @@ from typing import Any
 from podsteward.clients.aws.cloudformation import answer_request
 from podsteward.documents.pod_reaper.policy import POLICY_VARIABLES, STACK_VARIABLES, load_environment_policy
 from podsteward.model.errors import BadInput
-from podsteward.rules.reaper.needs import Reach
+from podsteward.model.snapshot import Reach
 from podsteward.runtime.logging import log
 from podsteward.runtime.settings import load_stack_settings
 

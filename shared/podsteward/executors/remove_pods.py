@@ -13,9 +13,8 @@ from podsteward.executors.remove import FreshPod, PodRemover, RemovalOptions
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import PODS, Kind
 from podsteward.model.operation import Outcome, RemovePods, Result
-from podsteward.model.snapshot import Snapshot
+from podsteward.model.snapshot import Reach, Snapshot
 from podsteward.rules.reaper.guards.workload import is_serving, workload_of
-from podsteward.rules.reaper.needs import Reach
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.revalidate import Revalidation, for_revalidation
 from podsteward.rules.reaper.state import OwnerState, PolicyState

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
@@ -10,6 +12,30 @@ from podsteward.model.pod import Pod
 
 T = TypeVar("T")
 Fetch = Callable[[str, str], Any]  # by name and namespace
+
+
+class Reach(IntEnum):
+    """Which other pods matter to the verdict on one."""
+
+    POD = 0
+    SCOPE = 1
+    NAMESPACE = 2
+    CLUSTER = 3
+
+
+@dataclass(frozen=True)
+class Needs:
+    kinds: frozenset[Kind[Any]] = frozenset()  # besides pods
+    reach: Reach = Reach.POD
+    phases: frozenset[str] | None = None  # only pods in these phases can be flagged
+
+    def __or__(self, other: "Needs") -> "Needs":
+        """Two parts of one search together."""
+        return Needs(self.kinds | other.kinds, max(self.reach, other.reach), self.phases or other.phases)
+
+
+def needing(*kinds: Kind[Any], reach: Reach = Reach.POD) -> Needs:
+    return Needs(frozenset(kinds), reach)
 
 
 class Paged(Generic[T]):

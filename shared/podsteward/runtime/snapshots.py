@@ -8,10 +8,9 @@ from typing import Any
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import PODS, Kind, R
-from podsteward.model.snapshot import Paged, Snapshot
+from podsteward.model.snapshot import Paged, Reach, Snapshot
 from podsteward.rules.reaper.conditions.value_types import PHASE_NAMES
 from podsteward.rules.reaper.guards.workload import SCALABLE
-from podsteward.rules.reaper.needs import Reach
 from podsteward.rules.reaper.policy import Policy
 
 MAX_NAMESPACE_LISTS = 10  # beyond this, one list of the whole cluster is quicker

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic.alias_generators import to_camel
 
-from podsteward.documents.descheduler.arguments import Arguments, Block, Note
+from podsteward.documents.descheduler.plugins import Arguments, Block, Note
 from podsteward.documents.schema import Count, Duration, Integer, LabelSelector, Text, from_text
 from podsteward.model.selectors import Selector, parse_selector
 from podsteward.rules.reaper.protections import CRITICAL_PRIORITY, EVICT_ANNOTATION, Protections

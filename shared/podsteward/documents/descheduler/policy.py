@@ -5,10 +5,19 @@ from typing import Any, Literal, Self
 
 import pydantic
 
-from podsteward.documents.descheduler.arguments import IGNORED, Arguments, Block, Note, Seconds, StrategyArguments
-from podsteward.documents.descheduler.balance_plugins import LowNodeUtilization, MetricsSource
 from podsteward.documents.descheduler.evictor import DefaultEvictor, SelectorText
-from podsteward.documents.descheduler.strategies import STRATEGIES, source_for
+from podsteward.documents.descheduler.plugins import (
+    IGNORED,
+    STRATEGIES,
+    Arguments,
+    Block,
+    LowNodeUtilization,
+    MetricsSource,
+    Note,
+    Seconds,
+    StrategyArguments,
+    source_for,
+)
 from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument, parse_documents
 from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText, stored_as_written

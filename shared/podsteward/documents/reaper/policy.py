@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import pydantic
 
-from podsteward.documents.descheduler.strategies import StrategiesBlock, source_for, strategies_in
+from podsteward.documents.descheduler.plugins import StrategiesBlock, source_for, strategies_in
 from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText, stored_as_written

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from podsteward.model.kinds import BUDGETS, Kind
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Snapshot
+from podsteward.model.snapshot import Needs, Reach, Snapshot, needing
 from podsteward.rules.reaper.conditions.results import RuleResults
 from podsteward.rules.reaper.guards.table import Guards
-from podsteward.rules.reaper.needs import Needs, Reach, needing
 from podsteward.rules.reaper.protections import Protections
 from podsteward.rules.reaper.schedule import Schedule
 from podsteward.rules.reaper.scope import Scope

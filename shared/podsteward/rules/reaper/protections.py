@@ -12,10 +12,9 @@ from podsteward.model.kinds import BUDGETS, CLAIMS, NAMESPACES, NODES, PRIORITY_
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Selector
-from podsteward.model.snapshot import Snapshot
+from podsteward.model.snapshot import Needs, Reach, Snapshot, needing
 from podsteward.model.text import count
 from podsteward.rules.reaper.guards.pdb import budgets_over
-from podsteward.rules.reaper.needs import Needs, Reach, needing
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.node_fit import NodeFit
 

@@ -7,12 +7,11 @@ from datetime import datetime
 from msgspec import structs
 
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Snapshot
+from podsteward.model.snapshot import Reach, Snapshot
 from podsteward.rules.reaper.admission import CycleUsage, DisruptionLimiter, PolicyHolds, can_loop
 from podsteward.rules.reaper.conditions.results import Vote, is_flagged
 from podsteward.rules.reaper.guards.workload import IN_FLIGHT, is_serving, workload_of
 from podsteward.rules.reaper.hearing import protections_against
-from podsteward.rules.reaper.needs import Reach
 from podsteward.rules.reaper.plan import policy_holds
 from podsteward.rules.reaper.policy import Policy, Profile
 from podsteward.rules.reaper.protections import CannotPlan, Gate

@@ -8,8 +8,7 @@ from functools import cache
 from podsteward.model.kinds import NAMESPACES, NODES, Kind, R
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Selector
-from podsteward.model.snapshot import Snapshot
-from podsteward.rules.reaper.needs import Needs
+from podsteward.model.snapshot import Needs, Snapshot
 
 
 @dataclass(frozen=True)

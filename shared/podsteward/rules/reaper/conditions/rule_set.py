@@ -11,7 +11,7 @@ import msgspec
 
 from podsteward.model.meta import Metadata
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Snapshot
+from podsteward.model.snapshot import Needs, Snapshot
 from podsteward.model.text import quote
 from podsteward.rules.reaper.conditions.registry import PHASE, Rule
 from podsteward.rules.reaper.conditions.results import (
@@ -25,7 +25,6 @@ from podsteward.rules.reaper.conditions.results import (
     spare,
 )
 from podsteward.rules.reaper.hearing import Hearing
-from podsteward.rules.reaper.needs import Needs
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _LAST = float("inf")

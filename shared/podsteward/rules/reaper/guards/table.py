@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Needs, Reach
 from podsteward.model.text import count
 from podsteward.model.windows import Windows
 from podsteward.rules.reaper.guards.loop import LoopGuard
 from podsteward.rules.reaper.guards.workload import WorkloadGuard, workload_of
-from podsteward.rules.reaper.needs import Needs, Reach
 
 _GROUPS: dict[str, Callable[[Pod], str]] = {
     "cycle": lambda pod: "this cycle",

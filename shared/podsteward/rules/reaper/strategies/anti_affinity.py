@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Needs, Reach
 from podsteward.rules.reaper.conditions.results import RuleResult, reap_if, spare
-from podsteward.rules.reaper.needs import Needs, Reach
 from podsteward.rules.reaper.strategies.base import Strategy, Survey, least_important_first
 from podsteward.rules.scheduling.affinity import AntiAffinityTerm, anti_affinity_terms
 from podsteward.rules.scheduling.indexes import PodIndex

@@ -11,12 +11,11 @@ from podsteward.model.kinds import NODES
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Selector
-from podsteward.model.snapshot import Snapshot
+from podsteward.model.snapshot import Needs, Snapshot, needing
 from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import RuleResult, RuleResults, Vote, is_flagged, reap_if, spare
 from podsteward.rules.reaper.conditions.rule_set import RuleSet
 from podsteward.rules.reaper.hearing import Hearing
-from podsteward.rules.reaper.needs import Needs, needing
 from podsteward.rules.reaper.protections import PREFER_NO_EVICTION, CannotPlan, has_evict_annotation
 from podsteward.rules.reaper.scope import Names
 from podsteward.rules.scheduling.indexes import NodeIndex

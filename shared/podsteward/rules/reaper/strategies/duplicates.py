@@ -8,10 +8,9 @@ from math import ceil
 from typing import NamedTuple
 
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import group_by
+from podsteward.model.snapshot import Needs, Reach, group_by
 from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import reap_if
-from podsteward.rules.reaper.needs import Needs, Reach
 from podsteward.rules.reaper.strategies.base import Strategy, Survey
 from podsteward.rules.scheduling.affinity import NodeRequirements, node_requirements
 

@@ -7,8 +7,8 @@ from functools import cache, partial
 
 from podsteward.model.placement import PreferredTerm
 from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Needs, Reach
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap_if, spare
-from podsteward.rules.reaper.needs import Needs, Reach
 from podsteward.rules.reaper.strategies.base import Strategy, Survey
 from podsteward.rules.scheduling.affinity import node_requirements, preference_score, preferences
 from podsteward.rules.scheduling.indexes import NodeIndex

@@ -8,9 +8,9 @@ from podsteward.model.cluster import Node, Taint
 from podsteward.model.durations import LONGEST, show_duration
 from podsteward.model.meta import Condition
 from podsteward.model.pod import ContainerStatus, Pod
+from podsteward.model.snapshot import Needs
 from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap_if
-from podsteward.rules.reaper.needs import Needs
 from podsteward.rules.reaper.strategies.base import Strategy, Survey
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.taints import show_taints, untolerated

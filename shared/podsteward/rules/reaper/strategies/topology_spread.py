@@ -12,8 +12,8 @@ from podsteward.model.cluster import Node
 from podsteward.model.placement import SpreadConstraint, Toleration
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Requirement, Selector
+from podsteward.model.snapshot import Needs, Reach
 from podsteward.rules.reaper.conditions.results import reap_if
-from podsteward.rules.reaper.needs import Needs, Reach
 from podsteward.rules.reaper.strategies.base import LAST_MOMENT_CHECKS, Strategy, Survey
 from podsteward.rules.scheduling.affinity import NodeRequirements, node_affinity, node_requirements
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex

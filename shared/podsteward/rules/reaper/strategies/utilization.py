@@ -9,10 +9,9 @@ from podsteward.model.cluster import Node
 from podsteward.model.kinds import NODE_METRICS, POD_METRICS
 from podsteward.model.placement import Toleration
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Snapshot, group_by
+from podsteward.model.snapshot import Needs, Reach, Snapshot, group_by, needing
 from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import reap_if
-from podsteward.rules.reaper.needs import Needs, Reach, needing
 from podsteward.rules.reaper.strategies.base import Strategy, Survey, least_important_first
 from podsteward.rules.scheduling.node_fit import NodeAllocations
 from podsteward.rules.scheduling.requests import ONE_SLOT, Amounts, amounts, container_requests, pod_requests, total
