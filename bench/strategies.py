@@ -15,9 +15,9 @@ from podsteward.model.durations import show_time
 from podsteward.model.kinds import NODES, PODS
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.reaper.hearing import PlanInput
 from podsteward.rules.reaper.plan import plan_reaping
 from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.reaper.state import PlanInput
 
 Json = dict[str, Any]
 Cluster = tuple[list[Node], list[Pod]]
@@ -54,7 +54,7 @@ def _node(number: int) -> Json:
 
 
 def _placement(workload: int) -> Json:
-    """Of six workloads, one has each kind of demand."""
+    """Of six workloads, one has each kind of constraint."""
     own = {"labelSelector": {"matchLabels": {"app": f"app-{workload}"}}}
     node_filter = {"matchExpressions": [{"key": "pool", "operator": "In", "values": [f"pool-{workload % 4}"]}]}
     spread = {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", **own}
@@ -112,7 +112,7 @@ def _policy(point: str, plugin: str, arguments: Json, evictor: Json) -> Policy:
 
 def _measure(policy: Policy, cluster: Cluster) -> tuple[float, int]:
     """CPU seconds of one plan on a fresh snapshot, so that building the indexes counts; and the pods flagged."""
-    inputs = PlanInput(Snapshot({NODES: cluster[0], PODS: cluster[1]}), NOW)
+    inputs = PlanInput(NOW, snapshot=Snapshot({NODES: cluster[0], PODS: cluster[1]}))
     gc.collect()
     start = time.process_time()
     (plan,) = plan_reaping([policy], inputs)

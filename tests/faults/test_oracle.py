@@ -8,7 +8,7 @@ from podsteward.executors.remove_pods import PodRevalidator
 from podsteward.executors.remove_rooms import RemoveRoomsExecutor
 from podsteward.fleet.rooms import RoomPods
 from podsteward.model.operation import Result
-from podsteward.rules.reaper.guards.table import CapCounter
+from podsteward.rules.reaper.guards.table import Cap
 from podsteward.store.history import HistoryRepository
 from podsteward.store.leases import Lease, LeaseRepository
 from tests.faults.cases import STORIES, Seed, failure
@@ -42,8 +42,8 @@ MUTATIONS = {
         {("remove_executor message", 1): "raced"},
         "allowed",
     ),
-    "caps": ((CapCounter, "add", lambda *_: None), "litter", {}, "cap"),
     "whole lists of pods": ((Kubernetes, "pod_pages", first_page), "outage", {}, "allowed"),
+    "caps": ((Cap, "group", lambda *_: ""), "litter", {}, "cap"),
     "whole lists of rooms": ((RoomPods, "list", lambda *given: LIST_ROOMS(*given)[:1]), "grow", {}, "once"),
     "intent before the request": (
         (HistoryRepository, "record", without_intents),
@@ -77,7 +77,7 @@ def test_a_missing_safeguard_is_caught(rig, monkeypatch, safeguard):
 
 
 def test_a_failure_names_the_command_that_replays_it(rig, monkeypatch):
-    monkeypatch.setattr(CapCounter, "add", lambda *_: None)
+    monkeypatch.setattr(Cap, "group", lambda *_: "")
     litter = (Seed(number) for number in range(0, 50, 10))  # a seed's faults may keep the cap by chance
     case, report = next((case, report) for case in litter if (report := failure(case, case.play(rig))))
     assert f"make soak ARGS='--seed {case.number}'" in report

@@ -8,8 +8,8 @@ import pytest
 from podsteward.documents.kinds import load_files
 from podsteward.documents.snapshot import read_snapshot_file
 from podsteward.model.durations import parse_time
-from podsteward.rules.reaper.hearing import PlanInput, every_pod
 from podsteward.rules.reaper.plan import plan_reaping
+from podsteward.rules.reaper.state import PlanInput
 from tests.support.pods import CASES, codes
 
 CODES = {  # a word of the descheduler's message, and our code for that check
@@ -38,7 +38,7 @@ read_cluster = cache(read_snapshot_file)
 @pytest.mark.parametrize(("number", "name", "case"), RECORDED)
 def test_the_same_pods_go_for_the_same_reasons(number, name, case):
     (document,) = load_files([str(CASES / "descheduler" / "policies" / name)])
-    inputs = PlanInput(read_cluster(CASES / f"cluster-{number}.json"), parse_time(case["now"]), traced=every_pod)
+    inputs = PlanInput(parse_time(case["now"]), snapshot=read_cluster(CASES / f"cluster-{number}.json"), trace_all=True)
 
     (plan,) = plan_reaping([document.settings], inputs)
 

@@ -9,8 +9,8 @@ from podsteward.documents.pod_reaper.policy import load_environment_policy
 from podsteward.documents.snapshot import read_snapshot_file
 from podsteward.model.durations import parse_time
 from podsteward.model.errors import BadInput
-from podsteward.rules.reaper.hearing import PlanInput
 from podsteward.rules.reaper.plan import plan_reaping
+from podsteward.rules.reaper.state import PlanInput
 from tests.support.pods import CASES
 
 RECORDED = json.loads((CASES / "pod-reaper.json").read_text())
@@ -23,7 +23,7 @@ def named(case):
 
 @pytest.mark.parametrize("case", [case for case in RECORDED if not case.get("refused")], ids=named)
 def test_the_same_pods_are_flagged(case):
-    inputs = PlanInput(cluster(case["cluster"]), parse_time(case["now"]))
+    inputs = PlanInput(parse_time(case["now"]), snapshot=cluster(case["cluster"]))
     (plan,) = plan_reaping([load_environment_policy(case["env"])], inputs)
     assert set(plan.decisions) == set(case["reaped"])
 

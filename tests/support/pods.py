@@ -11,9 +11,9 @@ from podsteward.documents.pod_reaper.policy import load_environment_policy
 from podsteward.model.durations import parse_duration, show_time
 from podsteward.model.kinds import PODS, SNAPSHOT_KINDS
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.reaper.hearing import PlanInput, every_pod
+from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.plan import plan_reaping
-from podsteward.rules.reaper.state import ReaperState
+from podsteward.rules.reaper.state import PlanInput, ReaperState
 
 ROOT = Path(__file__).parents[2]
 CASES = ROOT / "tests" / "recorded" / "cases"
@@ -83,7 +83,7 @@ def unguarded(name="test", guards=None, **document):
 
 
 def plans(policies, *objects, now=NOW, state=None, seed=""):
-    return plan_reaping(policies, PlanInput(snapshot(*objects), now, seed, state or ReaperState(), every_pod))
+    return plan_reaping(policies, PlanInput(now, seed, state or ReaperState(), snapshot(*objects), trace_all=True))
 
 
 def plan(one_policy, *objects, **options):
@@ -93,6 +93,13 @@ def plan(one_policy, *objects, **options):
 def decision(one_policy, subject, *others, **options):
     metadata = subject["metadata"]
     return plan(one_policy, subject, *others, **options).decisions[f"{metadata['namespace']}/{metadata['name']}"]
+
+
+def explained(one_policy, *objects):
+    """What `explain` says of the first pod."""
+    view = snapshot(*objects)
+    inputs = PlanInput(NOW, snapshot=view, explained=view.pods[0].key)
+    return explain_pod(view.pods[0], plan_reaping([one_policy], inputs), inputs)["policies"][0]
 
 
 def removed(policy_plan):

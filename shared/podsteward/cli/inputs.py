@@ -1,7 +1,7 @@
 """What `plan` and `explain` decide from: documents, an env file, a time, and a saved or a live cluster."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +14,10 @@ from podsteward.model.durations import parse_time, show_time
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import NAMESPACES, NODES, PODS
 from podsteward.model.pod import Pod
-from podsteward.rules.reaper.decisions import PolicyPlan
 from podsteward.rules.reaper.explain import explain_pod
-from podsteward.rules.reaper.hearing import PlanInput, every_pod, no_pod
-from podsteward.rules.reaper.plan import plan_reaping
+from podsteward.rules.reaper.plan import PolicyPlan, plan_reaping
 from podsteward.rules.reaper.policy import Policy
-from podsteward.rules.reaper.state import ReaperState
+from podsteward.rules.reaper.state import PlanInput
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
 
@@ -85,22 +83,22 @@ class SavedCluster:
     def __init__(self, path: str, now: datetime) -> None:
         self._snapshot = read_snapshot_file(path)
         self._source = source_name(path)
-        self._now = now
+        self._inputs = PlanInput(now, show_time(now), snapshot=self._snapshot)
 
     def plan(self, policies: list[Policy], *, spared: bool) -> list[PolicyPlan]:
-        return plan_reaping(policies, self._plan_input(policies, spared))
+        return self._plan(policies, replace(self._inputs, trace_all=spared))
 
     def explain(self, namespace: str, name: str, policies: list[Policy]) -> dict[str, Any] | None:
         pod = self._snapshot.get(PODS, name, namespace)
-        return explain_pod(pod, policies, self._plan_input(policies, False)) if pod else None
+        inputs = replace(self._inputs, explained=f"{namespace}/{name}")
+        return explain_pod(pod, self._plan(policies, inputs), inputs) if pod else None
 
     def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
         return self._snapshot.pods
 
-    def _plan_input(self, policies: list[Policy], spared: bool) -> PlanInput:
+    def _plan(self, policies: list[Policy], inputs: PlanInput) -> list[PolicyPlan]:
         unreadable = {policy.name: f"{self._source} {gap}" for policy in policies for gap in self._gaps(policy)}
-        traced = every_pod if spared else no_pod
-        return PlanInput(self._snapshot, self._now, show_time(self._now), traced=traced, unreadable=unreadable)
+        return plan_reaping(policies, replace(inputs, unreadable=unreadable))
 
     def _gaps(self, policy: Policy) -> Iterator[str]:
         """What the policy reads, and the file has certainly left out."""
@@ -118,19 +116,13 @@ class LiveCluster:
         from podsteward.controllers.reaper.planner import Planner
 
         self._kubernetes = connect(kubeconfig, context)
-        self._planner, self._now = Planner(self._kubernetes), now
+        self._planner, self._inputs = Planner(self._kubernetes), PlanInput(now, show_time(now))
 
     def plan(self, policies: list[Policy], *, spared: bool) -> list[PolicyPlan]:
-        return (
-            self._planner.plan(
-                policies, ReaperState(), self._now, show_time(self._now), every_pod if spared else no_pod
-            )
-            if policies
-            else []
-        )
+        return self._planner.plan(policies, replace(self._inputs, trace_all=spared)) if policies else []
 
     def explain(self, namespace: str, name: str, policies: list[Policy]) -> dict[str, Any] | None:
-        return self._planner.explain(namespace, name, policies, ReaperState(), self._now, show_time(self._now))
+        return self._planner.explain(namespace, name, policies, self._inputs)
 
     def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
         return self._kubernetes.list(PODS, scheduler.namespace, f"{room_labels.SCHEDULER}={scheduler.name}")

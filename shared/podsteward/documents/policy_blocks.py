@@ -131,15 +131,16 @@ class GuardsBlock(Schema):
     mass_match: MassMatchBlock | None = None
     windows: WindowsBlock | None = None
 
-    def build(self, *, on_by_default: bool, own_caps: tuple[Cap, ...] = ()) -> Guards:
-        """`own_caps` are those that pod-reaper's or the descheduler's own settings ask for."""
+    def build(self, given: Guards, *, on_by_default: bool) -> Guards:
+        """Add this block to the guards that the policy's other settings ask for."""
 
         def built(block: Any, default: type[GuardBlock]) -> Any:
             block = block or default(enabled=on_by_default)
             return block.build() if block.enabled else None
 
-        return Guards(
-            caps=own_caps + (built(self.caps, CapsBlock) or ()),
+        return replace(
+            given,
+            caps=given.caps + (built(self.caps, CapsBlock) or ()),
             workload=built(self.workload, WorkloadBlock),
             loop=built(self.loop, LoopBlock),
             mass_match=built(self.mass_match, MassMatchBlock),

@@ -14,10 +14,10 @@ from podsteward.model.errors import BadInput
 from podsteward.model.kinds import PODS, Kind
 from podsteward.model.operation import Outcome, RemovePods, Result
 from podsteward.model.snapshot import Reach, Snapshot
-from podsteward.rules.reaper.guards.workload import is_serving, workload_of
+from podsteward.rules.reaper.guards.workload import workload_of
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.revalidate import Revalidation, for_revalidation
-from podsteward.rules.reaper.state import OwnerState, PolicyState
+from podsteward.rules.reaper.state import OwnerState, PlanInput, PolicyState, ReaperState
 from podsteward.runtime import clock
 from podsteward.runtime.snapshots import EVERYWHERE, MAX_NAMESPACE_LISTS, list_in, with_controllers
 from podsteward.store.policies import PolicyRepository
@@ -87,11 +87,11 @@ class PodRevalidator:
         guarded = policy.guards.remember_owners and not all(pod.finished for _, pod in found)
         stored = self._states.owners() if guarded else {}  # before the pods, as a cycle reads its slot first
         owners = {name: record.value for name, record in stored.items()}
-        revalidate = Revalidation(policy, self._snapshot(policy, found), owners, now := clock.now())
-        block_reasons = {
-            pod.uid: why for target, pod in found if (why := revalidate.block_reason(pod, target.chosen_as))
-        }
-        for workload, state in revalidate.remembered.items():
+        snapshot, now = self._snapshot(policy, found), clock.now()
+        inputs = PlanInput(now, state=ReaperState(owners), snapshot=snapshot)
+        revalidation = Revalidation(policy, [(pod, target.chosen_as) for target, pod in found], inputs)
+        block_reasons = revalidation.block_reasons
+        for workload, state in revalidation.remembered.items():
             going = {pod.uid for _, pod in found if workload_of(pod) == workload and pod.uid not in block_reasons}
             if written := self._states.swap_owner(workload, stored.get(workload), state, now):
                 self._written[workload] = owners.get(workload, OwnerState()), written, going
@@ -117,8 +117,9 @@ class PodRevalidator:
             if kind.namespaced or kind not in self._cluster_objects:
                 self._cluster_objects[kind] = list_in(kubernetes, kind, namespaces)
             objects[kind] = self._cluster_objects[kind]
-        counts_replicas = any(profile.protections.needs.reach is Reach.NAMESPACE for profile in profiles)
-        with_siblings = counts_replicas or (policy.guards.workload and any(map(is_serving, pods)))
+        needs = [profile.protections.needs for profile in profiles]
+        needs += [guard.needs for guard in policy.guards.active if any(map(guard.applies_to, pods))]
+        with_siblings = any(one.reach > Reach.POD for one in needs)
         objects[PODS] = list_in(kubernetes, PODS, namespaces) if with_siblings else pods
         return with_controllers(kubernetes, objects)
 

@@ -25,17 +25,14 @@ class Reach(IntEnum):
 
 @dataclass(frozen=True)
 class Needs:
-    kinds: frozenset[Kind[Any]] = frozenset()  # besides pods
+    """What a snapshot must hold for a decision, so that a cycle reads no more than that. Combine them with `|`."""
+
+    kinds: tuple[Kind[Any], ...] = ()  # besides pods
     reach: Reach = Reach.POD
     phases: frozenset[str] | None = None  # only pods in these phases can be flagged
 
     def __or__(self, other: "Needs") -> "Needs":
-        """Two parts of one search together."""
-        return Needs(self.kinds | other.kinds, max(self.reach, other.reach), self.phases or other.phases)
-
-
-def needing(*kinds: Kind[Any], reach: Reach = Reach.POD) -> Needs:
-    return Needs(frozenset(kinds), reach)
+        return Needs(self.kinds + other.kinds, max(self.reach, other.reach), self.phases or other.phases)
 
 
 class Paged(Generic[T]):
@@ -114,3 +111,12 @@ def group_by(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+def partition(items: Iterable[T], test: Callable[[T], object]) -> tuple[list[T], list[T]]:
+    """The items that pass the test, and those that do not."""
+    passed: list[T] = []
+    failed: list[T] = []
+    for item in items:
+        (passed if test(item) else failed).append(item)
+    return passed, failed

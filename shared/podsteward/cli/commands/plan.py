@@ -13,7 +13,8 @@ from podsteward.cli.plan_page import render_page
 from podsteward.cli.plan_view import print_explanation, print_plan
 from podsteward.model.durations import show_time
 from podsteward.model.errors import BadInput
-from podsteward.rules.reaper.decisions import ordered_decisions, pod_report, policy_report
+from podsteward.rules.reaper.decisions import pod_report
+from podsteward.rules.reaper.plan import ordered_decisions, policy_report
 from podsteward.rules.rooms.reconcile import reconcile_offline
 
 if TYPE_CHECKING:

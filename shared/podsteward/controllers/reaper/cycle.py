@@ -16,10 +16,10 @@ from podsteward.controllers.reaper.planner import Planner
 from podsteward.model.errors import ExternalError
 from podsteward.model.operation import Reason, RemovePods, Target
 from podsteward.model.text import clip
-from podsteward.rules.reaper.decisions import PodDecision, PolicyPlan
-from podsteward.rules.reaper.hearing import every_pod, no_pod
+from podsteward.rules.reaper.decisions import PodDecision
+from podsteward.rules.reaper.plan import PolicyPlan
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
-from podsteward.rules.reaper.state import PolicyState, ReaperState
+from podsteward.rules.reaper.state import PlanInput, PolicyState, ReaperState
 from podsteward.runtime import clock
 from podsteward.runtime.logging import enabled, log
 from podsteward.store import keys
@@ -114,9 +114,8 @@ class ReaperCycle:
                 due.append(policy)
 
         if due:
-            debugging = enabled(logging.DEBUG)
-            traced, all_phases = every_pod if debugging else no_pod, debugging or tick is None
-            result.plans = self.planner.plan(due, cycle.state, cycle.now, self.id, traced, all_phases=all_phases)
+            inputs = PlanInput(cycle.now, self.id, cycle.state, trace_all=enabled(logging.DEBUG))
+            result.plans = self.planner.plan(due, inputs, all_phases=inputs.trace_all or tick is None)
 
         errors = []
         for plan in result.plans:
@@ -132,7 +131,9 @@ class ReaperCycle:
 
     def explain(self, namespace: str, name: str, policies: Sequence[Policy]) -> dict[str, Any] | None:
         """What a cycle would decide for this pod now, or None if there is no such pod."""
-        return self.planner.explain(namespace, name, policies, self.states.load(policies), clock.now(), self.id)
+        return self.planner.explain(
+            namespace, name, policies, PlanInput(clock.now(), self.id, self.states.load(policies))
+        )
 
     def _postponed(self, cycle: _ReaperInput, policy: Policy) -> PolicyResult | None:
         """Why the policy does not run in this cycle, if it does not."""

@@ -18,7 +18,8 @@ from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy
 from podsteward.model.durations import parse_time, show_time
 from podsteward.model.errors import BadInput
 from podsteward.model.text import clip, count, quote, suggest
-from podsteward.rules.reaper.decisions import Verdict, ordered_decisions, pod_report, policy_report
+from podsteward.rules.reaper.decisions import Verdict, pod_report
+from podsteward.rules.reaper.plan import ordered_decisions, policy_report
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log

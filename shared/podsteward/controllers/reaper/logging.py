@@ -3,7 +3,8 @@
 import logging
 
 from podsteward.documents.variables import TRACE
-from podsteward.rules.reaper.decisions import PodDecision, PolicyPlan, Verdict, pod_report
+from podsteward.rules.reaper.decisions import PodDecision, Verdict, pod_report
+from podsteward.rules.reaper.plan import PolicyPlan
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.protections import EVICT_ANNOTATION, has_evict_annotation
 from podsteward.runtime.logging import enabled, log, trace
@@ -12,7 +13,7 @@ MAX_UNREADABLE = 100  # a thousand replicas share one bad annotation
 
 
 def log_policy(policy: Policy) -> None:
-    rules = [line for profile in policy.profiles for line in profile.source.describe()]
+    rules = [line for profile in policy.profiles for line in profile.describe()]
     log.info("rules loaded", policy=policy.name, rules=rules, schedule=policy.schedule.text)
     for warning in policy.warnings:
         log.warning(warning, policy=policy.name)

@@ -9,7 +9,8 @@ from podsteward.controllers.reaper.cycle import CycleResult, PolicyStatus
 from podsteward.controllers.recorder import MAX_NAMES, MESSAGE_BYTES, CycleRecorder
 from podsteward.model.operation import Reason
 from podsteward.model.text import clip
-from podsteward.rules.reaper.decisions import PolicyPlan, Verdict
+from podsteward.rules.reaper.decisions import Verdict
+from podsteward.rules.reaper.plan import PolicyPlan
 from podsteward.runtime import clock
 from podsteward.runtime.metrics import Metrics
 from podsteward.store.cycles import LastCycle, PolicyRun

@@ -154,5 +154,5 @@ class DefaultEvictor(Arguments):
             failed_bare_pods_may_go="FailedBarePods" in switched,
             autoscaler_annotations=False,
             fit_nodes=self.node_selector or Selector(),
-            promises_room=False,
+            nominates_nodes=False,
         )

@@ -1,6 +1,7 @@
 """The arguments of the descheduler's ten strategy plugins, and the `strategies` block of a ReaperPolicy."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
@@ -8,11 +9,10 @@ import pydantic
 from podsteward.documents.policy_blocks import Positive
 from podsteward.documents.schema import Count, Integer, LabelSelector, Name, Schema, Text
 from podsteward.model.text import quote, suggest
-from podsteward.rules.reaper.conditions.rule_set import RuleSet
 from podsteward.rules.reaper.scope import Names, Scope
 from podsteward.rules.reaper.strategies import single_pod
 from podsteward.rules.reaper.strategies.anti_affinity import AntiAffinity
-from podsteward.rules.reaper.strategies.base import NodeFilter, Strategy, StrategySource
+from podsteward.rules.reaper.strategies.base import NodeFilter, Strategy
 from podsteward.rules.reaper.strategies.duplicates import Duplicates
 from podsteward.rules.reaper.strategies.node_affinity import PREFERRED, REQUIRED, NodeAffinityViolation
 from podsteward.rules.reaper.strategies.topology_spread import TopologySpread
@@ -341,9 +341,9 @@ STRATEGIES: Mapping[str, type[StrategyArguments]] = {
 }
 
 
-def source_for(arguments: StrategyArguments, node_filter: NodeFilter, rules: RuleSet | None = None) -> StrategySource:
+def source_for(arguments: StrategyArguments, node_filter: NodeFilter) -> Strategy:
     settings = f"{type(arguments).__name__}={arguments.model_dump_json(by_alias=True, exclude_defaults=True)}"
-    return StrategySource(arguments.build(), node_filter, settings, rules)
+    return replace(arguments.build(), node_filter=node_filter, settings=settings)
 
 
 _IN_SCOPE = {

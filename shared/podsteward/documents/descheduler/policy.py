@@ -1,4 +1,4 @@
-"""`kind: DeschedulerPolicy`, as a policy with one search for each enabled plugin."""
+"""`kind: DeschedulerPolicy`, as a policy with one profile for each enabled plugin."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
@@ -25,8 +25,10 @@ from podsteward.documents.schema import Count, Schema, Text, validate
 from podsteward.model.errors import BadInput
 from podsteward.model.selectors import Selector
 from podsteward.model.text import printable, quote, suggest
-from podsteward.rules.reaper.guards.table import Cap
-from podsteward.rules.reaper.policy import Policy, Profile
+from podsteward.rules.reaper.conditions.rule_set import RuleSet
+from podsteward.rules.reaper.evictor import Profile
+from podsteward.rules.reaper.guards.table import Cap, Guards
+from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.schedule import Schedule
 from podsteward.rules.reaper.strategies.base import NodeFilter
 
@@ -139,7 +141,7 @@ def load_descheduler_policy(raw: RawDocument) -> Policy:
     return Policy(
         name=extras.name,
         profiles=profiles,
-        guards=(extras.guards or GuardsBlock()).build(on_by_default=False, own_caps=document.caps()),
+        guards=(extras.guards or GuardsBlock()).build(Guards(pdb=True, caps=document.caps()), on_by_default=False),
         schedule=extras.schedule,
         grace_seconds=document.grace_period_seconds,
         dry_run=extras.dry_run,
@@ -172,9 +174,8 @@ class _ProfileReader:
         protections = (evictor if isinstance(evictor, DefaultEvictor) else DefaultEvictor()).build()
         for name, enabled_at in self._enabled.items():
             if enabled_at == point and isinstance(arguments := self._arguments[name], StrategyArguments):
-                yield Profile(
-                    f"{self._name}/{name}", source_for(arguments, node_filter), arguments.scope(), protections
-                )
+                source = source_for(arguments, node_filter)
+                yield Profile(f"{self._name}/{name}", arguments.scope(), protections, RuleSet(), source)
 
     def _read_point(self, point: str, plugins: PluginSet) -> None:
         at = [*self._at, "plugins", point]

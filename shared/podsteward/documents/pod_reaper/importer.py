@@ -12,13 +12,14 @@ from podsteward.documents.pod_reaper.policy import (
     POLICY_VARIABLES,
     likely_meant,
     load_environment_policy,
+    parse_max_pods,
 )
 from podsteward.documents.reaper.protections import POD_REAPER_DEFAULTS, REAPER_POLICY_DEFAULTS
 from podsteward.documents.variables import Variables, parse_switch
 from podsteward.model.durations import show_duration
 from podsteward.model.errors import BadInput
 from podsteward.model.text import camel_case
-from podsteward.rules.reaper.conditions.rule_set import ActiveRule, RuleSet
+from podsteward.rules.reaper.conditions.rule_set import ActiveRule
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.scope import Scope
 
@@ -125,8 +126,7 @@ def _would_widen(name: str, text: str) -> str | None:
 def as_document(name: str, policy: Policy, environment: Mapping[str, str]) -> Json:
     """`policy` is what `environment` loads as. Each default that differs is written out, for its owner to revisit."""
     (profile,) = policy.profiles
-    assert isinstance(profile.source, RuleSet)
-    rules, variables = profile.source.rules, Variables(environment)
+    rules, variables = profile.rules.rules, Variables(environment)
     unasked = {camel_case(code): False for code in sorted(REAPER_POLICY_DEFAULTS - POD_REAPER_DEFAULTS)}
     document: Json = {
         "kind": "ReaperPolicy",
@@ -134,13 +134,13 @@ def as_document(name: str, policy: Policy, environment: Mapping[str, str]) -> Js
         "compatibility": "pod-reaper",
         "schedule": policy.schedule.text,
         "dryRun": variables.read("DRY_RUN", parse_switch, False) or None,
-        "runDuration": show_duration(policy.run_duration) if policy.run_duration else None,
+        "runDuration": show_duration(policy.guards.run_duration) if policy.guards.run_duration else None,
         "scope": _scope(profile.scope),
         "rules": {active.rule.key: _value(active) for active in rules if active.default is not None},
         "overrides": {active.rule.key: {} for active in rules if active.annotations},
         "protections": unasked | variables.read("PROTECTIONS", protections_block, Json()),
-        "guards": _guards(policy, variables),
-        "order": profile.source.order,
+        "guards": _guards(variables),
+        "order": profile.rules.order,
         "action": "evict" if policy.evict else "delete",
         "gracePeriod": None if policy.grace_seconds is None else f"{policy.grace_seconds}s",
     }
@@ -163,10 +163,10 @@ def _scope(scope: Scope) -> Json:
     return {key: value for key, value in parts.items() if value}
 
 
-def _guards(policy: Policy, variables: Variables) -> Json:
+def _guards(variables: Variables) -> Json:
     guards: Json = dict.fromkeys(("caps", "workload", "loop", "massMatch"), False)
     guards |= variables.read("GUARDS", guards_block, Json())
-    if limit := next((cap.limit for cap in policy.guards.caps if cap.setting == "MAX_PODS"), None):
+    if limit := variables.read("MAX_PODS", parse_max_pods, 0):
         only_this_cap = dict.fromkeys(("livePerCycle", "perNamespace", "perNode", "perOwner"), limit)
         guards["caps"] = {"perCycle": limit} | (guards["caps"] or only_this_cap)
     if windows := variables.read("TIME_WINDOWS", windows_block, Json()):

@@ -23,8 +23,9 @@ from podsteward.model.selectors import Requirement, Selector, check_dns_label, c
 from podsteward.model.text import quote, split_list, suggest
 from podsteward.rules.reaper.conditions.registry import PHASE, RULES, Rule
 from podsteward.rules.reaper.conditions.rule_set import ANYTHING, ORDERS, ActiveRule, RuleSet
-from podsteward.rules.reaper.guards.table import Cap
-from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy, Profile
+from podsteward.rules.reaper.evictor import Profile
+from podsteward.rules.reaper.guards.table import Cap, Guards
+from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
 from podsteward.rules.reaper.protections import EVICT_ANNOTATION
 from podsteward.rules.reaper.schedule import Schedule, parse_schedule
 from podsteward.rules.reaper.scope import Names, Scope
@@ -63,24 +64,24 @@ def load_environment_policy(environment: Mapping[str, str], source: str = "") ->
     rules = _rules(variables)
     order = variables.read("POD_SORTING_STRATEGY", one_of(ORDERS), "name")
     protections = variables.read("PROTECTIONS", parse_protections, ProtectionsBlock())
-    profile = Profile(
-        "rules",
-        RuleSet(rules, order, like_pod_reaper=True),
-        _scope(variables),
-        protections.build(POD_REAPER_DEFAULTS, _how_to_lift, finished_pods_may_go=False),
-    )
-    max_pods = variables.read("MAX_PODS", _max_pods, 0)
+    enabled = protections.build(POD_REAPER_DEFAULTS, _how_to_lift, finished_pods_may_go=False)
+    profile = Profile("rules", _scope(variables), enabled, RuleSet(rules, order, like_pod_reaper=True))
+    max_pods = variables.read("MAX_PODS", parse_max_pods, 0)
     guards = variables.read("GUARDS", parse_guards, GuardsBlock())
     guards = guards.model_copy(update={"windows": variables.read("TIME_WINDOWS", parse_time_windows, None)})
+    schedule = variables.read("SCHEDULE", parse_schedule, Schedule())
+    evict = variables.read("EVICT", parse_switch, False)
+    grace_period = variables.read("GRACE_PERIOD", parse_duration, None)
+    run_duration = variables.read("RUN_DURATION", parse_duration, None)
+    caps = (Cap("cycle", max_pods, "MAX_PODS"),) if max_pods else ()
     settings = policy_variables(environment)
     policy = Policy(
         name=ENVIRONMENT_POLICY,
         profiles=(profile,),
-        guards=guards.build(on_by_default=False, own_caps=(Cap("cycle", max_pods, "MAX_PODS"),) if max_pods else ()),
-        schedule=variables.read("SCHEDULE", parse_schedule, Schedule()),
-        evict=variables.read("EVICT", parse_switch, False),
-        grace_seconds=whole_seconds(variables.read("GRACE_PERIOD", parse_duration, None)),
-        run_duration=variables.read("RUN_DURATION", parse_duration, None),
+        guards=guards.build(Guards(pdb=evict, caps=caps, run_duration=run_duration), on_by_default=False),
+        schedule=schedule,
+        evict=evict,
+        grace_seconds=whole_seconds(grace_period),
         fingerprint=sha256(json.dumps([settings, dry_run]).encode()).hexdigest()[:16],
         warnings=tuple(_no_default(active) for active in rules if active.default is None and active.annotations),
     )
@@ -146,7 +147,7 @@ def _filter(variables: Variables, prefix: str, operator: str, check: Callable[[s
     return (Requirement(key, operator, values),) if key and values else ()
 
 
-def _max_pods(text: str) -> int:
+def parse_max_pods(text: str) -> int:
     if not re.fullmatch(r"[-+]?[0-9]{1,18}", text):
         raise ValueError(f"{quote(text)} is not a whole number; write one such as 10, or 0 for no cap")
     return max(0, int(text))

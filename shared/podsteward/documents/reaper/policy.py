@@ -19,7 +19,9 @@ from podsteward.model.selectors import Selector
 from podsteward.model.text import camel_case
 from podsteward.rules.reaper.conditions.registry import RULES, STUCK_TERMINATING, Rule
 from podsteward.rules.reaper.conditions.rule_set import ANYTHING, ORDERS, ActiveRule, Bounds, RuleSet
-from podsteward.rules.reaper.policy import Policy, Profile
+from podsteward.rules.reaper.evictor import Profile
+from podsteward.rules.reaper.guards.table import Guards
+from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.schedule import Schedule
 from podsteward.rules.reaper.strategies.base import NodeFilter
 
@@ -96,19 +98,21 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
     rule_set = RuleSet(rules, document.order, like_pod_reaper=bool(document.compatibility))
     node_filter = NodeFilter(scope.node_labels or Selector(), scope.nodes)
     by_strategy = tuple(
-        Profile(name, source_for(arguments, node_filter, rule_set if rules else None), scope, protections)
+        Profile(name, scope, protections, rule_set, source_for(arguments, node_filter))
         for name, arguments in strategies_in(document.strategies)
     )
+    evict = document.action == "evict"
     return Policy(
         name=document.name,
-        profiles=by_strategy or (Profile("rules", rule_set, scope, protections),),
-        guards=(document.guards or GuardsBlock()).build(on_by_default=True),
+        profiles=by_strategy or (Profile("rules", scope, protections, rule_set),),
+        guards=(document.guards or GuardsBlock()).build(
+            Guards(pdb=evict, run_duration=document.run_duration), on_by_default=True
+        ),
         schedule=document.schedule,
-        evict=document.action == "evict",
+        evict=evict,
         grace_seconds=whole_seconds(document.grace_period),
         force=document.force,
         dry_run=document.dry_run,
-        run_duration=document.run_duration,
         warnings=tuple(_warnings(raw, document, rules)),
     )
 

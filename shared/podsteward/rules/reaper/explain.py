@@ -1,64 +1,57 @@
-"""The whole story of one pod under one policy, told from the very plan that a cycle would make."""
+"""Every rule, protection and guard that was checked for one pod, taken from the plan that a cycle would make."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from podsteward.model.durations import show_time
 from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Snapshot
 from podsteward.rules.reaper.conditions.results import Vote
-from podsteward.rules.reaper.decisions import PolicyPlan, ProfileDecision, Verdict
-from podsteward.rules.reaper.guards.pdb import budgets_over
-from podsteward.rules.reaper.hearing import PlanInput
-from podsteward.rules.reaper.plan import plan_reaping
-from podsteward.rules.reaper.policy import Policy, Profile
-from podsteward.rules.reaper.protections import PROTECTIONS, Gate
+from podsteward.rules.reaper.decisions import ProfileDecision, Verdict
+from podsteward.rules.reaper.guards.table import GUARDS, Guards
+from podsteward.rules.reaper.plan import PolicyPlan
+from podsteward.rules.reaper.protections import PROTECTIONS, Protections
+from podsteward.rules.reaper.state import PlanInput
 
 Json = dict[str, Any]
 
 
-def explain_pod(pod: Pod, policies: Sequence[Policy], inputs: PlanInput) -> Json:
-    inputs = replace(inputs, traced=lambda other: other.key == pod.key, thorough=True)
-    explanations = [_explain_policy(pod, plan, inputs) for plan in plan_reaping(policies, inputs)]
-    return {"namespace": pod.namespace, "name": pod.name, "now": show_time(inputs.now), "policies": explanations}
+def explain_pod(pod: Pod, plans: Sequence[PolicyPlan], inputs: PlanInput) -> Json:
+    """`plans` were made from `inputs`, whose `explained` is this pod."""
+    policies = [_explain_policy(pod, plan, inputs.snapshot) for plan in plans]
+    return {"namespace": pod.namespace, "name": pod.name, "now": show_time(inputs.now), "policies": policies}
 
 
-def _explain_policy(pod: Pod, plan: PolicyPlan, inputs: PlanInput) -> Json:
+def _explain_policy(pod: Pod, plan: PolicyPlan, snapshot: Snapshot) -> Json:
     policy, decision = plan.policy, plan.decisions.get(pod.key)
-    explanation: Json = {"policy": policy.name, "schedule": policy.schedule.text, "dryRun": policy.dry_run}
+    header: Json = {"policy": policy.name, "schedule": policy.schedule.text, "dryRun": policy.dry_run}
     if plan.skipped:
-        return explanation | {"verdict": "skipped", "summary": plan.skipped}
-    misses = {profile.name: profile.scope.misses(pod, inputs.snapshot) for profile in policy.profiles}
+        return header | {"verdict": "skipped", "summary": plan.skipped}
+    misses = {profile.name: profile.scope.misses(pod, snapshot) for profile in policy.profiles}
     if decision is None:
-        requirements = list(dict.fromkeys(demand for requirements in misses.values() for demand in requirements))
-        return explanation | {
-            "verdict": "out-of-scope",
-            "summary": "; ".join(requirements) or "the policy searches for nothing",
-        }
-    profiles = {profile.name: profile for profile in policy.profiles}
-    due = (
-        min(filter(None, map(_due, decision.by_profile)), default=None) if decision.verdict is Verdict.SPARED else None
-    )
-    return explanation | {
+        unmet = dict.fromkeys(miss for missed in misses.values() for miss in missed)
+        return header | {"verdict": "out-of-scope", "summary": "; ".join(unmet) or "the policy enables no plugin"}
+    protections = next(one.protections for one in policy.profiles if one.name == decision.deciding.profile)
+    due = min(filter(None, map(_due, decision.by_profile)), default=None)
+    return header | {
         "verdict": decision.verdict.value,
         "summary": "; ".join(reason.message for reason in decision.reasons),
-        "scope": [f"outside {name}: {'; '.join(requirements)}" for name, requirements in misses.items() if requirements]
-        or ["in scope"],
+        "scope": [f"outside {name}: {'; '.join(missed)}" for name, missed in misses.items() if missed] or ["in scope"],
         "rules": [
             _line(code, result.vote.value, result.why()) | {"search": one.profile}
             for one in decision.by_profile
             for code, result in one.results.items()
         ],
-        "protections": list(_protections(pod, profiles[decision.deciding.profile], decision.deciding, inputs)),
-        "guards": list(_guards(pod, policy, decision.deciding, inputs)),
-        "due": show_time(due) if due else None,
+        "protections": list(_protections(pod, protections, decision.deciding)),
+        "guards": list(_guards(pod, policy.guards, decision.deciding, snapshot)),
+        "due": show_time(due) if due and decision.verdict is Verdict.SPARED else None,
     }
 
 
-def _due(one: ProfileDecision) -> datetime | None:
-    """Known only if time alone stands between the pod and every rule that spares it."""
-    dues = [result.due for result in one.results.values() if result.vote is Vote.SPARE]
+def _due(decision: ProfileDecision) -> datetime | None:
+    """When the pod will be flagged. That is known only if every rule that spares it just needs more time."""
+    dues = [result.due for result in decision.results.values() if result.vote is Vote.SPARE]
     return max(filter(None, dues)) if dues and all(dues) else None
 
 
@@ -66,32 +59,19 @@ def _line(code: str, result: str, message: str = "") -> Json:
     return {"code": code, "result": result, "message": message}
 
 
-def _protections(pod: Pod, profile: Profile, one: ProfileDecision, inputs: PlanInput) -> Iterator[Json]:
-    failed = {reason.code: reason.message for reason in one.protections}
-    waived = Gate(profile.protections, inputs.snapshot, inputs.now).waiver(pod)
+def _protections(pod: Pod, settings: Protections, decision: ProfileDecision) -> Iterator[Json]:
+    failed, waived = {reason.code: reason.message for reason in decision.protections}, settings.waivers(pod)
     for check in PROTECTIONS:
         if check.code in failed:
             yield _line(check.code, "protects", failed[check.code])
-        elif check not in profile.protections.checks:
-            yield _line(check.code, "off")
         else:
-            yield _line(check.code, "passes", waived(check) or "")
+            yield _line(check.code, "passes" if check in settings.checks else "off", waived.get(check.code, ""))
 
 
-def _guards(pod: Pod, policy: Policy, one: ProfileDecision, inputs: PlanInput) -> Iterator[Json]:
-    guards = policy.guards
-    enabled = {
-        "paused": True,
-        "pdb": policy.evict,
-        "time-window": bool(guards.windows),
-        "mass-match": bool(guards.mass_match),
-        "workload": bool(guards.workload),
-        "loop": bool(guards.loop),
-    } | {f"cap-{per}": any(cap.per == per for cap in guards.caps) for per in ("cycle", "namespace", "node", "owner")}
-    yield from (_line(reason.code, "holds", reason.message) for reason in one.holds)
-    budgets = [f"{b.key} allows {b.status.disruptions_allowed}" for b in budgets_over(pod, inputs.snapshot)]
-    notes = {"pdb": ", ".join(budgets) or "no PDB selects the pod" if policy.evict else "the policy deletes"}
-    holding = {reason.code for reason in one.holds}
-    for code, on in enabled.items():
-        if code not in holding:
-            yield _line(code, "passes" if on else "off", notes.get(code, ""))
+def _guards(pod: Pod, settings: Guards, decision: ProfileDecision, snapshot: Snapshot) -> Iterator[Json]:
+    yield from (_line(reason.code, "holds", reason.message) for reason in decision.holds)
+    for guard in GUARDS:
+        listed = guard.listed(settings) if guard.listed else {guard.code: bool(guard.enabled(settings))}
+        for code, enabled in listed.items():
+            if all(reason.code != code for reason in decision.holds):
+                yield _line(code, "passes" if enabled else "off", guard.note(pod, settings, snapshot))

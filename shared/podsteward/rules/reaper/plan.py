@@ -1,19 +1,39 @@
 """The reaper's one decision function. A live cycle, a dry run, `plan` and `explain` all call it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from podsteward.model.durations import show_duration, show_time
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.quantities import NotAQuantity
-from podsteward.rules.reaper.admission import CycleUsage, DisruptionLimiter, PolicyHolds
-from podsteward.rules.reaper.decisions import PolicyPlan, Verdict
-from podsteward.rules.reaper.hearing import Hearing, PlanInput
+from podsteward.model.text import clip
+from podsteward.rules.reaper.decisions import MESSAGE_BYTES, PodDecision, Verdict
+from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.guards.table import CycleUsage, DisruptionLimiter, PolicyHolds
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.protections import CannotPlan
-from podsteward.rules.reaper.state import PolicyState
+from podsteward.rules.reaper.state import PlanInput, PolicyState
+
+
+@dataclass
+class PolicyPlan:
+    policy: Policy
+    usage: CycleUsage  # what this policy and the live ones before it have chosen
+    decisions: dict[str, PodDecision] = field(default_factory=dict)  # by pod; most spared pods are only counted
+    removals: list[PodDecision] = field(default_factory=list)  # in order
+    in_scope: int = 0
+    skipped: str | None = None  # why the policy could not be planned
+    mass_match: str | None = None  # what the guard saw, whether or not the operator has accepted it
+    alerts: list[Reason] = field(default_factory=list)  # problems that need a person
+    stopped_owners: set[str] = field(default_factory=set)
+
+    @property
+    def counts(self) -> dict[Verdict, int]:
+        found = Counter(decision.verdict for decision in self.decisions.values())
+        found[Verdict.SPARED] += self.in_scope - len(self.decisions)
+        return {verdict: found[verdict] for verdict in reversed(Verdict)}
 
 
 def plan_reaping(policies: Iterable[Policy], inputs: PlanInput) -> list[PolicyPlan]:
@@ -21,83 +41,76 @@ def plan_reaping(policies: Iterable[Policy], inputs: PlanInput) -> list[PolicyPl
     usage, plans = CycleUsage(), []
     for policy in sorted(policies, key=lambda policy: policy.name):
         try:
-            attempt = _plan_policy(policy, inputs, usage)
+            plans.append(_plan_policy(policy, inputs, usage))
         except (CannotPlan, NotAQuantity) as why:
-            plans.append(PolicyPlan(policy, skipped=str(why)))
-            continue
-        plans.append(attempt.plan)
-        if not policy.dry_run:  # a policy on trial must not take pods or budget from the live ones
-            usage = attempt.usage
+            plans.append(PolicyPlan(policy, usage, skipped=str(why)))
+        if not policy.dry_run:  # a dry run must not take pods or budget from the live policies
+            usage = plans[-1].usage
     return plans
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    plan: PolicyPlan
-    usage: CycleUsage
-    in_scope: Sequence[Pod]
-
-
-def _plan_policy(policy: Policy, inputs: PlanInput, usage: CycleUsage) -> _Attempt:
-    """Two guards depend on the whole result. When one of them speaks, the policy is tried again with its brake set."""
+def _plan_policy(policy: Policy, inputs: PlanInput, usage: CycleUsage) -> PolicyPlan:
+    """Choose the policy's pods. Two guards depend on the whole choice, and can make it choose again."""
     if policy.name in inputs.unreadable:
         raise CannotPlan(inputs.unreadable[policy.name])
-    now = inputs.now
-    state = inputs.state.policies.get(policy.name, PolicyState()).for_settings(policy.fingerprint, now)
-    on_all = list(policy_holds(policy, inputs.state.paused, now, state.first_seen))
-    held = PolicyHolds(on_all, refused=state.recent_refusals(now))
-    attempt = _attempt(policy, inputs, usage, held)
+    state = inputs.state.policies.get(policy.name, PolicyState()).for_settings(policy.fingerprint, inputs.now)
+    held = PolicyHolds(state.first_seen, state.recent_refusals(inputs.now))
+    plan, in_scope = _choose(policy, inputs, usage, held)
 
-    mass_match = _mass_match(attempt)
+    guard = policy.guards.mass_match
+    mass_match = guard.block_reason(policy.name, plan.decisions.values(), in_scope, policy.force) if guard else None
     if mass_match and not state.mass_match_accepted:
-        held = replace(held, on_live=[Reason("mass-match", mass_match)])
-        del attempt  # it may hold a ruling for every pod of the cluster
-        attempt = _attempt(policy, inputs, usage, held)
-    if held.refused and not attempt.plan.removals:
-        del attempt
-        attempt = _attempt(policy, inputs, usage, replace(held, refused={}))
-    attempt.plan.mass_match = mass_match
-    attempt.plan.alerts += held.on_live
-    return attempt
+        held = replace(held, mass_match=mass_match)
+        del plan  # it may hold a decision for every pod of the cluster
+        plan, _ = _choose(policy, inputs, usage, held)
+    if held.refused and not plan.removals:  # nothing else waits, so pods that were refused get another try
+        del plan
+        plan, _ = _choose(policy, inputs, usage, replace(held, refused={}))
+    plan.mass_match = mass_match
+    if held.mass_match:
+        plan.alerts.append(Reason("mass-match", held.mass_match))
+    return plan
 
 
-def policy_holds(policy: Policy, paused: str | None, now: datetime, started: datetime | None) -> Iterator[Reason]:
-    """What stops the whole policy from removing anything now."""
-    if paused:
-        yield Reason("paused", paused)
-    if policy.guards.windows and (closed := policy.guards.windows.block_reason(now)):
-        cron = f", and the schedule {policy.schedule.text} must fall in one" if policy.schedule.cron else ""
-        yield Reason("time-window", closed + cron)
-    if policy.run_duration and started and now > started + policy.run_duration:
-        span = f"{show_duration(policy.run_duration)} ended at {show_time(started + policy.run_duration)}"
-        yield Reason("run-duration", f"RUN_DURATION of {span}; a change to any reaper setting starts it again")
-
-
-def _attempt(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHolds) -> _Attempt:
-    plan = PolicyPlan(policy)
-    admission = DisruptionLimiter(policy, inputs.snapshot, inputs.state.owners, inputs.now, usage.copy(), held)
+def _choose(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHolds) -> tuple[PolicyPlan, list[Pod]]:
+    """One pass over the policy's profiles: the plan, and the pods in scope."""
+    plan = PolicyPlan(policy, usage.copy())
+    limiter = DisruptionLimiter(policy.name, policy.guards, policy.schedule, inputs, plan.usage, held)
     in_scope: list[Pod] = []
     for profile in policy.profiles:
-        hearing = Hearing(profile, plan, admission, inputs)
-        profile.source.find(hearing)
-        pods = list(hearing.pods())
+        pods = profile.scope.select(inputs.snapshot)
+        # Rules or a strategy propose candidates. The evictor checks protections, then limits, and decides.
+        evictor = Evictor(profile, limiter, plan.decisions, force=policy.force)
+        if profile.source:
+            profile.source.propose(pods, evictor)
+        else:
+            for pod, results in profile.rules.candidates(pods, inputs, evictor.random):
+                evictor.evict(pod, results)
         in_scope = list({id(pod): pod for pod in in_scope + pods}.values()) if in_scope else pods
     plan.in_scope = len(in_scope)
-    plan.stopped_owners = set(admission.stopped)
-    plan.alerts += [Reason("loop", message) for _, message in sorted(admission.stopped.items())]
-    return _Attempt(plan, admission.usage, in_scope)
+    plan.removals = [plan.decisions[key] for key in limiter.admitted]
+    plan.stopped_owners = set(limiter.stopped)
+    plan.alerts = limiter.alerts + [Reason("loop", message) for _, message in sorted(limiter.stopped.items())]
+    return plan, in_scope
 
 
-def _mass_match(attempt: _Attempt) -> str | None:
-    policy = attempt.plan.policy
+def ordered_decisions(plans: Sequence[PolicyPlan], *, spared: bool = False) -> list[tuple[str, PodDecision]]:
+    """Each decision with its policy's name: removals in their order, then held, protected and spared pods by name."""
+    ordered = [(plan.policy.name, decision) for plan in plans for decision in plan.removals]
+    rest = [(plan.policy.name, plan.decisions[key]) for plan in plans for key in sorted(plan.decisions)]
+    for verdict in (Verdict.HELD, Verdict.PROTECTED, *([Verdict.SPARED] if spared else [])):
+        ordered += [(policy, decision) for policy, decision in rest if decision.verdict is verdict]
+    return ordered
 
-    def is_running(pod: Pod) -> bool:
-        return pod.status.phase == "Running" and (policy.force or not pod.terminating)
 
-    guard, running = policy.guards.mass_match, [r for r in attempt.plan.decisions.values() if is_running(r.pod)]
-    # Protected pods are in neither count: they are never removed, and would keep a match going for ever.
-    protected = sum(decision.verdict is Verdict.PROTECTED for decision in running)
-    flagged = sum(decision.is_wanted and decision.verdict is not Verdict.PROTECTED for decision in running)
-    if guard is None or flagged < guard.min_pods:
-        return None
-    return guard.block_reason(policy.name, flagged, sum(map(is_running, attempt.in_scope)) - protected)
+def policy_report(plan: PolicyPlan) -> dict[str, Any]:
+    counts = {verdict.value: number for verdict, number in plan.counts.items()}
+    totals = "{remove} to remove, {held} held, {protected} protected, {spared} spared".format_map(counts)
+    unreadable = sorted(f"{key}: {why}" for key, decision in plan.decisions.items() for why in decision.unreadable)
+    return {
+        "name": plan.policy.name,
+        "summary": f"skipped: {plan.skipped}" if plan.skipped else totals,
+        "counts": counts,
+        "alerts": [clip(alert.message, MESSAGE_BYTES) for alert in plan.alerts[:20]],
+        "warnings": [*plan.policy.warnings, *(clip(why, MESSAGE_BYTES) for why in unreadable[:20])],
+    }

@@ -1,60 +1,28 @@
 """The one form that environment variables, a ReaperPolicy and a DeschedulerPolicy all become."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
-from podsteward.model.kinds import BUDGETS, Kind
-from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Needs, Reach, Snapshot, needing
-from podsteward.rules.reaper.conditions.results import RuleResults
+from podsteward.model.kinds import Kind
+from podsteward.model.snapshot import Needs, Reach
+from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.guards.table import Guards
-from podsteward.rules.reaper.protections import Protections
 from podsteward.rules.reaper.schedule import Schedule
-from podsteward.rules.reaper.scope import Scope
-
-if TYPE_CHECKING:
-    from podsteward.rules.reaper.hearing import Hearing
 
 ENVIRONMENT_POLICY = "env"
-_FINISHED = frozenset({"Succeeded", "Failed"})
-
-
-class CandidateSource(Protocol):
-    """Proposes pods, in the order in which they should go. It neither protects nor counts."""
-
-    @property
-    def needs(self) -> Needs: ...
-
-    def describe(self) -> list[str]:
-        """Its settings, for the log."""
-
-    def find(self, hearing: "Hearing") -> None: ...
-
-    def revalidate(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
-        """The executor's second look, at a snapshot of the pod's namespace at most. Any spare keeps the pod."""
-
-
-@dataclass(frozen=True)
-class Profile:
-    name: str  # unique in its policy
-    source: CandidateSource
-    scope: Scope = field(default_factory=Scope)
-    protections: Protections = field(default_factory=Protections)
 
 
 @dataclass(frozen=True)
 class Policy:
     name: str
     profiles: tuple[Profile, ...]
-    guards: Guards = field(default_factory=Guards)
+    guards: Guards
     schedule: Schedule = field(default_factory=Schedule)
     evict: bool = True
     grace_seconds: int | None = None
     force: bool = False
     dry_run: bool = False
-    run_duration: timedelta | None = None
-    uid: str = ""  # of the stored policy; a deleted policy's namesake has another
+    uid: str = ""  # of the stored policy; a policy that is deleted and applied again gets a new one
     revision: int = 0
     fingerprint: str = ""  # changes whenever the settings do
     warnings: tuple[str, ...] = ()
@@ -69,13 +37,15 @@ class Policy:
         return max((self.needs(profile).reach for profile in self.profiles), default=Reach.POD)
 
     def needs(self, profile: Profile) -> Needs:
-        needs = profile.source.needs | profile.scope.needs | profile.protections.needs
-        if needs.phases and needs.phases <= _FINISHED:  # neither PDBs nor guards of live workloads will be asked
-            return needs
-        return needs | self.guards.needs | (needing(BUDGETS) if self.evict else Needs())
+        needs = profile.needs
+        only_finished = needs.phases is not None and needs.phases <= {"Succeeded", "Failed"}
+        for guard in self.guards.active:
+            if not (only_finished and guard.live_only):
+                needs |= guard.needs
+        return needs
 
     def why_not_granted(self, granted: tuple[str, ...]) -> str | None:
-        """Why a stack that reads only these namespaces can never run the policy."""
+        """Why the policy cannot run in a stack that may read only these namespaces, if it cannot."""
         if not granted:
             return None
         if self.reach is Reach.CLUSTER:

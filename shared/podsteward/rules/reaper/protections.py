@@ -1,20 +1,20 @@
-"""Evictability: each protection is its own check, and the gate runs them all."""
+"""Protections keep a pod from being removed at all. Each is a function with one entry in `PROTECTIONS`."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 
 from podsteward.model import room_labels
 from podsteward.model.durations import show_duration
 from podsteward.model.kinds import BUDGETS, CLAIMS, NAMESPACES, NODES, PRIORITY_CLASSES
-from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Selector
-from podsteward.model.snapshot import Needs, Reach, Snapshot, needing
+from podsteward.model.snapshot import Needs, Reach, Snapshot
 from podsteward.model.text import count
 from podsteward.rules.reaper.guards.pdb import budgets_over
+from podsteward.rules.reaper.state import PlanInput
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.node_fit import NodeFit
 
@@ -44,167 +44,139 @@ class Protections:
     autoscaler_annotations: bool = True  # `no-eviction` honours Karpenter's and the cluster autoscaler's too
     finished_pods_may_go: bool = False  # a finished pod has no work to protect
     fit_nodes: Selector = field(default_factory=Selector)  # where `node-fit` looks
-    promises_room: bool = True  # `node-fit` subtracts the room that earlier victims will take
+    nominates_nodes: bool = True  # `node-fit` subtracts the room that earlier victims will take on their new nodes
 
-    @property
+    @cached_property
     def checks(self) -> list["Protection"]:
         return [check for check in PROTECTIONS if check.always or check.code in self.enabled]
 
     @property
     def needs(self) -> Needs:
-        needs = needing(CLAIMS) if self.storage_classes else Needs()
-        needs |= needing(PRIORITY_CLASSES) if isinstance(self.priority_threshold, str) else Needs()
+        needs = Needs((CLAIMS,) if self.storage_classes else ())
+        needs |= Needs((PRIORITY_CLASSES,) if isinstance(self.priority_threshold, str) else ())
         for check in self.checks:
             needs |= check.needs
         return needs
 
+    def waivers(self, pod: Pod) -> dict[str, str]:
+        """The codes of the checks that do not apply to this pod, and why."""
+        waived: dict[str, str] = {}
+        if pod.finished and self.finished_pods_may_go:
+            waived |= {check.code: "the pod has finished" for check in self.checks if check.live_only}
+        if has_evict_annotation(pod):
+            lifted = f"lifted by the annotation {EVICT_ANNOTATION}"
+            waived |= {check.code: lifted for check in self.checks if check.annotation_lifts}
+        return waived
 
-class Gate:
-    """One policy's protections over one snapshot."""
 
-    def __init__(
-        self,
-        settings: Protections,
-        snapshot: Snapshot,
-        now: datetime,
-        victims: Collection[str] = (),
-        in_full: Callable[[Pod], bool] = lambda pod: False,
-    ) -> None:
-        """`victims` grows as the cycle chooses pods. `in_full` says whose reasons may be as long as they need."""
+class CheckContext:
+    """What the checks read besides the pod. `victims` has the keys of the chosen pods, and grows during a plan."""
+
+    def __init__(self, settings: Protections, inputs: PlanInput, victims: Collection[str]) -> None:
         self.settings = settings
-        self.snapshot = snapshot
-        self.now = now
-        self.threshold = self._threshold()
-        self.in_full = in_full
-        self._victims = victims if settings.promises_room else ()
-        self._checks = settings.checks
+        self.inputs = inputs
+        self.snapshot = inputs.snapshot
+        self.threshold = _priority_value(settings.priority_threshold, inputs.snapshot)
+        self._victims = victims if settings.nominates_nodes else ()
 
     @cached_property
     def fit(self) -> NodeFit:
-        nodes = (
-            node for node in self.snapshot.all(NODES) if node.ready and self.settings.fit_nodes.matches(node.labels)
-        )
-        return NodeFit(self.snapshot, NodeIndex(nodes), self._victims)
+        nodes = [node for node in self.snapshot.all(NODES) if self.settings.fit_nodes.matches(node.labels)]
+        return NodeFit(self.snapshot, NodeIndex(node for node in nodes if node.ready), self._victims)
 
-    def failed(self, pod: Pod, but: Collection[str] = ()) -> list[Reason]:
-        """Every check that the pod fails. None means that it is evictable."""
-        waived = self.waiver(pod)
-        causes = ((check, check.cause(pod, self)) for check in self._checks if not (check.code in but or waived(check)))
-        return [Reason(check.code, self._with_fix(check, cause)) for check, cause in causes if cause]
 
-    def waiver(self, pod: Pod) -> Callable[["Protection"], str | None]:
-        """Says why a check does not apply to this pod, if it does not."""
-        annotated = has_evict_annotation(pod)
-        finished = pod.finished and self.settings.finished_pods_may_go
-
-        def waived(check: Protection) -> str | None:
-            if annotated and check.annotation_lifts:
-                return f"lifted by the annotation {EVICT_ANNOTATION}"
-            return "the pod has finished" if finished and check.guards_work else None
-
-        return waived
-
-    def _with_fix(self, check: "Protection", cause: str) -> str:
-        switch = self.settings.enabled.get(check.code)
-        return f"{cause}; to lift this, {switch}" if switch else cause
-
-    def _threshold(self) -> int:
-        threshold = self.settings.priority_threshold
-        if isinstance(threshold, int):
-            return threshold
-        if found := self.snapshot.get(PRIORITY_CLASSES, threshold):
-            return found.value
-        raise CannotPlan(f"the PriorityClass {threshold} does not exist; create it, or give the threshold as a number")
+def _priority_value(threshold: int | str, snapshot: Snapshot) -> int:
+    if isinstance(threshold, int):
+        return threshold
+    if found := snapshot.get(PRIORITY_CLASSES, threshold):
+        return found.value
+    raise CannotPlan(f"the PriorityClass {threshold} does not exist; create it, or give the threshold as a number")
 
 
 def has_evict_annotation(pod: Pod) -> bool:
     return pod.annotations.get(EVICT_ANNOTATION, "false").strip().lower() != "false"
 
 
-def _mirror(pod: Pod, gate: Gate) -> str | None:
+def _mirror(pod: Pod, context: CheckContext) -> str | None:
     return "is the mirror of a static pod" if "kubernetes.io/config.mirror" in pod.annotations else None
 
 
-def _static(pod: Pod, gate: Gate) -> str | None:
+def _static(pod: Pod, context: CheckContext) -> str | None:
     source = pod.annotations.get("kubernetes.io/config.source", "api")
     return None if source == "api" else f"is a static pod, which its kubelet reads from a {source} source"
 
 
-def _terminating(pod: Pod, gate: Gate) -> str | None:
+def _terminating(pod: Pod, context: CheckContext) -> str | None:
     if not pod.terminating:
         return None
     finalizers = f", held by the finalizer {', '.join(pod.metadata.finalizers)}" if pod.metadata.finalizers else ""
     return f"is already terminating{finalizers}; only a policy with maxTerminating and force acts on it"
 
 
-def _room_in_use(pod: Pod, gate: Gate) -> str | None:
+def _room_in_use(pod: Pod, context: CheckContext) -> str | None:
     status = pod.labels.get(room_labels.STATUS)
     return f"is a game room that is {status}; nothing lifts this" if status in room_labels.IN_USE else None
 
 
-def _critical(pod: Pod, gate: Gate) -> str | None:
+def _critical(pod: Pod, context: CheckContext) -> str | None:
     priority, name = pod.spec.priority, pod.spec.priority_class_name
     named_critical = priority is None and name in ("system-cluster-critical", "system-node-critical")
-    return (
-        f"has the system-critical priority {name or priority}"
-        if named_critical or (priority or 0) >= CRITICAL_PRIORITY
-        else None
-    )
+    if named_critical or (priority or 0) >= CRITICAL_PRIORITY:
+        return f"has the system-critical priority {name or priority}"
+    return None
 
 
-def _priority(pod: Pod, gate: Gate) -> str | None:
-    if pod.spec.priority is None or pod.spec.priority < gate.threshold:
+def _priority(pod: Pod, context: CheckContext) -> str | None:
+    if pod.spec.priority is None or pod.spec.priority < context.threshold:
         return None
-    return f"has priority {pod.spec.priority}, not below the threshold of {gate.threshold}"
+    return f"has priority {pod.spec.priority}, not below the threshold of {context.threshold}"
 
 
-def _no_owner(pod: Pod, gate: Gate) -> str | None:
-    if pod.metadata.owner_references or (gate.settings.failed_bare_pods_may_go and pod.status.phase == "Failed"):
+def _no_owner(pod: Pod, context: CheckContext) -> str | None:
+    if pod.metadata.owner_references or (context.settings.failed_bare_pods_may_go and pod.status.phase == "Failed"):
         return None
     return "has no owner that would replace it"
 
 
-def _local_storage(pod: Pod, gate: Gate) -> str | None:
-    volumes = [
-        f"{v.name} ({'emptyDir' if v.empty_dir else 'hostPath'})"
-        for v in pod.spec.volumes
-        if v.empty_dir or v.host_path
-    ]
+def _local_storage(pod: Pod, context: CheckContext) -> str | None:
+    local = (volume for volume in pod.spec.volumes if volume.empty_dir or volume.host_path)
+    volumes = [f"{volume.name} ({'emptyDir' if volume.empty_dir else 'hostPath'})" for volume in local]
     return f"keeps data on its node, in the volume {', '.join(volumes)}" if volumes else None
 
 
-def _daemonset(pod: Pod, gate: Gate) -> str | None:
+def _daemonset(pod: Pod, context: CheckContext) -> str | None:
     owners = pod.metadata.owner_references
     return next((f"belongs to the DaemonSet {owner.name}" for owner in owners if owner.kind == "DaemonSet"), None)
 
 
-def _pvc(pod: Pod, gate: Gate) -> str | None:
+def _pvc(pod: Pod, context: CheckContext) -> str | None:
     for name in (v.persistent_volume_claim.claim_name for v in pod.spec.volumes if v.persistent_volume_claim):
-        if not gate.settings.storage_classes:
+        if not context.settings.storage_classes:
             return f"mounts the claim {name}"
-        claim = gate.snapshot.get(CLAIMS, name, pod.namespace)
+        claim = context.snapshot.get(CLAIMS, name, pod.namespace)
         if claim is None or claim.spec.storage_class_name is None:
             return f"mounts the claim {name}, whose storage class is not known"
-        if claim.spec.storage_class_name in gate.settings.storage_classes:
+        if claim.spec.storage_class_name in context.settings.storage_classes:
             return f"mounts the claim {name}, of the protected storage class {claim.spec.storage_class_name}"
     return None
 
 
-def _no_pdb(pod: Pod, gate: Gate) -> str | None:
-    return None if budgets_over(pod, gate.snapshot) else "is under no PodDisruptionBudget"
+def _no_pdb(pod: Pod, context: CheckContext) -> str | None:
+    return None if budgets_over(pod, context.snapshot) else "is under no PodDisruptionBudget"
 
 
-def _resource_claims(pod: Pod, gate: Gate) -> str | None:
+def _resource_claims(pod: Pod, context: CheckContext) -> str | None:
     names = [claim.name for claim in pod.spec.resource_claims]
     return f"holds the resource claim {', '.join(names)}" if names else None
 
 
-def _label_selector(pod: Pod, gate: Gate) -> str | None:
-    return None if gate.settings.labels.matches(pod.labels) else f"has labels that do not match {gate.settings.labels}"
+def _label_selector(pod: Pod, context: CheckContext) -> str | None:
+    selector = context.settings.labels
+    return None if selector.matches(pod.labels) else f"has labels that do not match {selector}"
 
 
-def _namespace_selector(pod: Pod, gate: Gate) -> str | None:
-    selector, namespace = gate.settings.namespace_labels, gate.snapshot.get(NAMESPACES, pod.namespace)
+def _namespace_selector(pod: Pod, context: CheckContext) -> str | None:
+    selector, namespace = context.settings.namespace_labels, context.snapshot.get(NAMESPACES, pod.namespace)
     return None if namespace and selector.matches(namespace.labels) else f"is in a namespace without {selector}"
 
 
@@ -212,66 +184,66 @@ def _pods_per_owner(snapshot: Snapshot) -> Counter[str]:
     return Counter(owner.uid for pod in snapshot.pods for owner in pod.metadata.owner_references)
 
 
-def _min_replicas(pod: Pod, gate: Gate) -> str | None:
+def _min_replicas(pod: Pod, context: CheckContext) -> str | None:
     if len(owners := pod.metadata.owner_references) != 1:
         return None
-    replicas, least = gate.snapshot.derived(_pods_per_owner)[owners[0].uid], gate.settings.min_replicas
+    replicas, least = context.snapshot.derived(_pods_per_owner)[owners[0].uid], context.settings.min_replicas
     if replicas >= least:
         return None
     return f"its {owners[0].kind} {owners[0].name} has {count(replicas, 'pod')}, fewer than {least}"
 
 
-def _min_pod_age(pod: Pod, gate: Gate) -> str | None:
-    start, least = pod.status.start_time, gate.settings.min_pod_age
-    if start and gate.now - start >= least:
+def _min_pod_age(pod: Pod, context: CheckContext) -> str | None:
+    start, least = pod.status.start_time, context.settings.min_pod_age
+    if start and context.inputs.now - start >= least:
         return None
-    age = f"started {show_duration(gate.now - start)} ago" if start else "has not started"
+    age = f"started {show_duration(context.inputs.now - start)} ago" if start else "has not started"
     return f"{age}, and the minimum age is {show_duration(least)}"
 
 
-def _no_eviction(pod: Pod, gate: Gate) -> str | None:
+def _no_eviction(pod: Pod, context: CheckContext) -> str | None:
     asking = [PREFER_NO_EVICTION] if PREFER_NO_EVICTION in pod.annotations else []
-    if gate.settings.autoscaler_annotations:
+    if context.settings.autoscaler_annotations:
         asking += [DO_NOT_DISRUPT] if pod.annotations.get(DO_NOT_DISRUPT, "false").strip().lower() != "false" else []
         asking += [SAFE_TO_EVICT] if pod.annotations.get(SAFE_TO_EVICT, "").strip().lower() == "false" else []
     return f"asks to stay, with the annotation {', '.join(asking)}" if asking else None
 
 
-def _node_fit(pod: Pod, gate: Gate) -> str | None:
-    if gate.fit.elsewhere(pod):
+def _node_fit(pod: Pod, context: CheckContext) -> str | None:
+    if context.fit.elsewhere(pod):
         return None
-    return f"fits no other node: {gate.fit.why_not(pod, in_full=gate.in_full(pod))}"
+    return f"fits no other node: {context.fit.why_not(pod, in_full=context.inputs.is_explained(pod))}"
 
 
 @dataclass(frozen=True)
 class Protection:
     code: str
-    cause: Callable[[Pod, Gate], str | None]
+    cause: Callable[[Pod, CheckContext], str | None]
     needs: Needs = field(default_factory=Needs)
-    always: bool = False
+    always: bool = False  # no setting turns it off
     annotation_lifts: bool = True
-    guards_work: bool = True
+    live_only: bool = True  # it protects running work, so `finished_pods_may_go` lifts it
 
 
 PROTECTIONS = (
-    Protection("mirror", _mirror, guards_work=False),
-    Protection("static", _static, guards_work=False),
-    Protection("terminating", _terminating, always=True, annotation_lifts=False, guards_work=False),
-    Protection("room-in-use", _room_in_use, always=True, annotation_lifts=False, guards_work=False),
+    Protection("mirror", _mirror, live_only=False),
+    Protection("static", _static, live_only=False),
+    Protection("terminating", _terminating, always=True, annotation_lifts=False, live_only=False),
+    Protection("room-in-use", _room_in_use, always=True, annotation_lifts=False, live_only=False),
     Protection("critical", _critical),
     Protection("priority", _priority),
     Protection("no-owner", _no_owner),
     Protection("local-storage", _local_storage),
     Protection("daemonset", _daemonset),
     Protection("pvc", _pvc),
-    Protection("no-pdb", _no_pdb, needing(BUDGETS)),
+    Protection("no-pdb", _no_pdb, Needs((BUDGETS,))),
     Protection("resource-claims", _resource_claims),
-    Protection("label-selector", _label_selector, guards_work=False),
+    Protection("label-selector", _label_selector, live_only=False),
     Protection(
-        "namespace-selector", _namespace_selector, needing(NAMESPACES), annotation_lifts=False, guards_work=False
+        "namespace-selector", _namespace_selector, Needs((NAMESPACES,)), annotation_lifts=False, live_only=False
     ),
-    Protection("min-replicas", _min_replicas, needing(reach=Reach.NAMESPACE)),
-    Protection("min-pod-age", _min_pod_age, guards_work=False),
+    Protection("min-replicas", _min_replicas, Needs(reach=Reach.NAMESPACE)),
+    Protection("min-pod-age", _min_pod_age, live_only=False),
     Protection("no-eviction", _no_eviction),
-    Protection("node-fit", _node_fit, needing(NODES, reach=Reach.CLUSTER), annotation_lifts=False),
+    Protection("node-fit", _node_fit, Needs((NODES,), Reach.CLUSTER), annotation_lifts=False),
 )

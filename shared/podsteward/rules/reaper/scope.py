@@ -39,7 +39,7 @@ class Names:
         return " and ".join(f"{word} {', '.join(names)}" for word, names in parts if names)
 
 
-Filter = tuple[Callable[[Pod], bool], str]  # a test, and what it demands
+Filter = tuple[Callable[[Pod], bool], str]  # a test, and what it requires
 
 
 @dataclass(frozen=True)
@@ -54,26 +54,25 @@ class Scope:
 
     @property
     def needs(self) -> Needs:
-        wanted = ((NAMESPACES, self.namespace_labels), (NODES, self.node_labels))
-        return Needs(frozenset(kind for kind, selector in wanted if selector))
+        return Needs((NAMESPACES,) if self.namespace_labels else ()) | Needs((NODES,) if self.node_labels else ())
 
-    def select(self, snapshot: Snapshot) -> Iterable[Pod]:
-        pods = snapshot.pods
+    def select(self, snapshot: Snapshot) -> list[Pod]:
+        pods: Iterable[Pod] = snapshot.pods
         for passes, _ in self._filters(snapshot):
             pods = filter(passes, pods)
-        return pods
+        return list(pods)
 
     def misses(self, pod: Pod, snapshot: Snapshot) -> list[str]:
-        """Each demand that the pod fails; none if it is in scope."""
-        return [demand for passes, demand in self._filters(snapshot) if not passes(pod)]
+        """Each requirement that the pod fails; none if it is in scope."""
+        return [requirement for passes, requirement in self._filters(snapshot) if not passes(pod)]
 
     def _filters(self, snapshot: Snapshot) -> Iterator[Filter]:
         if self.namespaces:
             namespace_fits = cache(self.namespaces.admit)
             yield lambda pod: namespace_fits(pod.metadata.namespace), f"the namespace must be {self.namespaces}"
         if self.namespace_labels:
-            tier_fits = _labelled(snapshot, NAMESPACES, self.namespace_labels)
-            yield lambda pod: tier_fits(pod.metadata.namespace), f"the namespace must have {self.namespace_labels}"
+            labels_fit = _labelled(snapshot, NAMESPACES, self.namespace_labels)
+            yield lambda pod: labels_fit(pod.metadata.namespace), f"the namespace must have {self.namespace_labels}"
         if labels := self.labels:
             yield lambda pod: labels.matches(pod.metadata.labels), f"the labels must match {labels}"
         if annotations := self.annotations:

@@ -1,10 +1,15 @@
-"""What the reaper remembers between invocations. These are stored formats: add only fields that have defaults."""
+"""What the reaper remembers between invocations, and the other inputs of a plan.
+
+`OwnerState` and `PolicyState` are stored formats: add only fields that have defaults.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from podsteward.model.meta import Data, OwnerReference, Time
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Snapshot
 
 REFUSAL_REMEMBERED = timedelta(hours=3)
 
@@ -42,8 +47,27 @@ class PolicyState(Data, frozen=True):
 
 @dataclass(frozen=True)
 class ReaperState:
-    """Offline, all of it is empty."""
+    """What the store holds. It is empty for a plan that is made without a stack."""
 
     owners: Mapping[str, OwnerState] = field(default_factory=dict)
     policies: Mapping[str, PolicyState] = field(default_factory=dict)
     paused: str | None = None
+
+
+@dataclass(frozen=True)
+class PlanInput:
+    """Everything besides the policies that a plan depends on."""
+
+    now: datetime
+    seed: str = ""  # of the random choices
+    state: ReaperState = field(default_factory=ReaperState)
+    snapshot: Snapshot = field(default_factory=lambda: Snapshot({}))
+    unreadable: Mapping[str, str] = field(default_factory=dict)  # policies whose needs the snapshot lacks, and why
+    trace_all: bool = False  # give reasons for spared pods too; otherwise they are only counted
+    explained: str = ""  # the key of a pod for which every check runs, even if it is spared
+
+    def is_explained(self, pod: Pod) -> bool:
+        return bool(self.explained) and pod.key == self.explained
+
+    def is_traced(self, pod: Pod) -> bool:
+        return self.trace_all or self.is_explained(pod)

@@ -65,6 +65,9 @@ class NodeIndex:
     def __len__(self) -> int:
         return len(self.by_name)
 
+    def node_of(self, pod: Pod) -> Node:
+        return self.by_name[pod.spec.node_name]
+
     def allowing(self, requirements: NodeRequirements) -> list[Node]:
         """Those whose labels and taints suit."""
         if requirements not in self._allowing:

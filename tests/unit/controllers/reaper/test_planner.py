@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.controllers.reaper.planner import Planner
 from podsteward.documents.pod_reaper.policy import load_environment_policy
-from podsteward.rules.reaper.state import ReaperState
+from podsteward.rules.reaper.state import PlanInput
 from tests.support.pod_server import Server
 
 
@@ -14,7 +14,7 @@ def test_ten_policies_share_one_list():
     policy = load_environment_policy({"MAX_DURATION": "1h"})
     policies = [replace(policy, name=f"policy-{number}") for number in range(10)]
 
-    plans = Planner(Kubernetes(server.transport())).plan(policies, ReaperState(), datetime.now(UTC), "seed")
+    plans = Planner(Kubernetes(server.transport())).plan(policies, PlanInput(datetime.now(UTC)))
 
     assert [plan.in_scope for plan in plans] == [1] * 10
     assert server.requests == ["list"]

@@ -3,9 +3,9 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from podsteward.rules.reaper.decisions import ordered_decisions, pod_report
-from podsteward.rules.reaper.hearing import PlanInput
-from podsteward.rules.reaper.plan import plan_reaping
+from podsteward.rules.reaper.decisions import pod_report
+from podsteward.rules.reaper.plan import ordered_decisions, plan_reaping
+from podsteward.rules.reaper.state import PlanInput
 from tests.support.pods import NOW, ago, budget, plans, pod, policy, snapshot
 
 APPS = ("web", "db", "cache")
@@ -85,6 +85,6 @@ def test_a_plan_depends_neither_on_the_order_of_the_list_nor_on_tracing(drawn, a
     policies, cluster = build(drawn, allowed, written)
     traced = plans(policies, *cluster)
     random.shuffle(cluster)
-    untraced = plan_reaping(policies[::-1], PlanInput(snapshot(*cluster), NOW))
+    untraced = plan_reaping(policies[::-1], PlanInput(NOW, snapshot=snapshot(*cluster)))
     assert reported(untraced) == reported(traced)
     assert [one.counts for one in untraced] == [one.counts for one in traced]

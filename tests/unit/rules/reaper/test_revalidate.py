@@ -1,4 +1,4 @@
-"""What the executor's second check remembers, and what later plans make of it."""
+"""What the executor's revalidation remembers, and what later plans make of it."""
 
 from datetime import timedelta
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from podsteward.model.durations import show_time
 from podsteward.rules.reaper.revalidate import Revalidation, for_revalidation
-from podsteward.rules.reaper.state import ReaperState
+from podsteward.rules.reaper.state import PlanInput, ReaperState
 from tests.support.pods import MINUTE, NOW, env_policy, holds, later, plan, pod, removed, snapshot, text, unguarded
 
 WEB = "ns/Deployment/web"
@@ -15,12 +15,16 @@ ONE_AT_A_TIME = unguarded(rules={"maxDuration": "1h"}, guards={"workload": True}
 LOOPING = unguarded(rules={"maxUnready": "1s"}, guards={"loop": True})
 
 
-def remove(policy, subject, *others, state=None, now=NOW):
+def revalidated(policy, subject, *others, state=None, now=NOW):
     view = snapshot(subject, *others)
-    owners = state.owners if state else {}
-    revalidate = Revalidation(for_revalidation(policy), view, owners, now)
-    assert revalidate.block_reason(next(iter(view.pods)), "rules") is None
-    return ReaperState(owners=owners | revalidate.remembered)
+    inputs = PlanInput(now, state=state or ReaperState(), snapshot=view)
+    return Revalidation(for_revalidation(policy), [(view.pods[0], "rules")], inputs)
+
+
+def remove(policy, subject, *others, state=None, now=NOW):
+    revalidation = revalidated(policy, subject, *others, state=state, now=now)
+    assert revalidation.block_reasons == {}
+    return ReaperState(owners=(state.owners if state else {}) | revalidation.remembered)
 
 
 def replica_set(replicas):
@@ -48,8 +52,7 @@ def test_a_second_delivery_may_take_the_same_pod_but_no_other():
     pods = [pod("a"), pod("b"), pod("c")]
     state = remove(ONE_AT_A_TIME, *pods)
     remove(ONE_AT_A_TIME, *pods, state=state)
-    view = snapshot(*pods)
-    assert "held" in Revalidation(ONE_AT_A_TIME, view, state.owners, NOW).block_reason(list(view.pods)[1], "rules")
+    assert "held" in revalidated(ONE_AT_A_TIME, pod("b"), pod("a"), pod("c"), state=state).block_reasons["ns-b"]
 
 
 def born(moment, **options):
@@ -125,6 +128,5 @@ def test_chaos_is_no_loop():
     ],
 )
 def test_revalidation_skips_a_pod_that_has_changed(changed, why):
-    view = snapshot(changed)
     policy = env_policy(MAX_UNREADY="1m", EXCLUDE_LABEL_KEY="keep", EXCLUDE_LABEL_VALUES="yes")
-    assert why in Revalidation(for_revalidation(policy), view, {}, NOW).block_reason(next(iter(view.pods)), "rules")
+    assert why in revalidated(policy, changed).block_reasons["ns-p"]

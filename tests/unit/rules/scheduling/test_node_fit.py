@@ -1,10 +1,8 @@
 import pytest
 
-from podsteward.rules.reaper.explain import explain_pod
-from podsteward.rules.reaper.hearing import PlanInput
 from podsteward.rules.reaper.protections import EVICT_ANNOTATION
 from tests.support.descheduler import avoids, descheduler, node, pod, replicas, rows, said, taint
-from tests.support.pods import NOW, codes, env_policy, plan, plans, removed, snapshot, unguarded
+from tests.support.pods import codes, env_policy, explained, plan, plans, removed, unguarded
 
 FITTING = descheduler(evictor={"nodeFit": True})
 TEN_PODS_AND_ONE_SLOT = *replicas("a1", 10, "8"), node("a1", "80"), node("b1", "8")
@@ -68,8 +66,7 @@ def test_pods_with_anti_affinity_are_not_nominated_to_one_node():
 
 def test_explain_names_every_node_where_a_plan_names_a_few():
     objects = pod("p", cpu="5"), node("a1"), *(node(f"b{number}", "1") for number in range(9))
-    view = snapshot(*objects)
-    (explanation,) = explain_pod(view.pods[0], [FITTING], PlanInput(view, NOW))["policies"]
+    explanation = explained(FITTING, *objects)
 
     assert explanation["summary"].count("has 1 cpu free") == 9
     assert "shows 3 more nodes" in said(plan(FITTING, *objects), "p")

@@ -12,7 +12,7 @@ import msgspec
 from podsteward.model.durations import parse_time, show_duration, show_time
 from podsteward.model.pod import ContainerStatus, Pod
 from podsteward.model.text import camel_case, count, quote
-from podsteward.rules.reaper.conditions.results import RuleResult, Setting, reap, reap_if, spare
+from podsteward.rules.reaper.conditions.results import RuleResult, RuleResults, Setting, Vote, reap, reap_if, spare
 from podsteward.rules.reaper.conditions.value_types import (
     CHANCE,
     CODES,
@@ -188,6 +188,9 @@ class Rule(Generic[T]):
     value_type: ValueType[T]
     name: str = ""  # in RULES_ENABLED; only pod-reaper's rules have one, and a variable
     overridable: bool = True
+
+    def flagged_in(self, results: RuleResults) -> bool:
+        return self.code in results and results[self.code].vote is Vote.REAP
 
     @property
     def key(self) -> str:

@@ -1,6 +1,6 @@
 """What a rule is given, and what it answers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -51,9 +51,9 @@ def no_opinion(why: str) -> RuleResult:
 RuleResults = dict[str, RuleResult]  # by reason code
 
 
-def is_flagged(results: Iterable[RuleResult]) -> bool:
+def is_flagged(results: RuleResults) -> bool:
     """Any spare wins; otherwise one reap is enough; no opinion leaves the pod alone."""
-    votes = {result.vote for result in results}
+    votes = {result.vote for result in results.values()}
     return Vote.REAP in votes and Vote.SPARE not in votes
 
 

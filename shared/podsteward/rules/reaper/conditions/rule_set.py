@@ -1,7 +1,7 @@
 """A policy's rules together: each one's value for a pod, the pods that they flag, and the order in which those go."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -11,7 +11,7 @@ import msgspec
 
 from podsteward.model.meta import Metadata
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Needs, Snapshot
+from podsteward.model.snapshot import Needs
 from podsteward.model.text import quote
 from podsteward.rules.reaper.conditions.registry import PHASE, Rule
 from podsteward.rules.reaper.conditions.results import (
@@ -24,7 +24,7 @@ from podsteward.rules.reaper.conditions.results import (
     no_opinion,
     spare,
 )
-from podsteward.rules.reaper.hearing import Hearing
+from podsteward.rules.reaper.state import PlanInput
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _LAST = float("inf")
@@ -118,9 +118,12 @@ class ActiveRule:
 
 @dataclass(frozen=True)
 class RuleSet:
-    rules: tuple[ActiveRule, ...]
+    rules: tuple[ActiveRule, ...] = ()
     order: str = "name"
     like_pod_reaper: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.rules)
 
     @property
     def needs(self) -> Needs:
@@ -134,23 +137,20 @@ class RuleSet:
             if active.default is not None
         ]
 
-    def find(self, hearing: Hearing) -> None:
-        surely_spared = self._quick_look(hearing.random, hearing.now)
+    def candidates(self, pods: list[Pod], inputs: PlanInput, random: PodRandom) -> Iterator[tuple[Pod, RuleResults]]:
+        """The spared pods that may need a reason, and then the flagged pods in the order in which they should go."""
+        surely_spared = self._fast_path(random, inputs.now)
         flagged = []
-        for pod in hearing.pods():
-            if surely_spared(pod) and not hearing.is_traced(pod):
+        for pod in pods:
+            if surely_spared(pod) and not inputs.is_traced(pod):
                 continue
-            results = self.results(pod, hearing.random, hearing.now)
-            if is_flagged(results.values()):
+            results = self.results(pod, random, inputs.now)
+            if is_flagged(results):
                 flagged.append((pod, results))
             else:
-                hearing.spare(pod, results)
+                yield pod, results
         rank = ORDERS[self.order]
-        for pod, results in sorted(flagged, key=lambda entry: (rank(entry[0], hearing.random), entry[0].key)):
-            hearing.flag(pod, results)
-
-    def revalidate(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
-        return self.results(pod, lambda _: 0.0, now)  # chaos has rolled already; only a chance of 0 now spares
+        yield from sorted(flagged, key=lambda entry: (rank(entry[0], random), entry[0].key))
 
     @cached_property
     def _annotations(self) -> frozenset[str]:
@@ -160,7 +160,7 @@ class RuleSet:
     def _default_choices(self) -> list[EffectiveValue]:
         return [active.choose(Pod(Metadata("without annotations"))) for active in self.rules]
 
-    def _quick_look(self, random: PodRandom, now: datetime) -> Callable[[Pod], bool]:
+    def _fast_path(self, random: PodRandom, now: datetime) -> Callable[[Pod], bool]:
         """Settles the common pod, which has no override and which some rule spares, at little cost."""
         judges = [
             (active.rule.judge, Setting(active.default, random, self.like_pod_reaper))

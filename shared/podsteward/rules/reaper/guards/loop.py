@@ -8,11 +8,18 @@ from msgspec.structs import replace
 from podsteward.model.durations import LONGEST, show_time
 from podsteward.model.pod import Pod
 from podsteward.model.text import count
+from podsteward.rules.reaper.conditions.registry import CHAOS
+from podsteward.rules.reaper.conditions.results import RuleResults
 from podsteward.rules.reaper.guards.workload import workload_of
 from podsteward.rules.reaper.state import OwnerState
 
 STOP_LAPSES = timedelta(days=1)  # after the workload's pods were last flagged
 TEMPLATES_KEPT = 10
+
+
+def can_loop(pod: Pod, results: RuleResults) -> bool:
+    """Chaos evictions and finished pods do not count towards loop detection."""
+    return pod.controller is not None and not (CHAOS.flagged_in(results) or pod.finished or pod.terminating)
 
 
 def _template(pod: Pod) -> str:
@@ -45,7 +52,7 @@ class LoopGuard:
                 return f"{explanation}; backing off until {show_time(until)} (guards.loop)"
         return None
 
-    def after_removing(self, pod: Pod, state: OwnerState, now: datetime) -> OwnerState:
+    def after_removal(self, pod: Pod, state: OwnerState, now: datetime) -> OwnerState:
         if self._is_repeat(pod, state, now):
             return replace(state, rounds=state.rounds + 1, round_started_at=now, round_active_at=now)
         if self._continues(pod, state, now) and not _is_replacement(pod, state, now):

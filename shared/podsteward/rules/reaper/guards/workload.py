@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from msgspec.structs import replace
+
 from podsteward.model.kinds import REPLICA_SETS, STATEFUL_SETS, Kind
 from podsteward.model.meta import OwnerReference
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot, group_by
-from podsteward.rules.reaper.state import OwnerState
+from podsteward.rules.reaper.state import OwnerState, PlanInput
 
 IN_FLIGHT = timedelta(minutes=3)  # a pod that is still there this long after its removal was recorded never went
 REPLACEMENT_WAIT = timedelta(hours=1)  # for owners whose wanted size we cannot read
@@ -50,15 +52,24 @@ class Health:
     controllers: tuple[OwnerReference, ...]
 
 
-def health_of(workload: str, snapshot: Snapshot, state: OwnerState, now: datetime, *, ask: bool) -> Health:
-    """Only the controllers know of replicas that have no pod. To `ask` them may cost a request each."""
-    pods = snapshot.derived(_present).get(workload, [])
-    leaving = state.removed if state.removed_at and now - state.removed_at < IN_FLIGHT else ()
+def _being_removed(state: OwnerState, now: datetime) -> tuple[str, ...]:
+    return state.removed if state.removed_at and now - state.removed_at < IN_FLIGHT else ()
+
+
+def after_removal(pod: Pod, health: Health, state: OwnerState, now: datetime) -> OwnerState:
+    removed = tuple(dict.fromkeys((*_being_removed(state, now), pod.uid)))
+    return replace(state, removed_at=now, removed=removed, replicas=health.replicas, controllers=health.controllers)
+
+
+def health_of(workload: str, inputs: PlanInput, *, ask_controllers: bool) -> Health:
+    """Count the workload's replicas. Only its controllers know of replicas that have no pod."""
+    snapshot, now, state = inputs.snapshot, inputs.now, inputs.state.owners.get(workload, OwnerState())
+    pods, leaving = snapshot.derived(_present).get(workload, []), _being_removed(state, now)
     ready = frozenset(pod.uid for pod in pods if is_serving(pod) and pod.uid not in leaving)
     controllers = tuple(sorted({owner for pod in pods if (owner := pod.controller)}, key=lambda owner: owner.name))
     if not all(owner.kind in SCALABLE and snapshot.has(SCALABLE[owner.kind]) for owner in controllers):
         wanted = state.replicas if state.removed_at and now - state.removed_at < REPLACEMENT_WAIT else 0
-    elif ask:
+    elif ask_controllers:
         named = {(owner.kind, owner.name) for owner in controllers + state.controllers if owner.kind in SCALABLE}
         found = (snapshot.get(SCALABLE[kind], name, workload.partition("/")[0]) for kind, name in named)
         wanted = sum(controller.spec.replicas for controller in found if controller)

@@ -1,45 +1,25 @@
-"""What all strategies share: the nodes and pods that they see, and the way they propose a pod."""
+"""What all strategies share: the nodes and pods that they see, and the order of their victims."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 from typing import ClassVar
 
 from podsteward.model.cluster import Node
 from podsteward.model.kinds import NODES
-from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Selector
-from podsteward.model.snapshot import Needs, Snapshot, needing
+from podsteward.model.snapshot import Needs, Reach, Snapshot, partition
 from podsteward.model.text import count
-from podsteward.rules.reaper.conditions.results import RuleResult, RuleResults, Vote, is_flagged, reap_if, spare
-from podsteward.rules.reaper.conditions.rule_set import RuleSet
-from podsteward.rules.reaper.hearing import Hearing
-from podsteward.rules.reaper.protections import PREFER_NO_EVICTION, CannotPlan, has_evict_annotation
+from podsteward.rules.reaper.conditions.results import RuleResult, reap, spare
+from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.protections import PREFER_NO_EVICTION, CannotPlan
 from podsteward.rules.reaper.scope import Names
+from podsteward.rules.reaper.state import PlanInput
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.requests import qos_class
 
-LAST_MOMENT_CHECKS = ("node-fit", "namespace-selector")  # the descheduler's PreEvictionFilter
 _QOS_RANK = {"BestEffort": 0, "Burstable": 1, "Guaranteed": 2}
-
-
-class Strategy:
-    code: ClassVar[str]  # of its reasons
-    sees_finished: ClassVar[bool] = False
-
-    @property
-    def needs(self) -> Needs:
-        return Needs()
-
-    def propose(self, survey: "Survey") -> None:
-        """Flags or spares each of the survey's pods."""
-        raise NotImplementedError
-
-    def revalidate(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
-        """A choice that was made from the whole cluster is not made again."""
-        return reap_if(True, lambda: "the plan chose it from the whole cluster")
 
 
 @dataclass(frozen=True)
@@ -48,7 +28,7 @@ class NodeFilter:
 
     selector: Selector = field(default_factory=Selector)
     names: Names = field(default_factory=Names)
-    least: int = 0  # with fewer, the cycle is skipped
+    least: int = 0  # with fewer nodes, the policy is skipped
 
     def block_reason(self, node: Node) -> str | None:
         if not node.ready:
@@ -61,113 +41,69 @@ class NodeFilter:
         return NodeIndex(node for node in snapshot.all(NODES) if not self.block_reason(node))
 
 
-@dataclass(frozen=True)
-class StrategySource:
-    strategy: Strategy
-    node_filter: NodeFilter
-    settings: str  # for the log
-    rules: RuleSet | None = None  # which must flag a pod too
+@dataclass(frozen=True, kw_only=True)
+class Strategy:
+    """The base of each `CandidateSource`. It shows a strategy only the pods on the policy's ready nodes."""
+
+    code: ClassVar[str]
+    reach: ClassVar[Reach] = Reach.POD
+    sees_finished: ClassVar[bool] = False
+
+    node_filter: NodeFilter = field(default_factory=NodeFilter)
+    settings: str = ""
 
     @property
     def needs(self) -> Needs:
-        return needing(NODES) | self.strategy.needs | (self.rules.needs if self.rules else Needs())
+        return Needs((NODES,), self.reach)
 
-    def describe(self) -> list[str]:
-        return [self.settings, *(self.rules.describe() if self.rules else ())]
+    def describe(self) -> str:
+        return self.settings
 
-    def find(self, hearing: Hearing) -> None:
-        survey = Survey(self, hearing)
-        if len(survey.nodes) < self.node_filter.least:
-            matching = f" matching {self.node_filter.selector}" if str(self.node_filter.selector) else ""
-            found = count(len(survey.nodes), "ready node") + matching
-            raise CannotPlan(
-                f"the cluster has {found}, and a DeschedulerPolicy acts only with {self.node_filter.least} or more"
-            )
-        self.strategy.propose(survey)
+    def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
+        """Pass each pod to the evictor's `evict` or `spare`. The pods come in no order."""
+        raise NotImplementedError
 
-    def revalidate(self, pod: Pod, snapshot: Snapshot, now: datetime) -> RuleResults:
-        unseen = self.unseen(pod, snapshot)
-        result = (
-            spare(unseen) if unseen else self.strategy.revalidate(pod, snapshot.derived(self.node_filter.nodes), now)
+    def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
+        """Judge one pod by itself. A strategy that compares pods cannot, so the executor trusts its plan."""
+        return reap("the plan chose it from the whole cluster")
+
+    def propose(self, pods: list[Pod], evictor: Evictor) -> None:
+        snapshot, selector, least = evictor.inputs.snapshot, self.node_filter.selector, self.node_filter.least
+        nodes = snapshot.derived(self.node_filter.nodes)
+        if len(nodes) < least:
+            found = count(len(nodes), "ready node") + (f" matching {selector}" if str(selector) else "")
+            raise CannotPlan(f"the cluster has {found}, and a DeschedulerPolicy acts only with {least} or more")
+        seen, ignored = partition(
+            pods, lambda pod: pod.spec.node_name in nodes.by_name and (self.sees_finished or not pod.finished)
         )
-        return {self.strategy.code: result} | (self.rules.revalidate(pod, snapshot, now) if self.rules else {})
+        evictor.spare(ignored, lambda pod: self._why_ignored(pod, snapshot) or "")
+        self.deschedule(seen, nodes, evictor)
 
-    def unseen(self, pod: Pod, snapshot: Snapshot) -> str | None:
-        """Why the strategy does not look at this pod, if it does not."""
+    def revalidate(self, pod: Pod, inputs: PlanInput) -> RuleResult:
+        why = self._why_ignored(pod, inputs.snapshot)
+        return spare(why) if why else self.judge(pod, inputs.snapshot.derived(self.node_filter.nodes), inputs.now)
+
+    def _why_ignored(self, pod: Pod, snapshot: Snapshot) -> str | None:
         if not (name := pod.spec.node_name):
             return "is not scheduled, and strategies look only at pods on ready nodes"
         node = snapshot.get(NODES, name)
         if block_reason := self.node_filter.block_reason(node) if node else "does not exist":
             return f"its node {name} {block_reason}, so no strategy looks at it"
-        if pod.finished and not self.strategy.sees_finished:
+        if pod.finished and not self.sees_finished:
             return f"has finished ({pod.status.phase}), so this strategy does not look at it"
         return None
 
 
-class Survey:
-    """One strategy at work on one snapshot."""
+def only_evictable(pods: Iterable[Pod], evictor: Evictor, skip: tuple[str, ...] = ()) -> list[Pod]:
+    """The pods that pass the evictor's filter, by name, for a strategy that counts no others. The rest are spared."""
 
-    def __init__(self, source: StrategySource, hearing: Hearing) -> None:
-        self.hearing = hearing
-        self.snapshot = hearing.snapshot
-        self.now = hearing.now
-        self.nodes = self.snapshot.derived(source.node_filter.nodes)
-        self._finder = source
-        self._code = source.strategy.code
+    def why(pod: Pod) -> str:
+        causes = "; ".join(f"{reason.code}: {reason.message}" for reason in evictor.protections(pod, skip))
+        return f"is not counted, because it is protected ({causes})"
 
-    @cached_property
-    def pods(self) -> list[Pod]:
-        """All of `arriving`, by name."""
-        return sorted(self.arriving(), key=lambda pod: pod.key)
-
-    def arriving(self) -> Iterator[Pod]:
-        """The pods that the strategy may look at, in no order. The others are spared here, so walk it once."""
-        sees_finished = self._finder.strategy.sees_finished
-        for pod in self.hearing.pods():
-            if pod.spec.node_name in self.nodes.by_name and (sees_finished or not pod.finished):
-                yield pod
-            else:
-                self.spare([pod], lambda pod: self._finder.unseen(pod, self.snapshot) or "")
-
-    def node_of(self, pod: Pod) -> Node:
-        return self.nodes.by_name[pod.spec.node_name]
-
-    def spare(self, pods: Iterable[Pod], why: str | Callable[[Pod], str]) -> None:
-        """`why` is asked only for a pod that someone watches."""
-        for pod in filter(self.hearing.is_traced, pods):
-            self.hearing.spare(pod, {self._code: spare(why if isinstance(why, str) else why(pod))})
-
-    def submit(self, pod: Pod, result: RuleResult, *, one_of_many: bool = False) -> bool:
-        """True if the strategy should go on as though the pod had gone."""
-        results = {self._code: result}
-        if result.vote is not Vote.REAP:
-            self.hearing.spare(pod, results)
-            return False
-        if rules := self._finder.rules:
-            by_rules = rules.results(pod, self.hearing.random, self.now)
-            results |= by_rules
-            if not is_flagged(by_rules.values()):
-                self.hearing.spare(pod, results)
-                return not self.protections(pod)  # no other pod takes its turn: a rule must never widen a policy
-        return self.hearing.flag(pod, results, one_of_many=one_of_many) or (
-            pod.terminating and not self.protections(pod)
-        )
-
-    def protections(self, pod: Pod, but: tuple[str, ...] = ()) -> list[Reason]:
-        """The descheduler evicts an annotated terminating pod again. We do not, but count it as going all the same."""
-        leaving = ("terminating",) if pod.terminating and has_evict_annotation(pod) else ()
-        return self.hearing.gate.failed(pod, but=but + leaving)
-
-    def counted(self, pods: Iterable[Pod], but: tuple[str, ...] = ()) -> list[Pod]:
-        """The evictable ones, for a strategy that counts no others. The rest are spared."""
-        evictable = []
-        for pod in pods:
-            if failed := self.protections(pod, but):
-                causes = "; ".join(f"{reason.code}: {reason.message}" for reason in failed)
-                self.spare([pod], f"is not counted, because it is protected ({causes})")
-            else:
-                evictable.append(pod)
-        return evictable
+    evictable, protected = partition(pods, lambda pod: evictor.filter(pod, skip))
+    evictor.spare(protected, why)
+    return sorted(evictable, key=lambda pod: pod.key)
 
 
 def least_important_first(pod: Pod) -> tuple[float, int, bool, str]:

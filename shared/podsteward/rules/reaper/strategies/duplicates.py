@@ -8,11 +8,13 @@ from math import ceil
 from typing import NamedTuple
 
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Needs, Reach, group_by
+from podsteward.model.snapshot import Reach, group_by
 from podsteward.model.text import count
-from podsteward.rules.reaper.conditions.results import reap_if
-from podsteward.rules.reaper.strategies.base import Strategy, Survey
+from podsteward.rules.reaper.conditions.results import reap
+from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.strategies.base import Strategy, only_evictable
 from podsteward.rules.scheduling.affinity import NodeRequirements, node_requirements
+from podsteward.rules.scheduling.indexes import NodeIndex
 
 
 class _Group(NamedTuple):
@@ -25,41 +27,40 @@ class _Group(NamedTuple):
 @dataclass(frozen=True)
 class Duplicates(Strategy):
     code = "duplicates"
+    reach = Reach.SCOPE
 
     excluded_owner_kinds: tuple[str, ...] = ()
 
-    @property
-    def needs(self) -> Needs:
-        return Needs(reach=Reach.SCOPE)
-
-    def propose(self, survey: Survey) -> None:
+    def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
         @cache
         def targets(all_requirements: frozenset[NodeRequirements]) -> int:
-            choices = map(survey.nodes.allowing, all_requirements)
-            return len({node.name for nodes in choices if len(nodes) > 1 for node in nodes})
+            choices = map(nodes.allowing, all_requirements)
+            return len({node.name for allowed in choices if len(allowed) > 1 for node in allowed})
 
         sizes: Counter[_Group] = Counter()
         copies: dict[_Group, list[Pod]] = defaultdict(list)
         originals: dict[tuple[str, tuple[_Group, ...]], Pod] = {}
-        for pod in reversed(survey.counted(self._owned(survey))):  # as in every strategy, first names go first
+        for pod in reversed(only_evictable(self._owned(pods, evictor), evictor)):  # the last name on each node stays
             sizes.update(groups := _groups(pod))
             if originals.setdefault((pod.spec.node_name, groups), pod) is pod:
-                survey.spare([pod], f"is the one pod of its owner that always stays on {pod.spec.node_name}")
+                evictor.spare([pod], f"is the one pod of its owner that always stays on {pod.spec.node_name}")
                 continue
             for group in groups:
                 copies[group].append(pod)
-        for group, pods in sorted(copies.items()):
-            _thin_out(survey, group, pods[::-1], sizes[group], targets(frozenset(map(node_requirements, pods))))
+        for group, members in sorted(copies.items()):
+            _evict_excess(
+                evictor, group, members[::-1], sizes[group], targets(frozenset(map(node_requirements, members)))
+            )
 
-    def _owned(self, survey: Survey) -> Iterable[Pod]:
-        for pod in survey.pods:
+    def _owned(self, pods: list[Pod], evictor: Evictor) -> Iterable[Pod]:
+        for pod in pods:
             kinds = {owner.kind for owner in pod.metadata.owner_references}
             if excluded := sorted(kinds.intersection(self.excluded_owner_kinds)):
-                survey.spare([pod], f"the policy excludes its owner kind {', '.join(excluded)}")
+                evictor.spare([pod], f"the policy excludes its owner kind {', '.join(excluded)}")
             elif kinds:
                 yield pod
             else:
-                survey.spare([pod], "has no owner, so it duplicates nothing")
+                evictor.spare([pod], "has no owner, so it duplicates nothing")
 
 
 def _groups(pod: Pod) -> tuple[_Group, ...]:
@@ -67,11 +68,11 @@ def _groups(pod: Pod) -> tuple[_Group, ...]:
     return tuple(sorted(_Group(pod.namespace, one.kind, one.name, images) for one in pod.metadata.owner_references))
 
 
-def _thin_out(survey: Survey, group: _Group, copies: list[Pod], size: int, targets: int) -> None:
+def _evict_excess(evictor: Evictor, group: _Group, copies: list[Pod], size: int, targets: int) -> None:
     """`copies` leaves out the one pod that stays on each node."""
     owner = f"{group.kind} {group.owner}"
     if targets < 2:
-        survey.spare(copies, f"is a duplicate, but fewer than 2 nodes suit the pods of {owner}")
+        evictor.spare(copies, f"is a duplicate, but fewer than 2 nodes suit the pods of {owner}")
         return
     share = ceil(size / targets)
     for node, pods in group_by(copies, lambda pod: pod.spec.node_name).items():
@@ -80,6 +81,6 @@ def _thin_out(survey: Survey, group: _Group, copies: list[Pod], size: int, targe
             f"and an even share over {targets} nodes is {share}"
         )
         excess = max(0, len(pods) + 1 - share)
-        survey.spare(pods[excess:], f"{why}; this one is within the share")
+        evictor.spare(pods[excess:], f"{why}; this one is within the share")
         for pod in pods[:excess]:
-            survey.submit(pod, reap_if(True, why.__str__))
+            evictor.evict(pod, {Duplicates.code: reap(why)})

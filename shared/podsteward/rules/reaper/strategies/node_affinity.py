@@ -7,9 +7,10 @@ from functools import cache, partial
 
 from podsteward.model.placement import PreferredTerm
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Needs, Reach
+from podsteward.model.snapshot import Reach
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap_if, spare
-from podsteward.rules.reaper.strategies.base import Strategy, Survey
+from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.strategies.base import Strategy
 from podsteward.rules.scheduling.affinity import node_requirements, preference_score, preferences
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.node_fit import NodeFit
@@ -21,26 +22,25 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 @dataclass(frozen=True)
 class NodeAffinityViolation(Strategy):
     code = "node-affinity"
+    reach = Reach.CLUSTER
 
     types: tuple[str, ...]
 
-    @property
-    def needs(self) -> Needs:
-        return Needs(reach=Reach.CLUSTER)
-
-    def propose(self, survey: Survey) -> None:
-        fit = NodeFit(survey.snapshot, survey.nodes)
+    def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
+        fit = NodeFit(evictor.inputs.snapshot, nodes)
         if not self.types:
-            survey.spare(survey.pods, "nodeAffinityType lists no known type")
-        pods = sorted(survey.pods, key=lambda pod: pod.spec.node_name)
-        for judge in self._judges(survey.nodes):
+            evictor.spare(pods, "nodeAffinityType lists no known type")
+        pods = sorted(pods, key=lambda pod: (pod.spec.node_name, pod.key))
+        for judge in self._judges(nodes):
             for pod in pods:
                 result = judge(pod)
                 if result.vote is Vote.REAP and not (fit.stays(pod) or fit.elsewhere(pod)):
-                    result = reap_if(False, partial(_nowhere, result, fit, pod, survey.hearing.in_full(pod)))
-                survey.submit(pod, result)
+                    result = RuleResult(
+                        Vote.SPARE, partial(_nowhere, result, fit, pod, evictor.inputs.is_explained(pod))
+                    )
+                evictor.evict(pod, {self.code: result})
 
-    def revalidate(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
+    def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
         results = [judge(pod) for judge in self._judges(nodes)]
         flagged = any(result.vote is Vote.REAP for result in results)
         return reap_if(flagged, lambda: "; ".join(result.why() for result in results))
@@ -53,13 +53,13 @@ class NodeAffinityViolation(Strategy):
         def preferred(pod: Pod) -> RuleResult:
             if not (terms := preferences(pod)):
                 return spare("has no preferred node affinity")
-            node = nodes.by_name[pod.spec.node_name]
+            node = nodes.node_of(pod)
             score, (top, leader) = preference_score(terms, node), best(terms)
             rival = f"{leader} scores {top}" if top > score else "no node scores more"
             return reap_if(top > score, lambda: f"its node {node.name} scores {score} on its preferences, and {rival}")
 
         def required(pod: Pod) -> RuleResult:
-            requirements, node = node_requirements(pod), nodes.by_name[pod.spec.node_name]
+            requirements, node = node_requirements(pod), nodes.node_of(pod)
             if requirements.required is None:
                 return spare("has no required node affinity")
             suits = requirements.match(node)

@@ -10,8 +10,9 @@ from podsteward.model.meta import Condition
 from podsteward.model.pod import ContainerStatus, Pod
 from podsteward.model.snapshot import Needs
 from podsteward.model.text import count
-from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap_if
-from podsteward.rules.reaper.strategies.base import Strategy, Survey
+from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap, reap_if, spare
+from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.strategies.base import Strategy
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.taints import show_taints, untolerated
 
@@ -24,18 +25,18 @@ class SinglePodStrategy(Strategy):
     def rank(self, pod: Pod) -> tuple[float | str, ...]:
         return (pod.spec.node_name,)
 
-    def propose(self, survey: Survey) -> None:
-        flagged = []
-        for pod in survey.arriving():
-            if all(result.vote is Vote.REAP for result in self.criteria(pod, survey.node_of(pod), survey.now)):
+    def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
+        now, flagged = evictor.inputs.now, []
+        for pod in pods:
+            if all(result.vote is Vote.REAP for result in self.criteria(pod, nodes.node_of(pod), now)):
                 flagged.append(pod)
-            elif survey.hearing.is_traced(pod):
-                survey.submit(pod, self.revalidate(pod, survey.nodes, survey.now))
+            elif evictor.inputs.is_traced(pod):
+                evictor.evict(pod, {self.code: self.judge(pod, nodes, now)})
         for pod in sorted(flagged, key=lambda pod: (self.rank(pod), pod.key)):
-            survey.submit(pod, self.revalidate(pod, survey.nodes, survey.now))
+            evictor.evict(pod, {self.code: self.judge(pod, nodes, now)})
 
-    def revalidate(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
-        results = list(self.criteria(pod, nodes.by_name[pod.spec.node_name], now))
+    def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
+        results = list(self.criteria(pod, nodes.node_of(pod), now))
         against = [result for result in results if result.vote is Vote.SPARE]
         due = against[0].due if len(against) == 1 else None
         return reap_if(not against, lambda: "; ".join(result.why() for result in against or results), due)
@@ -122,14 +123,14 @@ class FailedPods(SinglePodStrategy):
 
     @property
     def needs(self) -> Needs:
-        return Needs(phases=frozenset({"Failed"}))
+        return super().needs | Needs(phases=frozenset({"Failed"}))
 
     def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
         if pod.status.phase != "Failed":
-            yield reap_if(False, lambda: f"its phase is {pod.status.phase or 'not set'}, not Failed")
+            yield spare(f"its phase is {pod.status.phase or 'not set'}, not Failed")
             return
         statuses = _statuses(pod, self.init_containers)
-        yield reap_if(True, lambda: "has failed")
+        yield reap("has failed")
         yield _aged(pod, now, self.min_seconds, f"the minimum is {_show_seconds(self.min_seconds)}")
         if self.reasons:
             yield _listed("reason", _reasons(pod, statuses), self.reasons)
@@ -177,12 +178,14 @@ class NodeTaints(SinglePodStrategy):
     def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
         strange = untolerated(node.spec.taints, pod.spec.tolerations, self.effects)
         if violated := list(filter(self._counts, strange)):
-            yield reap_if(True, lambda: f"does not tolerate the taint {show_taints(violated)} of its node {node.name}")
+            yield reap(f"does not tolerate the taint {show_taints(violated)} of its node {node.name}")
         elif strange:
-            yield reap_if(False, lambda: f"the policy leaves out the taint {show_taints(strange)} of {node.name}")
+            yield spare(f"the policy leaves out the taint {show_taints(strange)} of {node.name}")
         else:
             effects = " or ".join(self.effects)
-            yield reap_if(False, lambda: f"its node {node.name} has no {effects} taint that it does not tolerate")
+            yield RuleResult(
+                Vote.SPARE, lambda: f"its node {node.name} has no {effects} taint that it does not tolerate"
+            )
 
     def _counts(self, taint: Taint) -> bool:
         names = {taint.key, f"{taint.key}={taint.value}"} if taint.value else {taint.key}
@@ -204,8 +207,8 @@ def _exit_codes(statuses: Iterable[ContainerStatus]) -> list[int]:
 def _listed(noun: str, found: Iterable[str | int], wanted: tuple[str | int, ...]) -> RuleResult:
     present = [value for value in dict.fromkeys(found) if value != ""]
     if hits := [value for value in present if value in wanted]:
-        return reap_if(True, lambda: f"has the {noun} {_join(hits)}")
-    return reap_if(False, lambda: f"its {noun} ({_join(present) or 'none'}) is not one of {_join(wanted)}")
+        return reap(f"has the {noun} {_join(hits)}")
+    return RuleResult(Vote.SPARE, lambda: f"its {noun} ({_join(present) or 'none'}) is not one of {_join(wanted)}")
 
 
 def _join(values: Iterable[str | int]) -> str:
@@ -214,12 +217,12 @@ def _join(values: Iterable[str | int]) -> str:
 
 def _excluded_owner(pod: Pod, kinds: tuple[str, ...]) -> Iterator[RuleResult]:
     if excluded := [owner.kind for owner in pod.metadata.owner_references if owner.kind in kinds]:
-        yield reap_if(False, lambda: f"the policy excludes its owner kind {_join(excluded)}")
+        yield spare(f"the policy excludes its owner kind {_join(excluded)}")
 
 
 def _aged(pod: Pod, now: datetime, seconds: int, bound: str) -> RuleResult:
     if (created := pod.metadata.creation_timestamp) is None:
-        return reap_if(False, lambda: "has no creation time")
+        return spare("has no creation time")
     age = now - created
     due = created + timedelta(seconds=seconds) if seconds <= LONGEST.total_seconds() and created.year < 9000 else None
     return reap_if(age.total_seconds() >= seconds, lambda: f"was created {show_duration(age)} ago, and {bound}", due)

@@ -12,14 +12,17 @@ from podsteward.model.cluster import Node
 from podsteward.model.placement import SpreadConstraint, Toleration
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Requirement, Selector
-from podsteward.model.snapshot import Needs, Reach
-from podsteward.rules.reaper.conditions.results import reap_if
-from podsteward.rules.reaper.strategies.base import LAST_MOMENT_CHECKS, Strategy, Survey
+from podsteward.model.snapshot import Reach
+from podsteward.rules.reaper.conditions.results import RuleResult, Vote
+from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.state import PlanInput
+from podsteward.rules.reaper.strategies.base import Strategy, only_evictable
 from podsteward.rules.scheduling.affinity import NodeRequirements, node_affinity, node_requirements
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
 from podsteward.rules.scheduling.node_fit import NodeAllocations, PodRequirements, list_unfit_nodes
 
 DOMAINS_NAMED = 8
+PRE_EVICTION_CHECKS = ("node-fit", "namespace-selector")  # the descheduler runs these only on the pods that it chose
 _ANY_TAINT = (Toleration(operator="Exists"),)
 Domains = dict[str, list[Node]]
 
@@ -35,35 +38,34 @@ class _Constraint(NamedTuple):
 @dataclass(frozen=True)
 class TopologySpread(Strategy):
     code = "topology-spread"
+    reach = Reach.CLUSTER
 
     kinds: tuple[str, ...] = ("DoNotSchedule",)
     node_fit: bool = True
 
-    @property
-    def needs(self) -> Needs:
-        return Needs(reach=Reach.CLUSTER)
-
-    def propose(self, survey: Survey) -> None:
-        pods = survey.counted(survey.pods, but=LAST_MOMENT_CHECKS)
-        index, domains = PodIndex(pod for pod in pods if not pod.terminating), cache(partial(_domains, survey.nodes))
+    def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
+        pods = only_evictable(pods, evictor, skip=PRE_EVICTION_CHECKS)
+        index, domains = PodIndex(pod for pod in pods if not pod.terminating), cache(partial(_domains, nodes))
         spreads_over: dict[str, list[_Spread]] = defaultdict(list)
         victims: dict[str, tuple[Pod, _Spread]] = {}
         for constraint, selector in self._constraints(pods).items():
             members = index.select([constraint.namespace], selector)
-            spread = _Spread(survey, constraint, domains(constraint.key, constraint.requirements), members)
+            spread = _Spread(
+                evictor.inputs, nodes, constraint, domains(constraint.key, constraint.requirements), members
+            )
             for pod in members:
                 spreads_over[pod.key].append(spread)
             for pod in spread.moved:
                 if not self.node_fit or spread.fits_elsewhere(pod):
                     victims.setdefault(pod.key, (pod, spread))
         for _, (pod, spread) in sorted(victims.items()):
-            survey.submit(pod, reap_if(True, spread.describe))
+            evictor.evict(pod, {self.code: RuleResult(Vote.REAP, spread.describe)})
 
         def why_it_stays(pod: Pod) -> str:
             notes = "; ".join(spread.why_it_stays(pod) for spread in spreads_over[pod.key])
             return notes or f"no {' or '.join(self.kinds)} spread constraint selects it"
 
-        survey.spare((pod for pod in pods if pod.key not in victims), why_it_stays)
+        evictor.spare((pod for pod in pods if pod.key not in victims), why_it_stays)
 
     def _constraints(self, pods: list[Pod]) -> dict[_Constraint, Selector]:
         found = {}
@@ -95,15 +97,17 @@ def _domains(nodes: NodeIndex, key: str, requirements: NodeRequirements) -> Doma
 class _Spread:
     """One constraint's pods over its domains."""
 
-    def __init__(self, survey: Survey, constraint: _Constraint, domains: Domains, members: list[Pod]) -> None:
-        self._survey = survey
+    def __init__(
+        self, inputs: PlanInput, nodes: NodeIndex, constraint: _Constraint, domains: Domains, members: list[Pod]
+    ) -> None:
+        self._inputs, self._nodes = inputs, nodes
         self._constraint = constraint
         self._domains = domains
-        self._allocations = survey.snapshot.derived(NodeAllocations)
+        self._allocations = inputs.snapshot.derived(NodeAllocations)
         self._feasible: dict[Hashable, list[str]] = {}
         self._pods: dict[str, list[Pod]] = {}
         for pod in members:
-            if (domain := survey.node_of(pod).labels.get(constraint.key)) is not None:
+            if (domain := nodes.node_of(pod).labels.get(constraint.key)) is not None:
                 self._pods.setdefault(domain, []).append(pod)
         sizes = list(map(len, self._pods.values()))
         self._total = sum(sizes)
@@ -161,16 +165,16 @@ class _Spread:
         )
 
     def why_it_stays(self, pod: Pod) -> str:
-        node, in_full = self._survey.node_of(pod), self._survey.hearing.in_full(pod)
-        describe = self.describe(in_full=in_full)
+        node, in_full = self._nodes.node_of(pod), self._inputs.is_explained(pod)
+        spread = self.describe(in_full=in_full)
         if self._constraint.key not in node.labels:
-            return f"{describe}; its node {node.name} has no such label"
+            return f"{spread}; its node {node.name} has no such label"
         if pod.key in self._moved_keys:
             incoming, nodes = PodRequirements(pod), [other for other in self._target_nodes() if other is not node]
             causes = ((other.name, self._allocations.unfit_reason(incoming, other)) for other in nodes)
             unfit = list_unfit_nodes(causes, len(nodes), in_full=in_full)
-            return f"{describe}; it fits no node in an emptier domain: {unfit}"
-        return f"{describe}; other pods were picked to move" if self.moved else describe
+            return f"{spread}; it fits no node in an emptier domain: {unfit}"
+        return f"{spread}; other pods were picked to move" if self.moved else spread
 
     @cached_property
     def _moved_keys(self) -> set[str]:

@@ -1,18 +1,20 @@
 """LowNodeUtilization spreads pods onto under-used nodes; HighNodeUtilization empties those nodes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from math import fsum
 
 from podsteward.model.cluster import Node
-from podsteward.model.kinds import NODE_METRICS, POD_METRICS
+from podsteward.model.kinds import NODE_METRICS, NODES, POD_METRICS
 from podsteward.model.placement import Toleration
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Needs, Reach, Snapshot, group_by, needing
+from podsteward.model.snapshot import Needs, Reach, Snapshot, group_by, partition
 from podsteward.model.text import count
-from podsteward.rules.reaper.conditions.results import reap_if
-from podsteward.rules.reaper.strategies.base import Strategy, Survey, least_important_first
+from podsteward.rules.reaper.conditions.results import reap
+from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.strategies.base import Strategy, least_important_first
+from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.node_fit import NodeAllocations
 from podsteward.rules.scheduling.requests import ONE_SLOT, Amounts, amounts, container_requests, pod_requests, total
 from podsteward.rules.scheduling.taints import REPELLING, untolerated
@@ -98,30 +100,30 @@ class Utilization(Strategy):
 
     @property
     def needs(self) -> Needs:
-        return needing(*((NODE_METRICS, POD_METRICS) if self.measured else ()), reach=Reach.CLUSTER)
+        return Needs((NODES, NODE_METRICS, POD_METRICS) if self.measured else (NODES,), Reach.CLUSTER)
 
     def roles(self, loads: list[NodeUsage]) -> _NodeClasses:
         raise NotImplementedError
 
-    def propose(self, survey: Survey) -> None:
-        usage_source = UsageSource(survey.snapshot, self.thresholds, measured=self.measured)
-        loads = [load for node in survey.nodes if (load := usage_source.node(node))]
-        if unknown := sorted(survey.nodes.by_name.keys() - {load.node.name for load in loads}):
+    def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
+        usage_source = UsageSource(evictor.inputs.snapshot, self.thresholds, measured=self.measured)
+        loads = [load for node in nodes if (load := usage_source.node(node))]
+        if unknown := sorted(nodes.by_name.keys() - {load.node.name for load in loads}):
             why = f"metrics are missing for {count(len(unknown), 'node')}, such as {unknown[0]}, so no pod moves"
-            survey.hearing.alert("no-metrics", f"{why}; check metrics-server, or save its metrics in the snapshot")
-            survey.spare(survey.pods, why)
+            evictor.alert("no-metrics", f"{why}; check metrics-server, or save its metrics in the snapshot")
+            evictor.spare(pods, why)
             return
-        roles, pods = self.roles(loads), group_by(survey.pods, lambda pod: pod.spec.node_name)
+        roles, by_node = self.roles(loads), group_by(pods, lambda pod: pod.spec.node_name)
         idle = self._idle(roles, len(loads))
         if not idle:
-            shift = _Rebalancer(self, survey, usage_source, roles)
+            shift = _Rebalancer(self, evictor, usage_source, roles)
             for source in roles.sources:
-                shift.relieve(source, pods.pop(source.node.name, []))
+                shift.relieve(source, by_node.pop(source.node.name, []))
         sources = {load.node.name for load in roles.sources}
         for load in loads:
             in_role = "over a target" if roles.high else "under-used"
             note = f"it is {in_role}, but {idle}" if load.node.name in sources else f"it is not {in_role}"
-            survey.spare(pods.get(load.node.name, ()), f"{roles.show(load)}; {note}")
+            evictor.spare(by_node.get(load.node.name, ()), f"{roles.show(load)}; {note}")
 
     def _idle(self, roles: _NodeClasses, nodes: int) -> str | None:
         under_used = len(roles.under_used)
@@ -146,7 +148,7 @@ class LowUtilization(Utilization):
         if self.from_mean:
             low = {name: max(0.0, min(100.0, _mean(loads, name) - span)) for name, span in low.items()}
             high = {name: min(100.0, _mean(loads, name) + span) for name, span in high.items()}
-        under_used, others = _split(loads, lambda load: not load.node.spec.unschedulable and _within(load, low))
+        under_used, others = partition(loads, lambda load: not load.node.spec.unschedulable and _within(load, low))
         sources = sorted((load for load in others if not _within(load, high)), key=lambda load: -_total_usage(load))
         return _NodeClasses(low, high, under_used, sources, under_used)
 
@@ -156,7 +158,7 @@ class HighUtilization(Utilization):
     code = "high-node-utilization"
 
     def roles(self, loads: list[NodeUsage]) -> _NodeClasses:
-        under_used, others = _split(loads, lambda load: _within(load, self.thresholds))
+        under_used, others = partition(loads, lambda load: _within(load, self.thresholds))
         destinations = [load for load in others if not load.node.spec.unschedulable]
         return _NodeClasses(self.thresholds, {}, under_used, sorted(under_used, key=_total_usage), destinations)
 
@@ -175,19 +177,12 @@ def _mean(loads: Sequence[NodeUsage], resource: str) -> float:
     return fsum(reported) / len(reported) if reported else 0.0
 
 
-def _split(loads: Iterable[NodeUsage], test: Callable[[NodeUsage], bool]) -> tuple[list[NodeUsage], list[NodeUsage]]:
-    sides: tuple[list[NodeUsage], list[NodeUsage]] = [], []
-    for load in loads:
-        sides[not test(load)].append(load)
-    return sides
-
-
 class _Rebalancer:
     """Takes pods off the sources while the destinations, as one pool, have room."""
 
-    def __init__(self, strategy: Utilization, survey: Survey, usage_source: UsageSource, roles: _NodeClasses) -> None:
+    def __init__(self, strategy: Utilization, evictor: Evictor, usage_source: UsageSource, roles: _NodeClasses) -> None:
         self._strategy = strategy
-        self._survey = survey
+        self._evictor = evictor
         self._usage_source = usage_source
         self._roles = roles
         self._available: Units = {
@@ -199,12 +194,12 @@ class _Rebalancer:
 
     def relieve(self, source: NodeUsage, pods: list[Pod]) -> None:
         shown, left, taken = self._roles.show(source), NodeUsage(source.node, dict(source.used), source.capacity), 0
-        result = reap_if(True, lambda: f"{shown}, and {count(len(self._roles.destinations), 'node')} can take pods")
+        result = reap(f"{shown}, and {count(len(self._roles.destinations), 'node')} can take pods")
         for pod in sorted(pods, key=least_important_first):
             block_reason = self._enough(left, taken) or self._block_reason(pod)
             if block_reason or (usage := self._usage_source.pod(pod)) is None:
-                self._survey.spare([pod], f"{shown}, but {block_reason or 'the pod has no metrics'}")
-            elif self._survey.submit(pod, result, one_of_many=True):
+                self._evictor.spare([pod], f"{shown}, but {block_reason or 'the pod has no metrics'}")
+            elif self._evictor.evict(pod, {self._strategy.code: result}, one_of_many=True):
                 taken += 1
                 for name, amount in usage.items():
                     left.used[name] -= amount

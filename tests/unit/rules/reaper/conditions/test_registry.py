@@ -87,7 +87,7 @@ def test_rule(rules, subject, flagged, says):
     [([], False), (["no opinion"], False), (["reap", "no opinion"], True), (["reap", "reap", "spare"], False)],
 )
 def test_any_spare_wins_and_one_reap_is_enough(votes, flagged):
-    assert is_flagged(RuleResult(Vote(vote), str) for vote in votes) is flagged
+    assert is_flagged({str(number): RuleResult(Vote(vote), str) for number, vote in enumerate(votes)}) is flagged
 
 
 def test_pod_reapers_duration_never_flags_a_pod_that_has_not_started():

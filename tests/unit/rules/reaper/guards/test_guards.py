@@ -114,7 +114,7 @@ def test_workload(settings, pods, going):
 def test_mass_match(old, young, trips):
     found = plan(unguarded(rules=OLD, guards={"massMatch": True}), *replicas(old), *replicas(young, "q", age="1m"))
     assert len(found.removals) == (0 if trips else old)
-    assert [alert.code for alert in found.alerts] == ["mass-match"] * trips
+    assert [alert.code for alert in found.alerts] == (["mass-match"] if trips else [])
 
 
 def test_protected_pods_make_no_mass_match():

@@ -2,9 +2,7 @@
 
 import pytest
 
-from podsteward.rules.reaper.conditions.results import is_flagged
-from podsteward.rules.reaper.explain import explain_pod
-from podsteward.rules.reaper.hearing import PlanInput
+from podsteward.rules.reaper.state import PlanInput
 from tests.support.descheduler import (
     PREFERRED,
     REQUIRED,
@@ -23,7 +21,7 @@ from tests.support.descheduler import (
     said,
     taint,
 )
-from tests.support.pods import NOW, ago, budget, container, holds, plan, removed, snapshot
+from tests.support.pods import NOW, ago, budget, container, explained, holds, plan, removed, snapshot
 
 NODES = node("a1"), node("a2"), node("b1")
 LIFETIME, FAILED, RESTARTS = "PodLifeTime", "RemoveFailedPods", "RemovePodsHavingTooManyRestarts"
@@ -67,8 +65,10 @@ DEAD = {"phase": "Failed"}
 )
 def test_one_pod_is_judged_alike_by_the_plan_and_the_executor(plugin, arguments, parts, goes):
     policy, view = descheduler(plugin, arguments), snapshot(subject := pod("p", **parts), *NODES)
-    assert removed(plan(policy, subject, *NODES)) == ["p"] * goes
-    assert is_flagged(policy.profiles[0].source.revalidate(view.pods[0], view, NOW).values()) is goes
+    assert removed(plan(policy, subject, *NODES)) == (["p"] if goes else [])
+    assert policy.profiles[0].source.revalidate(view.pods[0], PlanInput(NOW, snapshot=view)).vote == (
+        "reap" if goes else "spare"
+    )
 
 
 @pytest.mark.parametrize(
@@ -135,8 +135,7 @@ def test_pods_that_no_strategy_looks_at_are_explained():
 
 
 def test_a_cycle_with_one_ready_node_is_skipped_and_says_so():
-    view = snapshot(pod("p"), node("a1"), node("b1", ready=False))
-    (explanation,) = explain_pod(view.pods[0], [descheduler()], PlanInput(view, NOW))["policies"]
+    explanation = explained(descheduler(), pod("p"), node("a1"), node("b1", ready=False))
     assert explanation["verdict"] == "skipped"
     assert "1 ready node" in explanation["summary"]
 

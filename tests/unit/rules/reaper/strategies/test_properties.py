@@ -5,9 +5,9 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from podsteward.rules.reaper.decisions import ordered_decisions, pod_report
-from podsteward.rules.reaper.hearing import PlanInput
-from podsteward.rules.reaper.plan import plan_reaping
+from podsteward.rules.reaper.decisions import pod_report
+from podsteward.rules.reaper.plan import ordered_decisions, plan_reaping
+from podsteward.rules.reaper.state import PlanInput
 from tests.support import descheduler as build
 from tests.support.pods import NOW, budget, container, plan, removed, snapshot, unguarded
 
@@ -78,7 +78,7 @@ def test_victims_and_reasons_do_not_depend_on_the_order_of_the_snapshot(objects,
 @settings(max_examples=25)
 @given(clusters())
 def test_every_pod_is_explained_and_explaining_changes_no_victim(objects):
-    shared = PlanInput(view := snapshot(*objects), NOW)  # so that one strategy's indexes meet the next
+    shared = PlanInput(NOW, snapshot=(view := snapshot(*objects)))  # so that one strategy's indexes meet the next
     for policy in POLICIES:
         traced = plan(policy, *objects)
         assert traced.decisions.keys() == {pod.key for pod in view.pods}

@@ -1,0 +1,134 @@
+"""The evictor gives each candidate its verdict: it checks the protections, then asks the limiter for the guards."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from podsteward.model.operation import Reason
+from podsteward.model.pod import Pod
+from podsteward.model.snapshot import Needs
+from podsteward.rules.reaper.conditions.registry import STUCK_TERMINATING
+from podsteward.rules.reaper.conditions.results import RuleResult, RuleResults, is_flagged, pod_random, spare
+from podsteward.rules.reaper.conditions.rule_set import RuleSet
+from podsteward.rules.reaper.decisions import PodDecision, ProfileDecision, Verdict
+from podsteward.rules.reaper.guards.table import Candidate, DisruptionLimiter
+from podsteward.rules.reaper.protections import CheckContext, Protections, has_evict_annotation
+from podsteward.rules.reaper.scope import Scope
+from podsteward.rules.reaper.state import PlanInput
+
+
+class CandidateSource(Protocol):
+    """A strategy with its settings. It proposes pods, and leaves protections and guards to the evictor."""
+
+    code: ClassVar[str]  # of its reasons
+
+    @property
+    def needs(self) -> Needs: ...
+
+    def describe(self) -> str:
+        """Its settings, for the log."""
+
+    def propose(self, pods: list[Pod], evictor: "Evictor") -> None:
+        """Pass each pod to `evict` or `spare`, in the order in which they should go."""
+
+    def revalidate(self, pod: Pod, inputs: PlanInput) -> RuleResult:
+        """Judge a chosen pod again for the executor, whose snapshot holds no more than the pod's namespace."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The part of a policy that one evictor serves: its rules, or one strategy."""
+
+    name: str  # unique in its policy
+    scope: Scope
+    protections: Protections
+    rules: RuleSet
+    source: CandidateSource | None = None  # without one, the rules propose the candidates
+
+    @property
+    def needs(self) -> Needs:
+        needs = self.rules.needs | self.scope.needs | self.protections.needs
+        return self.source.needs | needs if self.source else needs
+
+    def describe(self) -> list[str]:
+        return [self.source.describe(), *self.rules.describe()] if self.source else self.rules.describe()
+
+
+class Evictor:
+    """Serves one profile for one pass. It changes no pod: it only adds to `decisions`."""
+
+    def __init__(
+        self, profile: Profile, limiter: DisruptionLimiter, decisions: dict[str, PodDecision], *, force: bool
+    ) -> None:
+        self.inputs = limiter.inputs
+        self.random = pod_random(f"{self.inputs.seed}/{limiter.policy}")
+        self._profile = profile
+        self._limiter = limiter
+        self._decisions = decisions
+        self._force = force
+        self._context = CheckContext(profile.protections, self.inputs, limiter.usage.chosen_by)
+
+    def filter(self, pod: Pod, skip: tuple[str, ...] = ()) -> bool:
+        """Whether a strategy should count the pod as evictable. `skip` has the codes of checks to leave out."""
+        # The descheduler evicts an annotated terminating pod again. We do not, but we count it as it does.
+        if pod.terminating and has_evict_annotation(pod):
+            skip += ("terminating",)
+        return not self.protections(pod, skip)
+
+    def evict(self, pod: Pod, reasons: RuleResults, *, one_of_many: bool = False) -> bool:
+        """Decide on a candidate. True if the strategy should go on as though the pod had gone."""
+        if not is_flagged(reasons):
+            self._record_spared(pod, reasons)
+            return False
+        if self._profile.source and self._profile.rules:
+            by_rules = self._profile.rules.results(pod, self.random, self.inputs.now)
+            reasons = reasons | by_rules
+            if not is_flagged(by_rules):
+                self._record_spared(pod, reasons)
+                return self.filter(pod)  # no other pod takes its place: adding a rule must never widen a policy
+        decision = self.decide(pod, reasons, one_of_many=one_of_many)
+        self._record(pod, decision)
+        return decision.verdict is Verdict.REMOVE or (pod.terminating and self.filter(pod))
+
+    def decide(self, pod: Pod, reasons: RuleResults, *, one_of_many: bool = False) -> ProfileDecision:
+        """The verdict on a flagged pod. A pod that goes is counted against the limits."""
+        if self._limiter.usage.chosen_by.get(pod.key) == self._limiter.policy:  # by an earlier profile
+            return ProfileDecision(self._profile.name, Verdict.REMOVE, reasons)
+        forced = self._force and STUCK_TERMINATING.flagged_in(reasons)
+        protections = self.protections(pod, ("terminating",) if forced else ())
+        candidate = Candidate(pod, reasons)
+        holds = self._limiter.holds(candidate) if not protections or self.inputs.is_explained(pod) else []
+        verdict = Verdict.PROTECTED if protections else Verdict.HELD if holds else Verdict.REMOVE
+        if verdict is Verdict.REMOVE:
+            self._limiter.admit(candidate)
+        return ProfileDecision(self._profile.name, verdict, reasons, protections, holds, one_of_many)
+
+    def protections(self, pod: Pod, skip: Collection[str] = ()) -> list[Reason]:
+        """Every protection that keeps the pod, with the setting that lifts it."""
+        settings, failed = self._profile.protections, []
+        waived = settings.waivers(pod)
+        for check in settings.checks:
+            if check.code not in skip and check.code not in waived and (cause := check.cause(pod, self._context)):
+                fix = settings.enabled.get(check.code)
+                failed.append(Reason(check.code, f"{cause}; to lift this, {fix}" if fix else cause))
+        return failed
+
+    def spare(self, pods: Iterable[Pod], why: str | Callable[[Pod], str]) -> None:
+        """Record why the strategy does not propose these pods. `why` is called only for pods that are traced."""
+        assert self._profile.source
+        for pod in filter(self.inputs.is_traced, pods):
+            self._record_spared(pod, {self._profile.source.code: spare(why if isinstance(why, str) else why(pod))})
+
+    def alert(self, code: str, message: str) -> None:
+        """Report something that keeps the strategy from working, and needs a person."""
+        self._limiter.alerts.append(Reason(code, message))
+
+    def _record_spared(self, pod: Pod, reasons: RuleResults) -> None:
+        if self.inputs.is_explained(pod):  # also show what would keep the pod if it were flagged
+            protections, holds = self.protections(pod), self._limiter.holds(Candidate(pod, reasons))
+            self._record(pod, ProfileDecision(self._profile.name, Verdict.SPARED, reasons, protections, holds))
+        elif self.inputs.trace_all or any(result.unreadable for result in reasons.values()):
+            self._record(pod, ProfileDecision(self._profile.name, Verdict.SPARED, reasons))
+
+    def _record(self, pod: Pod, decision: ProfileDecision) -> None:
+        self._decisions.setdefault(pod.key, PodDecision(pod, [])).by_profile.append(decision)
