@@ -2,12 +2,15 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+import yaml
+
 from podsteward.cli.inputs import connect
 from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.model.meta import Metadata
 from podsteward.model.pod import Pod
 from podsteward.runtime import clock
-from podsteward.sandbox.builders import deployment, manifest, pdb, pod
+from podsteward.sandbox.builders import deployment, manifest, pdb, pod, stateful_set
 from tests.support.cli import podsteward
 from tests.support.reaping import OLD, cycle, last_codes, named, outcomes, store, travel
 
@@ -107,6 +110,50 @@ def test_workload_holds_across_policies_that_planned_at_the_same_time(sandbox, k
     chosen = [named(sandbox.invoke("reaper", {"policy": name}), "remove")[0] for name in "ab"]
     sandbox.drain()
     assert sorted(outcomes(sandbox)[name] for name in chosen) == ["removed", "skipped"]
+
+
+def may_read_only(sandbox, role, names):
+    """Narrow one function's right to get ReplicaSets and StatefulSets to these names."""
+    manifests = list(yaml.safe_load_all(podsteward("rbac").out))
+    (rules,) = (one["rules"] for one in manifests if one["kind"] == "ClusterRole" and one["metadata"]["name"] == role)
+    next(rule for rule in rules if rule["apiGroups"] == ["apps"])["resourceNames"] = names
+    sandbox.set_rbac(manifests)
+    sandbox.kube.wait_until(lambda: not sandbox.kube.allows(role, "get", "replicasets", api_group="apps"))
+
+
+def controller_names(kube, namespace, app):
+    return [kube.list("Pod", namespace, labels=f"app={app}")[0]["metadata"]["ownerReferences"][0]["name"]]
+
+
+@pytest.mark.parametrize("workload", [deployment, stateful_set])
+def test_a_controller_that_the_reaper_may_not_read_holds_only_its_own_pods(sandbox, kube, namespace, workload):
+    store(sandbox, "old", rules=TOO_OLD, scope={"labels": "app"})
+    store(sandbox, "other", rules={"podStatuses": ["Evicted"]})
+    sandbox.run(workload("hidden", namespace, 2, **OLD), workload("web", namespace, 2, **OLD))
+    sandbox.run(pod("ill", namespace, behaviour="evicted"))
+    may_read_only(sandbox, "podsteward:reaper", controller_names(kube, namespace, "web"))
+
+    reply = cycle(sandbox)
+
+    assert sorted(name[:3] for name, result in outcomes(sandbox).items() if result == "removed") == ["ill", "web"]
+    hidden = [one for one in reply["pods"] if one["name"].startswith("hidden")]
+    assert [(one["verdict"], one["reasons"][-1]["code"]) for one in hidden] == [("held", "workload")] * 2
+    assert "answered 403" in hidden[0]["reasons"][-1]["message"]
+    assert "Needs attention: old" in reply["summary"]
+    explained = sandbox.invoke("reaper", {"explain": f"{namespace}/{hidden[0]['name']}"})["policies"][0]
+    assert (explained["verdict"], "answered 403" in explained["summary"]) == ("held", True)
+
+
+@pytest.mark.parametrize("workload", [deployment, stateful_set])
+def test_a_controller_that_the_executor_may_not_read_keeps_only_its_own_pods(sandbox, kube, namespace, workload):
+    store(sandbox, rules=TOO_OLD)
+    sandbox.run(workload("hidden", namespace, 2, **OLD), workload("web", namespace, 2, **OLD))
+    may_read_only(sandbox, "podsteward:remove-executor", controller_names(kube, namespace, "web"))
+
+    hidden, web = sorted(named(cycle(sandbox), "remove"))
+
+    assert outcomes(sandbox) == {hidden: "skipped", web: "removed"}
+    assert any("answered 403" in record.get("detail", "") for record in sandbox.logs() if record.get("pod") == hidden)
 
 
 def test_loop_backs_off_then_stops_and_alerts_until_resumed(sandbox, kube, namespace, monkeypatch):

@@ -1,19 +1,23 @@
 """Saving a cluster for offline use, without its secrets."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
-from podsteward.documents.snapshot import LEFT_OUT
+from podsteward.documents.snapshot import LEFT_OUT, Unreadable
 from podsteward.model import room_labels
 from podsteward.model.errors import ExternalError
-from podsteward.model.kinds import PODS, SNAPSHOT_KINDS
+from podsteward.model.kinds import LISTED_KINDS, PODS, Kind
+from podsteward.model.meta import Resource
+from podsteward.model.snapshot import ObjectRef
+from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.rule_set import DELETION_COST
-from podsteward.rules.reaper.guards.workload import SCALABLE
+from podsteward.rules.reaper.guards.workload import controller_refs
 from podsteward.rules.reaper.protections import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from podsteward.runtime.snapshots import look_up
 
 Json = dict[str, Any]
 _READ_PREFIXES = ("pod-reaper/", "descheduler.alpha.kubernetes.io/", "kubernetes.io/config.", room_labels.PREFIX)
@@ -24,38 +28,51 @@ def saved_objects(
     kubernetes: Kubernetes, namespace: str, keep: Collection[str], warn: Callable[[str], None]
 ) -> Iterator[Json]:
     """Only the fields of the model are saved, and it has no environment, command or secret name."""
-    for kind in (kind for kind in SNAPSHOT_KINDS.values() if kind.name not in SCALABLE):
+    controllers: list[ObjectRef] = []
+    for kind in LISTED_KINDS:
         try:
-            items = kubernetes.list(kind, namespace)
+            items: Sequence[Any] = kubernetes.list(kind, namespace)
         except ExternalError as error:
             if kind is PODS:
                 raise
             if not (isinstance(error, ApiStatusError) and error.status == 404):  # many clusters have no metrics API
                 warn(f"{kind.name} is left out: {error}")
             continue
-        for item in items:
-            saved = {"apiVersion": kind.api_version, "kind": kind.name, **_without_messages(msgspec.to_builtins(item))}
-            if item.annotations:
-                notes = item.annotations.items()
-                saved["metadata"]["annotations"] = {
-                    key: value if _is_read(key) or key in keep else LEFT_OUT for key, value in notes
-                }
-            yield saved
+        yield from (_saved(kind, item, keep) for item in items)
+        if kind is PODS:
+            controllers = [
+                ref for pod in items for ref in controller_refs(pod.metadata.owner_references, pod.namespace)
+            ]
+    # They are read as a live plan reads them, so both need the same rights and hold the same pods.
+    lookups = look_up(kubernetes, controllers, seconds=None)
+    yield from (_saved(ref.kind, lookup.found, keep) for ref, lookup in lookups.items() if lookup.found)
+    if failed := [
+        Unreadable(ref.kind.name, ref.name, ref.namespace, one.error) for ref, one in lookups.items() if one.error
+    ]:
+        warn(f"{count(len(failed), 'controller')} could not be read, so plans will hold their pods: {failed[0].error}")
+        yield from msgspec.to_builtins(failed)
+
+
+def _saved(kind: Kind[Any], item: Resource, keep: Collection[str]) -> Json:
+    saved = {"apiVersion": kind.api_version, "kind": kind.name, **msgspec.to_builtins(item)}
+    if "status" in saved:
+        saved["status"] = _without_messages(saved["status"])
+    if item.annotations:
+        saved["metadata"]["annotations"] = {
+            key: value if _is_read(key) or key in keep else LEFT_OUT for key, value in item.annotations.items()
+        }
+    return saved
 
 
 def _is_read(annotation: str) -> bool:
-    """Any other may hold anything: kubectl's last-applied-configuration has the whole environment."""
+    """Whether a decision reads its value. Others may hold secrets, as kubectl's last-applied-configuration does."""
     return annotation != room_labels.IDEMPOTENCY_KEY and (
         annotation.startswith(_READ_PREFIXES) or annotation in _READ_NAMES
     )
 
 
-def _without_messages(saved: Json) -> Json:
-    """A status message can quote a command line or a URL with a password in it."""
-
-    def scrub(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: scrub(item) for key, item in value.items() if key != "message"}
-        return list(map(scrub, value)) if isinstance(value, list | tuple) else value
-
-    return saved | ({"status": scrub(saved["status"])} if "status" in saved else {})
+def _without_messages(value: Any) -> Any:
+    """Drop status messages, which can quote a command line or a URL with a password in it."""
+    if isinstance(value, dict):
+        return {key: _without_messages(item) for key, item in value.items() if key != "message"}
+    return list(map(_without_messages, value)) if isinstance(value, list | tuple) else value

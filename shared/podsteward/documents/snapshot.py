@@ -9,7 +9,7 @@ import msgspec
 from podsteward.documents.files import read_text, source_name
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import PODS, SNAPSHOT_KINDS, Kind
-from podsteward.model.snapshot import Snapshot
+from podsteward.model.snapshot import Lookup, ObjectRef, Snapshot
 
 LEFT_OUT = "(left out by podsteward snapshot)"  # stands for an annotation's value
 _HOW = "save one with `kubectl get pods,nodes,namespaces,pdb,pvc,priorityclasses -A -o json`"
@@ -20,10 +20,20 @@ class _ObjectList(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
+class Unreadable(msgspec.Struct, tag_field="kind", tag=True):
+    """An item that stands for an object that `podsteward snapshot` failed to read."""
+
+    of: str  # the object's kind
+    name: str
+    namespace: str
+    error: str
+
+
 def read_snapshot_file(path: str | Path) -> Snapshot:
     source = source_name(path)
     data = read_text(path, limit=None).encode()
     objects: dict[Kind[Any], dict[str, Any]] = defaultdict(dict, {PODS: {}})
+    lookups = {}
     place = "the file"
     try:
         envelope = msgspec.json.decode(data, type=_ObjectList)
@@ -38,6 +48,11 @@ def read_snapshot_file(path: str | Path) -> Snapshot:
             if kind := SNAPSHOT_KINDS.get(name):
                 found = msgspec.json.decode(item, type=kind.model)
                 objects[kind][found.key] = found
+            elif name == Unreadable.__name__:
+                failed = msgspec.json.decode(item, type=Unreadable)
+                if kind := SNAPSHOT_KINDS.get(failed.of):
+                    objects.setdefault(kind, {})
+                    lookups[ObjectRef(kind, failed.name, failed.namespace)] = Lookup(error=failed.error)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadInput(f"{source}: {place} is not what Kubernetes writes ({error}); {_HOW}") from error
-    return Snapshot({kind: list(items.values()) for kind, items in objects.items()})
+    return Snapshot({kind: list(items.values()) for kind, items in objects.items()}, lookups)

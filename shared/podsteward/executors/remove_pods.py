@@ -19,7 +19,7 @@ from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.revalidate import Revalidation, for_revalidation
 from podsteward.rules.reaper.state import OwnerState, PlanInput, PolicyState, ReaperState
 from podsteward.runtime import clock
-from podsteward.runtime.snapshots import EVERYWHERE, MAX_NAMESPACE_LISTS, list_in, with_controllers
+from podsteward.runtime.snapshots import EVERYWHERE, MAX_NAMESPACE_LISTS, list_in, with_lookups
 from podsteward.store.policies import PolicyRepository
 from podsteward.store.reaper_state import ReaperStateRepository
 from podsteward.store.records import Stored
@@ -89,7 +89,9 @@ class PodRevalidator:
         owners = {name: record.value for name, record in stored.items()}
         snapshot, now = self._snapshot(policy, found), clock.now()
         inputs = PlanInput(now, state=ReaperState(owners), snapshot=snapshot)
-        revalidation = Revalidation(policy, [(pod, target.chosen_as) for target, pod in found], inputs)
+        chosen = [(pod, target.chosen_as) for target, pod in found]
+        while (revalidation := Revalidation(policy, chosen, inputs)).unread:
+            inputs = with_lookups(self._kubernetes, inputs, revalidation.unread)
         block_reasons = revalidation.block_reasons
         for workload, state in revalidation.remembered.items():
             going = {pod.uid for _, pod in found if workload_of(pod) == workload and pod.uid not in block_reasons}
@@ -112,7 +114,7 @@ class PodRevalidator:
         chosen_as = {target.chosen_as for target, _ in found}
         profiles = [profile for profile in policy.profiles if profile.name in chosen_as]
         namespaces = self._to_list({pod.namespace for pod in pods})
-        objects: dict[Kind[Any], Iterable[Any]] = {}
+        objects: dict[Kind[Any], Sequence[Any]] = {}
         for kind in {kind for profile in profiles for kind in policy.needs(profile).kinds if kind.revalidated}:
             if kind.namespaced or kind not in self._cluster_objects:
                 self._cluster_objects[kind] = list_in(kubernetes, kind, namespaces)
@@ -121,7 +123,7 @@ class PodRevalidator:
         needs += [guard.needs for guard in policy.guards.active if any(map(guard.applies_to, pods))]
         with_siblings = any(one.reach > Reach.POD for one in needs)
         objects[PODS] = list_in(kubernetes, PODS, namespaces) if with_siblings else pods
-        return with_controllers(kubernetes, objects)
+        return Snapshot(objects, live=True)
 
     def _to_list(self, namespaces: set[str]) -> Iterable[str]:
         few = len(namespaces) <= MAX_NAMESPACE_LISTS or self._granted

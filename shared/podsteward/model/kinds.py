@@ -17,7 +17,7 @@ class Kind(Generic[R]):
     api_version: str
     plural: str
     namespaced: bool = True
-    revalidated: bool = True  # False for what only a plan reads, and no executor
+    revalidated: bool = True  # whether the executor reads it again before a removal
 
 
 PODS = Kind("Pod", Pod, "v1", "pods")
@@ -36,16 +36,7 @@ NODE_METRICS = Kind(
 POD_METRICS = Kind("PodMetrics", cluster.PodMetrics, "metrics.k8s.io/v1beta1", "pods", revalidated=False)
 EVENTS = Kind("Event", Resource, "events.k8s.io/v1", "events")
 
-_IN_SNAPSHOTS: tuple[Kind[Any], ...] = (
-    PODS,
-    NODES,
-    NAMESPACES,
-    BUDGETS,
-    CLAIMS,
-    PRIORITY_CLASSES,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    NODE_METRICS,
-    POD_METRICS,
-)
-SNAPSHOT_KINDS = {kind.name: kind for kind in _IN_SNAPSHOTS}
+LISTED_KINDS = (PODS, NODES, NAMESPACES, BUDGETS, CLAIMS, PRIORITY_CLASSES, NODE_METRICS, POD_METRICS)
+# A cluster keeps many old ReplicaSets and a plan needs few, so these are read by name.
+CONTROLLER_KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in (REPLICA_SETS, STATEFUL_SETS)}
+SNAPSHOT_KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in LISTED_KINDS} | CONTROLLER_KINDS

@@ -1,17 +1,15 @@
-"""One view of a cluster: what every decision is made from."""
+"""One view of a cluster, from which every decision is made. It is plain data, and never makes a request."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.pod import Pod
 
 T = TypeVar("T")
-Fetch = Callable[[str, str], Any]  # by name and namespace
 
 
 class Reach(IntEnum):
@@ -35,75 +33,55 @@ class Needs:
         return Needs(self.kinds + other.kinds, max(self.reach, other.reach), self.phases or other.phases)
 
 
-class Paged(Generic[T]):
-    """Items that can be walked while their pages are still arriving, and then walked again."""
-
-    def __init__(self, pages: Iterable[Sequence[T]]) -> None:
-        self._coming = iter(pages)
-        self._arrived: list[Sequence[T]] = []
-        self._failure: BaseException | None = None
-
-    def __iter__(self) -> Iterator[T]:
-        position = 0
-        while position < len(self._arrived) or self._fetch():
-            yield from self._arrived[position]
-            position += 1
-
-    def _fetch(self) -> bool:
-        if self._failure:  # a broken list must never pass for a short one
-            raise self._failure
-        try:
-            self._arrived.append(next(self._coming))
-        except StopIteration:
-            return False
-        except BaseException as failure:
-            self._failure = failure
-            raise
-        return True
+class ObjectRef(NamedTuple):
+    kind: Kind[Any]
+    name: str
+    namespace: str
 
 
+class Lookup(NamedTuple):
+    """The result of reading one object by name. With neither field, the object does not exist."""
+
+    found: Any = None
+    error: str = ""
+
+
+NOT_READ = Lookup(error="it has not been read yet")
+
+
+@dataclass(frozen=True, eq=False)
 class Snapshot:
-    """Objects by kind, with indexes that are built on first use. A kind that was not read is empty."""
+    """Objects by kind, with indexes that are built on first use. A kind that was not listed is empty."""
 
-    def __init__(
-        self, objects: Mapping[Kind[Any], Iterable[Any]], fetched: Mapping[Kind[Any], Fetch] | None = None
-    ) -> None:
-        """`fetched` kinds are too many to list, and are got one by one when a decision asks."""
-        self._objects = objects
-        self._fetched = fetched or {}
-        self._by_name: dict[Kind[Any], dict[tuple[str, str], Any]] = {}
-        self._derived: dict[Callable[[Snapshot], Any], Any] = {}
+    listed: Mapping[Kind[Any], Sequence[Any]] = field(default_factory=dict)
+    lookups: Mapping[ObjectRef, Lookup] = field(default_factory=dict)
+    live: bool = False  # its reader can add lookups; a file has all that it will ever have
+    _indexes: dict[object, Any] = field(default_factory=dict)  # of `listed`, so a copy with more lookups shares them
 
     def has(self, kind: Kind[Any]) -> bool:
-        return kind in self._objects or kind in self._fetched
+        return kind in self.listed
 
-    def all(self, kind: Kind[R]) -> Iterable[R]:
-        return self._objects.get(kind, ())
+    def all(self, kind: Kind[R]) -> Sequence[R]:
+        return self.listed.get(kind, ())
 
     def get(self, kind: Kind[R], name: str, namespace: str = "") -> R | None:
-        if kind in self._fetched:
-            return cast(R | None, self._fetched[kind](name, namespace))
-        if kind not in self._by_name:
-            self._by_name[kind] = {(item.namespace, item.name): item for item in self.all(kind)}
-        return self._by_name[kind].get((namespace, name))
+        if kind not in self._indexes:
+            self._indexes[kind] = {(item.namespace, item.name): item for item in self.all(kind)}
+        return cast(R | None, self._indexes[kind].get((namespace, name)))
+
+    def look_up(self, ref: ObjectRef) -> Lookup:
+        """An object of a kind that a live reader does not list."""
+        return self.lookups.get(ref, NOT_READ if self.live else Lookup(self.get(*ref)))
 
     def derived(self, build: Callable[["Snapshot"], T]) -> T:
-        """An index that `build` makes from this snapshot, made once and shared by all policies."""
-        if build not in self._derived:
-            self._derived[build] = build(self)
-        return cast(T, self._derived[build])
+        """An index that `build` makes from the listed objects, made once and shared by all policies."""
+        if build not in self._indexes:
+            self._indexes[build] = build(self)
+        return cast(T, self._indexes[build])
 
     @property
-    def pods(self) -> Iterable[Pod]:
+    def pods(self) -> Sequence[Pod]:
         return self.all(PODS)
-
-    @cached_property
-    def pods_by_node(self) -> Mapping[str, list[Pod]]:
-        return group_by(self.pods, lambda pod: pod.spec.node_name)
-
-    @cached_property
-    def pods_by_namespace(self) -> Mapping[str, list[Pod]]:
-        return group_by(self.pods, lambda pod: pod.metadata.namespace)
 
 
 def group_by(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:

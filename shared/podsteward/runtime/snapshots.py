@@ -1,24 +1,27 @@
 """Reading as little of the cluster as a set of policies needs."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple
 
 from podsteward.clients.kube.client import Kubernetes
+from podsteward.clients.kube.connection import CONCURRENCY
+from podsteward.clients.kube.transport import ResourceExpired
 from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import PODS, Kind, R
-from podsteward.model.snapshot import Paged, Reach, Snapshot
+from podsteward.model.snapshot import Lookup, ObjectRef, Reach, Snapshot
 from podsteward.rules.reaper.conditions.value_types import PHASE_NAMES
-from podsteward.rules.reaper.guards.workload import SCALABLE
 from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.reaper.state import PlanInput
 
 MAX_NAMESPACE_LISTS = 10  # beyond this, one list of the whole cluster is quicker
 EVERYWHERE = ("",)
+LOOKUP_SECONDS = 10  # for one round of reads by name, so that a request that hangs does not use up the cycle
 
 
-@dataclass(frozen=True)
-class PodQuery:
+class PodQuery(NamedTuple):
     namespaces: tuple[str, ...] = EVERYWHERE
     labels: str = ""
     fields: str = ""
@@ -43,41 +46,54 @@ def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_
     return PodQuery(namespaces, labels, ",".join(f"status.phase!={phase}" for phase in unwanted))
 
 
-@dataclass
-class View:
-    snapshot: Snapshot
-    unreadable: dict[str, str] = field(default_factory=dict)  # the policies that lack something they need, and what
-
-
-def read_view(
-    kubernetes: Kubernetes,
-    policies: Sequence[Policy],
-    granted: tuple[str, ...] = (),
-    *,
-    all_phases: bool = False,
-) -> View:
-    """Pods arrive while the snapshot is walked, and a fault in their list is raised there."""
+def read_cluster(
+    kubernetes: Kubernetes, policies: Sequence[Policy], inputs: PlanInput, granted: tuple[str, ...], *, all_phases: bool
+) -> PlanInput:
+    """`inputs` with a snapshot. If a policy's resources cannot be listed, that policy is skipped."""
     unreadable = {
         policy.name: f"{why}; clear that parameter, or change the policy"
         for policy in policies
         if (why := policy.why_not_granted(granted))
     }
-    seeing = [policy for policy in policies if policy.name not in unreadable]
-    query = pod_query(seeing, granted, all_phases=all_phases)
-    objects: dict[Kind[Any], Iterable[Any]] = {}
-    for kind in sorted({kind for policy in seeing for kind in policy.kinds}, key=lambda kind: kind.name):
+    policies = [policy for policy in policies if policy.name not in unreadable]
+    query = pod_query(policies, granted, all_phases=all_phases)
+    listed: dict[Kind[Any], Sequence[Any]] = {}
+    for kind in sorted({kind for policy in policies for kind in policy.kinds}, key=lambda kind: kind.name):
         try:
-            objects[kind] = list_in(kubernetes, kind, query.namespaces)
-        except ExternalError as error:  # only the policies that need this kind sit the cycle out
-            unreadable |= {policy.name: str(error) for policy in seeing if kind in policy.kinds}
-    objects[PODS] = Paged(kubernetes.pod_pages(query.namespaces, query.labels, query.fields))
-    return View(with_controllers(kubernetes, objects), unreadable)
+            listed[kind] = list_in(kubernetes, kind, query.namespaces)
+        except ExternalError as error:
+            unreadable |= {policy.name: str(error) for policy in policies if kind in policy.kinds}
+    if any(policy.name not in unreadable for policy in policies):
+        try:
+            listed[PODS] = list(chain.from_iterable(kubernetes.pod_pages(*query)))
+        except ResourceExpired:  # pages of two versions must never be mixed, so start again
+            listed[PODS] = list(chain.from_iterable(kubernetes.pod_pages(*query)))
+    return replace(inputs, snapshot=Snapshot(listed, live=True), unreadable=unreadable)
 
 
 def list_in(kubernetes: Kubernetes, kind: Kind[R], namespaces: Iterable[str]) -> list[R]:
     return [item for name in (namespaces if kind.namespaced else EVERYWHERE) for item in kubernetes.list(kind, name)]
 
 
-def with_controllers(kubernetes: Kubernetes, objects: Mapping[Kind[Any], Iterable[Any]]) -> Snapshot:
-    """A snapshot that fetches the few ReplicaSets and StatefulSets that the workload guard asks for."""
-    return Snapshot(objects, {kind: cache(partial(kubernetes.get, kind)) for kind in SCALABLE.values()})
+def with_lookups(kubernetes: Kubernetes, inputs: PlanInput, refs: Iterable[ObjectRef]) -> PlanInput:
+    lookups = {**inputs.snapshot.lookups, **look_up(kubernetes, refs, LOOKUP_SECONDS)}
+    return replace(inputs, snapshot=replace(inputs.snapshot, lookups=lookups))
+
+
+def look_up(kubernetes: Kubernetes, refs: Iterable[ObjectRef], seconds: float | None) -> dict[ObjectRef, Lookup]:
+    """Read objects by name, side by side. A failure or a late reply is an error of that one object."""
+
+    def get(ref: ObjectRef) -> Lookup:
+        try:
+            return Lookup(kubernetes.get(*ref))
+        except ExternalError as error:
+            return Lookup(error=str(error))
+
+    pool = ThreadPoolExecutor(CONCURRENCY)
+    try:
+        reads = {ref: pool.submit(get, ref) for ref in dict.fromkeys(refs)}
+        done, _ = wait(reads.values(), seconds)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    late = Lookup(error=f"no answer from Kubernetes within {seconds} seconds")
+    return {ref: read.result() if read in done else late for ref, read in reads.items()}

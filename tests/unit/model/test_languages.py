@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from podsteward.model.durations import parse_duration, parse_time, show_duration, show_time
 from podsteward.model.quantities import parse_quantity
 from podsteward.model.selectors import parse_selector
-from podsteward.model.snapshot import Paged
 from podsteward.model.text import clip, printable
 
 
@@ -76,14 +75,3 @@ def test_control_characters_are_spelt_out():
 @given(st.text(), st.integers(3, 40))
 def test_clipped_text_fits(text, limit):
     assert len(clip(text, limit).encode()) <= limit
-
-
-def test_a_broken_list_never_passes_for_a_short_one():
-    def pages():
-        yield [1, 2]
-        raise OSError("cut")
-
-    items = Paged(pages())
-    for _ in range(2):
-        with pytest.raises(OSError, match="cut"):
-            list(items)

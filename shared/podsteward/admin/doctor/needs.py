@@ -6,7 +6,6 @@ from typing import Any
 from podsteward.clients.kube.probes import Permission
 from podsteward.model import kinds
 from podsteward.model.kinds import Kind
-from podsteward.rules.reaper.guards.workload import SCALABLE
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.revalidate import for_revalidation
 from podsteward.store import keys
@@ -26,7 +25,7 @@ _EVICT = frozenset({Permission("pods/eviction", "create")})
 _DELETE = _on(kinds.PODS, "delete")
 _EVENTS = _on(kinds.EVENTS, "create")
 _ADDRESSES = _on(kinds.NODES, "get")
-_CONTROLLERS = frozenset(right for kind in SCALABLE.values() for right in _on(kind, "get"))
+_CONTROLLERS = frozenset(right for kind in kinds.CONTROLLER_KINDS.values() for right in _on(kind, "get"))
 _CONTEXT = _listing(kinds.NAMESPACES, kinds.NODES, kinds.CLAIMS, kinds.BUDGETS, kinds.PRIORITY_CLASSES) | _CONTROLLERS
 CLUSTER_SCOPED = frozenset(kind.plural for kind in kinds.SNAPSHOT_KINDS.values() if not kind.namespaced)
 

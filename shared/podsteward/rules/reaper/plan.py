@@ -1,4 +1,8 @@
-"""The reaper's one decision function. A live cycle, a dry run, `plan` and `explain` all call it."""
+"""The reaper's one decision function. A live cycle, a dry run, `plan` and `explain` all call it.
+
+It makes no request. If a guard needs an object that the snapshot lacks, the pod is held and the plan names the object
+in `unread`. The caller may then read it, and plan again.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,6 +12,7 @@ from typing import Any
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.quantities import NotAQuantity
+from podsteward.model.snapshot import ObjectRef
 from podsteward.model.text import clip
 from podsteward.rules.reaper.decisions import MESSAGE_BYTES, PodDecision, Verdict
 from podsteward.rules.reaper.evictor import Evictor
@@ -28,6 +33,7 @@ class PolicyPlan:
     mass_match: str | None = None  # what the guard saw, whether or not the operator has accepted it
     alerts: list[Reason] = field(default_factory=list)  # problems that need a person
     stopped_owners: set[str] = field(default_factory=set)
+    unread: list[ObjectRef] = field(default_factory=list)  # in the order in which their pods would go
 
     @property
     def counts(self) -> dict[Verdict, int]:
@@ -56,6 +62,7 @@ def _plan_policy(policy: Policy, inputs: PlanInput, usage: CycleUsage) -> Policy
     state = inputs.state.policies.get(policy.name, PolicyState()).for_settings(policy.fingerprint, inputs.now)
     held = PolicyHolds(state.first_seen, state.recent_refusals(inputs.now))
     plan, in_scope = _choose(policy, inputs, usage, held)
+    unread = plan.unread
 
     guard = policy.guards.mass_match
     mass_match = guard.block_reason(policy.name, plan.decisions.values(), in_scope, policy.force) if guard else None
@@ -66,7 +73,7 @@ def _plan_policy(policy: Policy, inputs: PlanInput, usage: CycleUsage) -> Policy
     if held.refused and not plan.removals:  # nothing else waits, so pods that were refused get another try
         del plan
         plan, _ = _choose(policy, inputs, usage, replace(held, refused={}))
-    plan.mass_match = mass_match
+    plan.mass_match, plan.unread = mass_match, unread or plan.unread
     if held.mass_match:
         plan.alerts.append(Reason("mass-match", held.mass_match))
     return plan
@@ -89,7 +96,7 @@ def _choose(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHo
         in_scope = list({id(pod): pod for pod in in_scope + pods}.values()) if in_scope else pods
     plan.in_scope = len(in_scope)
     plan.removals = [plan.decisions[key] for key in limiter.admitted]
-    plan.stopped_owners = set(limiter.stopped)
+    plan.stopped_owners, plan.unread = set(limiter.stopped), list(limiter.unread)
     plan.alerts = limiter.alerts + [Reason("loop", message) for _, message in sorted(limiter.stopped.items())]
     return plan, in_scope
 

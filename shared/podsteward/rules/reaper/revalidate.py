@@ -36,6 +36,7 @@ class Revalidation:
         )
         self.remembered: dict[str, OwnerState] = {}  # by workload; it must be stored before any pod is removed
         self.block_reasons = {pod.uid: why for pod, profile in chosen if (why := self._block_reason(pod, profile))}
+        self.unread = list(self._limiter.unread)  # as in a plan
 
     def _block_reason(self, pod: Pod, profile_name: str) -> str | None:
         profile = next((profile for profile in self._policy.profiles if profile.name == profile_name), None)

@@ -61,7 +61,7 @@ class PlanInput:
     now: datetime
     seed: str = ""  # of the random choices
     state: ReaperState = field(default_factory=ReaperState)
-    snapshot: Snapshot = field(default_factory=lambda: Snapshot({}))
+    snapshot: Snapshot = field(default_factory=Snapshot)
     unreadable: Mapping[str, str] = field(default_factory=dict)  # policies whose needs the snapshot lacks, and why
     trace_all: bool = False  # give reasons for spared pods too; otherwise they are only counted
     explained: str = ""  # the key of a pod for which every check runs, even if it is spared

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import islice, tee
 
 from podsteward.model.cluster import Node
 from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Paged, Snapshot
+from podsteward.model.snapshot import Snapshot, group_by
 from podsteward.model.text import count
 from podsteward.rules.scheduling.affinity import (
     AntiAffinityTerm,
@@ -42,13 +42,14 @@ class NodeAllocations:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
+        self._by_node = group_by(snapshot.pods, lambda pod: pod.spec.node_name)
         self._used: dict[str, Amounts] = {}
         self._free: dict[str, Amounts] = {}
         self._conflicts: dict[tuple[str, ...], dict[str, list[Pod]]] = {}
 
     def used(self, node: Node) -> Amounts:
         if node.name not in self._used:
-            pods = self._snapshot.pods_by_node.get(node.name, ())
+            pods = self._by_node.get(node.name, ())
             self._used[node.name] = total(pod_requests(pod) for pod in pods if not pod.finished)
         return self._used[node.name]
 
@@ -108,7 +109,7 @@ class NodeFit:
         self._snapshot = snapshot
         self._allocations = snapshot.derived(NodeAllocations)
         self._nodes = nodes
-        self._feasible: dict[Hashable, Paged[Node]] = {}
+        self._feasible: dict[Hashable, Iterator[Node]] = {}
         self._victims = victims
         self._victims_seen = 0
         self._nominated: dict[str, list[tuple[Pod, PodRequirements]]] = defaultdict(list)
@@ -132,17 +133,13 @@ class NodeFit:
         return list_unfit_nodes(causes, len(self._nodes) - (own in self._nodes.by_name), in_full=in_full)
 
     def _first(self, pod: Pod, incoming: PodRequirements) -> Node | None:
-        if incoming.identity not in self._feasible:  # searched only as far as some pod of this shape has needed
-            self._feasible[incoming.identity] = Paged(self._feasible_nodes(incoming))
-        others = (node for node in self._feasible[incoming.identity] if node.name != pod.spec.node_name)
+        """The first node that fits. Pods with the same requirements share one lazy search."""
+        if incoming.identity not in self._feasible:
+            nodes = self._nodes.allowing(incoming.requirements)
+            self._feasible[incoming.identity] = (n for n in nodes if not self._allocations.unfit_reason(incoming, n))
+        self._feasible[incoming.identity], feasible = tee(self._feasible[incoming.identity])
+        others = (node for node in feasible if node.name != pod.spec.node_name)
         return next((node for node in others if not self._taken(pod, incoming, node)), None)
-
-    def _feasible_nodes(self, incoming: PodRequirements) -> Iterator[list[Node]]:
-        return (
-            [node]
-            for node in self._nodes.allowing(incoming.requirements)
-            if not self._allocations.unfit_reason(incoming, node)
-        )
 
     def _taken(self, pod: Pod, incoming: PodRequirements, node: Node) -> str | None:
         if node.name not in self._left:

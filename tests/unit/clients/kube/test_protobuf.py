@@ -1,16 +1,11 @@
-import gc
-import weakref
-
 import pytest
 from msgspec import structs
 
-from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.field_numbers import FIELD_NUMBERS
 from podsteward.clients.kube.protobuf import Decoder
 from podsteward.clients.kube.replies import decode
 from podsteward.model.pod import Pod, Terminated
-from podsteward.runtime.snapshots import with_controllers
-from tests.support.pod_server import Server, enveloped, field
+from tests.support.pod_server import enveloped, field
 
 
 def test_every_field_of_the_model_has_a_number_and_no_other_has():
@@ -27,12 +22,3 @@ def test_a_field_without_a_number_is_named_in_the_error():
 def test_text_that_is_not_utf_8_does_not_fail_the_list():
     pod = decode(enveloped(field(1, field(1, b"a")) + field(3, field(4, b"cut \xc3"))), Pod)
     assert pod.status.reason == "cut \ufffd"
-
-
-def test_a_snapshot_is_freed_without_the_garbage_collector():
-    gc.disable()
-    try:
-        snapshot = weakref.ref(with_controllers(Kubernetes(Server().transport()), {}))
-        assert snapshot() is None
-    finally:
-        gc.enable()

@@ -13,7 +13,7 @@ from podsteward.model.durations import show_duration, show_time
 from podsteward.model.kinds import BUDGETS
 from podsteward.model.operation import MAX_TARGETS, Reason
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Needs, Reach, Snapshot
+from podsteward.model.snapshot import NOT_READ, Lookup, Needs, ObjectRef, Reach, Snapshot
 from podsteward.model.text import count
 from podsteward.model.windows import Windows
 from podsteward.rules.reaper.conditions.results import RuleResults
@@ -144,6 +144,7 @@ class DisruptionLimiter:
         self.caps_used: Counter[tuple[Cap, str]] = Counter()
         self.stopped: dict[str, str] = {}  # the workloads that the loop guard has given up on, and its message
         self.alerts: list[Reason] = []
+        self.unread: dict[ObjectRef, None] = {}  # an ordered set of what the guards need, and the snapshot lacks
         self._health: dict[tuple[str, bool], Health] = {}
         self._shared = cache(Reason)  # thousands of pods may be held for one reason
 
@@ -168,9 +169,20 @@ class DisruptionLimiter:
         if is_serving(pod):
             self.usage.ready_chosen[workload_of(pod)] += 1
 
+    def look_up(self, ref: ObjectRef) -> Lookup:
+        """Find an object in the snapshot. If that gives an error, the guard must hold the pod."""
+        lookup = self.inputs.snapshot.look_up(ref)
+        if lookup is NOT_READ:
+            self.unread[ref] = None
+        elif lookup.error and all(alert.code != "unreadable" for alert in self.alerts):
+            self.alerts.append(Reason("unreadable", f"some pods are held, because a read failed: {lookup.error}"))
+        return lookup
+
     def health(self, workload: str, *, ask_controllers: bool = True) -> Health:
         if (workload, ask_controllers) not in self._health:
-            self._health[workload, ask_controllers] = health_of(workload, self.inputs, ask_controllers=ask_controllers)
+            self._health[workload, ask_controllers] = health_of(
+                workload, self.inputs, self.look_up if ask_controllers else None
+            )
         return self._health[workload, ask_controllers]
 
     @cached_property

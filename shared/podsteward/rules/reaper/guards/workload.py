@@ -1,21 +1,19 @@
 """The workload guard: take one replica at a time, wait for its replacement, and keep the last."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
 from msgspec.structs import replace
 
-from podsteward.model.kinds import REPLICA_SETS, STATEFUL_SETS, Kind
+from podsteward.model.kinds import CONTROLLER_KINDS
 from podsteward.model.meta import OwnerReference
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Snapshot, group_by
+from podsteward.model.snapshot import Lookup, ObjectRef, Snapshot, group_by
 from podsteward.rules.reaper.state import OwnerState, PlanInput
 
 IN_FLIGHT = timedelta(minutes=3)  # a pod that is still there this long after its removal was recorded never went
 REPLACEMENT_WAIT = timedelta(hours=1)  # for owners whose wanted size we cannot read
-SCALABLE: Mapping[str, Kind[Any]] = {kind.name: kind for kind in (REPLICA_SETS, STATEFUL_SETS)}
 
 
 def workload_of(pod: Pod) -> str:
@@ -48,8 +46,15 @@ def is_serving(pod: Pod) -> bool:
 @dataclass(frozen=True)
 class Health:
     replicas: int
-    ready: frozenset[str]  # UIDs, less the pods that an executor is removing
+    ready: frozenset[str]  # UIDs, without the pods that an executor is removing
     controllers: tuple[OwnerReference, ...]
+    unknown: str  # why the wanted number of replicas could not be read, if it could not
+
+
+def controller_refs(owners: Iterable[OwnerReference], namespace: str) -> list[ObjectRef]:
+    """Those of the owners that can be asked how many replicas they want."""
+    named = sorted({(owner.kind, owner.name) for owner in owners if owner.kind in CONTROLLER_KINDS})
+    return [ObjectRef(CONTROLLER_KINDS[kind], name, namespace) for kind, name in named]
 
 
 def _being_removed(state: OwnerState, now: datetime) -> tuple[str, ...]:
@@ -61,21 +66,23 @@ def after_removal(pod: Pod, health: Health, state: OwnerState, now: datetime) ->
     return replace(state, removed_at=now, removed=removed, replicas=health.replicas, controllers=health.controllers)
 
 
-def health_of(workload: str, inputs: PlanInput, *, ask_controllers: bool) -> Health:
-    """Count the workload's replicas. Only its controllers know of replicas that have no pod."""
+def health_of(workload: str, inputs: PlanInput, look_up: Callable[[ObjectRef], Lookup] | None) -> Health:
+    """Count the workload's replicas. With `look_up`, its controllers are asked for the replicas that have no pod."""
     snapshot, now, state = inputs.snapshot, inputs.now, inputs.state.owners.get(workload, OwnerState())
     pods, leaving = snapshot.derived(_present).get(workload, []), _being_removed(state, now)
     ready = frozenset(pod.uid for pod in pods if is_serving(pod) and pod.uid not in leaving)
     controllers = tuple(sorted({owner for pod in pods if (owner := pod.controller)}, key=lambda owner: owner.name))
-    if not all(owner.kind in SCALABLE and snapshot.has(SCALABLE[owner.kind]) for owner in controllers):
+    kinds = [CONTROLLER_KINDS.get(owner.kind) for owner in controllers]
+    wanted, unknown = 0, ""
+    if not all(kind and (snapshot.live or snapshot.has(kind)) for kind in kinds):
         wanted = state.replicas if state.removed_at and now - state.removed_at < REPLACEMENT_WAIT else 0
-    elif ask_controllers:
-        named = {(owner.kind, owner.name) for owner in controllers + state.controllers if owner.kind in SCALABLE}
-        found = (snapshot.get(SCALABLE[kind], name, workload.partition("/")[0]) for kind, name in named)
-        wanted = sum(controller.spec.replicas for controller in found if controller)
-    else:
-        wanted = 0
-    return Health(max(len(pods), wanted), ready, controllers)
+    elif look_up:
+        for ref in controller_refs(controllers + state.controllers, workload.partition("/")[0]):
+            found, error = look_up(ref)
+            wanted += found.spec.replicas if found else 0
+            if error:
+                unknown = f"the {ref.kind.name} {ref.name} could not be read: {error}"
+    return Health(max(len(pods), wanted), ready, controllers, unknown)
 
 
 @dataclass(frozen=True)
@@ -85,8 +92,12 @@ class WorkloadGuard:
 
     def block_reason(self, pod: Pod, health: Health, chosen: int) -> str | None:
         """`chosen` counts the workload's Ready pods that this cycle has already picked."""
-        ready = len(health.ready) + (pod.uid not in health.ready) - chosen
         workload = workload_of(pod)
+        if health.unknown:
+            return f"the size of {workload} is not known, because {health.unknown}"
+        ready = len(health.ready) - chosen
+        if pod.uid not in health.ready:  # an earlier delivery recorded its removal, and it is still there
+            ready += 1
         if health.replicas - ready >= self.max_unavailable:
             counting = ", counting those that this cycle removes" if chosen else ""
             return (
