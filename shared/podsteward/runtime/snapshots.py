@@ -12,7 +12,7 @@ from podsteward.clients.kube.transport import ResourceExpired
 from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.snapshot import Lookup, ObjectRef, Reach, Snapshot
-from podsteward.rules.reaper.conditions.value_types import PHASE_NAMES
+from podsteward.rules.reaper.conditions.registry import PHASE_NAMES
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.state import PlanInput
 

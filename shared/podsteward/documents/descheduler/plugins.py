@@ -11,10 +11,9 @@ from podsteward.documents.schema import Count, Integer, LabelSelector, Name, Sch
 from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.scope import Names, Scope
 from podsteward.rules.reaper.strategies import single_pod
-from podsteward.rules.reaper.strategies.anti_affinity import AntiAffinity
+from podsteward.rules.reaper.strategies.affinity import PREFERRED, REQUIRED, AntiAffinity, NodeAffinityViolation
 from podsteward.rules.reaper.strategies.base import NodeFilter, Strategy
 from podsteward.rules.reaper.strategies.duplicates import Duplicates
-from podsteward.rules.reaper.strategies.node_affinity import PREFERRED, REQUIRED, NodeAffinityViolation
 from podsteward.rules.reaper.strategies.topology_spread import TopologySpread
 from podsteward.rules.reaper.strategies.utilization import ALWAYS_TRACKED, HighUtilization, LowUtilization
 

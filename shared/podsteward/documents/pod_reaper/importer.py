@@ -5,16 +5,18 @@ from typing import Any
 
 from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import RawDocument
-from podsteward.documents.pod_reaper.blocks import guards_block, protections_block, windows_block
 from podsteward.documents.pod_reaper.policy import (
     KNOWN_VARIABLES,
     POD_REAPER_RULES,
     POLICY_VARIABLES,
+    guards_block,
     likely_meant,
     load_environment_policy,
     parse_max_pods,
+    protections_block,
+    windows_block,
 )
-from podsteward.documents.reaper.protections import POD_REAPER_DEFAULTS, REAPER_POLICY_DEFAULTS
+from podsteward.documents.reaper.policy import POD_REAPER_DEFAULTS, REAPER_POLICY_DEFAULTS
 from podsteward.documents.variables import Variables, parse_switch
 from podsteward.model.durations import show_duration
 from podsteward.model.errors import BadInput

@@ -12,21 +12,21 @@ from typing import Any
 from dotenv.parser import parse_stream
 
 from podsteward.documents.files import read_text, source_name
-from podsteward.documents.pod_reaper.blocks import parse_guards, parse_protections, parse_time_windows
-from podsteward.documents.policy_blocks import GuardsBlock
-from podsteward.documents.reaper.policy import whole_seconds
-from podsteward.documents.reaper.protections import POD_REAPER_DEFAULTS, ProtectionsBlock
+from podsteward.documents.parsing import RawDocument
+from podsteward.documents.policy_blocks import GuardsBlock, WindowsBlock
+from podsteward.documents.reaper.policy import POD_REAPER_DEFAULTS, ProtectionsBlock, whole_seconds
+from podsteward.documents.schema import S, validate
 from podsteward.documents.variables import LOG_LEVELS, Variables, one_of, parse_switch
 from podsteward.model.durations import parse_duration
 from podsteward.model.errors import BadInput
 from podsteward.model.selectors import Requirement, Selector, check_dns_label, check_key, check_value
-from podsteward.model.text import quote, split_list, suggest
+from podsteward.model.text import camel_case, quote, split_list, suggest
 from podsteward.rules.reaper.conditions.registry import PHASE, RULES, Rule
 from podsteward.rules.reaper.conditions.rule_set import ANYTHING, ORDERS, ActiveRule, RuleSet
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.guards.table import Cap, Guards
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
-from podsteward.rules.reaper.protections import EVICT_ANNOTATION
+from podsteward.rules.reaper.protections import EVICT_ANNOTATION, PROTECTIONS
 from podsteward.rules.reaper.schedule import Schedule, parse_schedule
 from podsteward.rules.reaper.scope import Names, Scope
 
@@ -187,3 +187,81 @@ def read_env_file(path: str | Path) -> tuple[dict[str, str], list[str]]:
     if problems:
         raise BadInput(*problems)
     return values, warnings
+
+
+def parse_protections(text: str) -> ProtectionsBlock:
+    return _validated(ProtectionsBlock, protections_block(text))
+
+
+def parse_guards(text: str) -> GuardsBlock:
+    return _validated(GuardsBlock, guards_block(text))
+
+
+def parse_time_windows(text: str) -> WindowsBlock:
+    return _validated(WindowsBlock, windows_block(text))
+
+
+def protections_block(text: str) -> dict[str, Any]:
+    """`no-owner,local-storage,min-replicas=2`."""
+    always = {check.code: check.always for check in PROTECTIONS}
+    block: dict[str, Any] = {}
+    for code, value in _entries(text):
+        if code not in always:
+            raise ValueError(f"{quote(code)} is not a protection; {suggest(code, always)}")
+        if not always[code]:
+            block[camel_case(code)] = value
+    return block
+
+
+def guards_block(text: str) -> dict[str, Any]:
+    """`workload,loop,caps.per-node=2`."""
+    block: dict[str, dict[str, Any]] = {}
+    for path, value in _entries(text):
+        guard, dot, setting = path.partition(".")
+        if guard == "windows":
+            raise ValueError("time windows have their own variable; set TIME_WINDOWS")
+        block.setdefault(camel_case(guard), {})[camel_case(setting) if dot else "enabled"] = value
+    return block
+
+
+def windows_block(text: str) -> dict[str, Any]:
+    """`Mon-Fri 09:00-17:00; not 2026-12-24..2027-01-02; TZ=Europe/Berlin`."""
+    block: dict[str, Any] = {}
+    for entry in re.sub(r"\s*,\s*", ",", text).split(";"):
+        words, window = entry.split(), {}
+        side = "deny" if words[:1] == ["not"] else "allow"
+        for word in words[side == "deny" :]:
+            if word.startswith("TZ="):
+                if block.setdefault("timeZone", word[3:]) != word[3:]:
+                    raise ValueError(f"{quote(text)} names two time zones; all windows share one")
+                continue
+            key = "hours" if ":" in word else "dates" if word[0].isdigit() else "days"
+            if key in window:
+                raise ValueError(
+                    f"{quote(entry.strip())} gives {key} twice; put ; between windows, and TZ= before a zone"
+                )
+            window[key] = word
+        if window or side == "deny":
+            block.setdefault(side, []).append(window)
+    if not block.keys() & {"allow", "deny"}:
+        raise ValueError(f"{quote(text)} has no window; write one such as Mon-Fri 09:00-17:00")
+    return block
+
+
+def _entries(text: str) -> list[tuple[str, str | bool]]:
+    parts = [entry.partition("=") for entry in split_list(text)]
+    entries = [(_dashed(name), value.strip() if equals else True) for name, equals, value in parts]
+    if len(dict(entries)) < len(entries):
+        raise ValueError(f"{quote(text)} names something twice; keep one")
+    return entries
+
+
+def _dashed(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", name.strip()).lower().replace("daemon-set", "daemonset")
+
+
+def _validated(schema: type[S], block: dict[str, Any]) -> S:
+    try:
+        return validate(schema, RawDocument("", block))
+    except BadInput as error:
+        raise ValueError("; ".join(error.problems)) from None

@@ -1,7 +1,9 @@
 """`kind: ReaperPolicy`. Its `rules` and `overrides` blocks are made from the registry of rules."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from datetime import timedelta
+from difflib import get_close_matches
 from math import ceil
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -11,19 +13,204 @@ from podsteward.documents.descheduler.plugins import StrategiesBlock, source_for
 from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText, stored_as_written
-from podsteward.documents.reaper.protections import REAPER_POLICY_DEFAULTS, ProtectionsBlock
-from podsteward.documents.reaper.scope import ScopeBlock
-from podsteward.documents.schema import Duration, Schema, from_list, from_text, validate
+from podsteward.documents.schema import Duration, LabelKey, LabelSelector, Schema, Text, from_list, from_text, validate
+from podsteward.model.durations import parse_duration
 from podsteward.model.errors import BadInput
-from podsteward.model.selectors import Selector
-from podsteward.model.text import camel_case
-from podsteward.rules.reaper.conditions.registry import RULES, STUCK_TERMINATING, Rule
+from podsteward.model.selectors import Requirement, Selector
+from podsteward.model.text import camel_case, quote, split_list, suggest
+from podsteward.rules.reaper.conditions.registry import RULES, STUCK_TERMINATING, Rule, parse_whole_number
 from podsteward.rules.reaper.conditions.rule_set import ANYTHING, ORDERS, ActiveRule, Bounds, RuleSet
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.guards.table import Guards
 from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.reaper.protections import CRITICAL_PRIORITY, Protections
 from podsteward.rules.reaper.schedule import Schedule
+from podsteward.rules.reaper.scope import Names, Scope
 from podsteward.rules.reaper.strategies.base import NodeFilter
+
+_USUAL_OWNERS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "ReplicationController", "Node", "None")
+
+
+def _patterns(text: str) -> tuple[str, ...]:
+    for pattern in (patterns := split_list(text)):
+        if "-.*" in pattern or not re.fullmatch(r"(?!\.)([-a-z0-9.*?]|\[!?[-a-z0-9]+\]){1,253}", pattern):
+            raise ValueError(f"{quote(pattern)} can match no name; write a lower-case name, or a pattern such as ci-*")
+    return patterns
+
+
+def _namespace_patterns(text: str) -> tuple[str, ...]:
+    for pattern in (pattern for pattern in split_list(text) if "." in pattern):
+        raise ValueError(f"{quote(pattern)} can match no namespace, as none has a dot; write a pattern such as ci-*")
+    return _patterns(text)
+
+
+def _kinds(text: str) -> tuple[str, ...]:
+    for kind in (kinds := split_list(text)):
+        if kind == "CronJob":
+            raise ValueError("a CronJob's pods are owned by its Jobs; write Job")
+        # Custom kinds are many, so only what is all but a usual one is taken for a slip.
+        slip = get_close_matches(kind.lower().removesuffix("s"), map(str.lower, _USUAL_OWNERS), cutoff=0.88)
+        if (slip and kind not in _USUAL_OWNERS) or not re.fullmatch(r"[A-Z][A-Za-z0-9]*", kind):
+            raise ValueError(f"{quote(kind)} is not a kind; {suggest(kind, _USUAL_OWNERS)}")
+    return kinds
+
+
+def _not_empty(selector: LabelSelector) -> LabelSelector:
+    if not (selector.match_labels or selector.match_expressions):
+        raise ValueError("is empty, and would match everything; fill it in, or remove the key")
+    return selector
+
+
+Filter = Annotated[LabelSelector, pydantic.AfterValidator(_not_empty)]
+
+
+class _NamesBlock(Schema):
+    """A plain list stands for `include`."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_list(cls, data: Any) -> Any:
+        return {"include": data} if isinstance(data, list | str) else data
+
+    @pydantic.model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("is empty, and would match everything; fill it in, or remove the key")
+        return self
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler.resolve_ref_schema(handler(core_schema)) | {"type": ["object", "array", "string"]}
+
+
+class KindsBlock(_NamesBlock):
+    include: Annotated[tuple[str, ...], from_list(_kinds)] = ()
+    exclude: Annotated[tuple[str, ...], from_list(_kinds)] = ()
+
+
+class PlacesBlock(_NamesBlock):
+    include: Annotated[tuple[str, ...], from_list(_patterns)] = ()
+    exclude: Annotated[tuple[str, ...], from_list(_patterns)] = ()
+    labels: Filter | None = None
+
+
+class NamespacesBlock(PlacesBlock):
+    include: Annotated[tuple[str, ...], from_list(_namespace_patterns)] = ()
+    exclude: Annotated[tuple[str, ...], from_list(_namespace_patterns)] = ()
+
+
+class AnnotationsBlock(Schema):
+    """Each key with the values that count; `*` stands for any."""
+
+    require: dict[LabelKey, Annotated[tuple[str, ...], from_list(split_list)]] = {}
+    exclude: dict[LabelKey, Annotated[tuple[str, ...], from_list(split_list)]] = {}
+
+    @pydantic.model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.require or self.exclude):
+            raise ValueError("is empty, and would match everything; give require or exclude, or remove the key")
+        return self
+
+    def build(self) -> Selector:
+        parts = [
+            Requirement(key, any_value) if "*" in values else Requirement(key, listed, values)
+            for block, listed, any_value in ((self.require, "In", "Exists"), (self.exclude, "NotIn", "DoesNotExist"))
+            for key, values in block.items()
+        ]
+        return Selector(match_expressions=tuple(parts))
+
+
+class ScopeBlock(Schema):
+    namespaces: NamespacesBlock | None = None
+    labels: Filter | None = None
+    annotations: AnnotationsBlock | None = None
+    owner_kinds: KindsBlock | None = None
+    nodes: PlacesBlock | None = None
+
+    def build(self) -> Scope:
+        return Scope(
+            namespaces=_names(self.namespaces),
+            namespace_labels=_selector(self.namespaces.labels if self.namespaces else None),
+            labels=_selector(self.labels),
+            annotations=self.annotations.build() if self.annotations else None,
+            owner_kinds=_names(self.owner_kinds),
+            nodes=_names(self.nodes),
+            node_labels=_selector(self.nodes.labels if self.nodes else None),
+        )
+
+
+def _names(block: PlacesBlock | KindsBlock | None) -> Names:
+    return Names(block.include, block.exclude) if block else Names()
+
+
+def _selector(block: LabelSelector | None) -> Selector | None:
+    return block.build() if block else None
+
+
+POD_REAPER_DEFAULTS = frozenset({"mirror", "static", "critical"})
+REAPER_POLICY_DEFAULTS = POD_REAPER_DEFAULTS | {"no-owner", "local-storage", "daemonset", "no-eviction"}
+
+
+def _off_or(parse: Callable[[str], Any], example: str) -> pydantic.PlainValidator:
+    def read(value: object) -> Any:
+        if value is True or not isinstance(value, str | int):
+            raise ValueError(f"needs a value such as {example}, or false")
+        return value if value is False else parse(str(value).strip())
+
+    return pydantic.PlainValidator(read, json_schema_input_type=str | int | bool)
+
+
+def _threshold(text: str) -> int | str:
+    if not text:
+        raise ValueError("is empty; give a number or the name of a PriorityClass")
+    return parse_whole_number(text, least=-(2**31)) if text.lstrip("-").isdecimal() else text
+
+
+class ProtectionsBlock(Schema):
+    """Each field is named after its protection's code. One that is left out takes the default."""
+
+    mirror: bool | None = None
+    static: bool | None = None
+    critical: bool | None = None
+    priority: Annotated[int | str | None, _off_or(_threshold, "1000 or a PriorityClass's name")] = None
+    no_owner: bool | None = None
+    local_storage: bool | None = None
+    daemonset: bool | None = None
+    pvc: bool | None = None
+    pvc_storage_classes: Annotated[tuple[Text, ...], pydantic.Field(min_length=1)] = ()
+    no_pdb: bool | None = None
+    resource_claims: bool | None = None
+    label_selector: Filter | None = None
+    namespace_selector: Filter | None = None
+    min_replicas: Annotated[int | None, _off_or(parse_whole_number, "2")] = None
+    min_pod_age: Annotated[timedelta | None, _off_or(parse_duration, "10m")] = None
+    no_eviction: bool | None = None
+    node_fit: bool | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _classes_need_pvc(self) -> Self:
+        if self.pvc_storage_classes and not self.pvc:
+            raise ValueError("pvcStorageClasses narrows pvc, which is off; add pvc: true")
+        return self
+
+    def build(self, defaults: Collection[str], fix: Callable[[str], str], *, finished_pods_may_go: bool) -> Protections:
+        """`fix` says, for a code, what lifts that protection."""
+        written = {name.replace("_", "-"): value for name, value in self if name != "pvc_storage_classes"}
+        enabled = [
+            code for code, value in written.items() if (code in defaults if value is None else value is not False)
+        ]
+        return Protections(
+            enabled={code: fix(code) for code in enabled},
+            priority_threshold=self.priority
+            if "priority" in enabled and self.priority is not None
+            else CRITICAL_PRIORITY,
+            storage_classes=self.pvc_storage_classes,
+            labels=self.label_selector.build() if self.label_selector else Selector(),
+            namespace_labels=self.namespace_selector.build() if self.namespace_selector else Selector(),
+            min_replicas=self.min_replicas or 0,
+            min_pod_age=self.min_pod_age or timedelta(),
+            finished_pods_may_go=finished_pods_may_go,
+        )
 
 
 def _field(rule: Rule[Any]) -> str:

@@ -1,8 +1,10 @@
-"""Matching a pod's node selector and affinities."""
+"""Which nodes a pod allows: its tolerations, node selector and affinities."""
 
+import re
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from podsteward.model.cluster import Node
+from podsteward.model.cluster import Node, Taint
 from podsteward.model.placement import (
     NodeAffinity,
     NodeSelector,
@@ -12,7 +14,33 @@ from podsteward.model.placement import (
     Toleration,
 )
 from podsteward.model.pod import Pod
-from podsteward.rules.scheduling.taints import untolerated
+
+REPELLING = ("NoSchedule", "NoExecute")  # the effects that keep a new pod off a node
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+
+def tolerates(toleration: Toleration, taint: Taint) -> bool:
+    if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
+        return False
+    match toleration.operator:
+        case "Exists":
+            return True
+        case "Equal" | "":
+            return toleration.value == taint.value
+        case "Lt" | "Gt" if _INTEGER.fullmatch(toleration.value) and _INTEGER.fullmatch(taint.value):
+            value, bound = int(taint.value), int(toleration.value)
+            return value < bound if toleration.operator == "Lt" else value > bound
+    return False
+
+
+def untolerated(
+    taints: Iterable[Taint], tolerations: Collection[Toleration], effects: Collection[str] = REPELLING
+) -> list[Taint]:
+    return [t for t in taints if t.effect in effects and not any(tolerates(one, t) for one in tolerations)]
+
+
+def show_taints(taints: Iterable[Taint]) -> str:
+    return ", ".join(f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}" for taint in taints)
 
 
 class NodeRequirements(NamedTuple):

@@ -15,10 +15,11 @@ from podsteward.rules.scheduling.affinity import (
     NodeRequirements,
     anti_affinity_terms,
     node_requirements,
+    show_taints,
+    untolerated,
 )
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
 from podsteward.rules.scheduling.requests import Amounts, amounts, pod_requests, show_amount, total
-from podsteward.rules.scheduling.taints import show_taints, untolerated
 
 NODES_NAMED = 6  # in a plan; `explain` names them all
 

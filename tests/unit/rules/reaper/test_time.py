@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from podsteward.documents.pod_reaper.blocks import parse_time_windows
+from podsteward.documents.pod_reaper.policy import parse_time_windows
 from podsteward.model.durations import parse_time, show_time
 from podsteward.rules.reaper.schedule import parse_schedule
 from tests.support.pods import MINUTE, NOW

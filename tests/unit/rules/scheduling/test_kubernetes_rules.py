@@ -7,10 +7,9 @@ from podsteward.model.cluster import Node, Taint
 from podsteward.model.placement import Toleration
 from podsteward.model.pod import Pod
 from podsteward.model.quantities import thousandths
-from podsteward.rules.scheduling.affinity import node_requirements
+from podsteward.rules.scheduling.affinity import node_requirements, tolerates
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.requests import pod_requests
-from podsteward.rules.scheduling.taints import tolerates
 from tests.support.descheduler import REQUIRED, in_zone, node, pod, rows
 
 

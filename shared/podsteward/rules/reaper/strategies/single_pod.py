@@ -13,8 +13,8 @@ from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap, reap_if, spare
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.strategies.base import Strategy
+from podsteward.rules.scheduling.affinity import show_taints, untolerated
 from podsteward.rules.scheduling.indexes import NodeIndex
-from podsteward.rules.scheduling.taints import show_taints, untolerated
 
 
 class SinglePodStrategy(Strategy):

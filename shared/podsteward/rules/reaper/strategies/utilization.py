@@ -14,10 +14,10 @@ from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import reap
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.strategies.base import Strategy, least_important_first
+from podsteward.rules.scheduling.affinity import REPELLING, untolerated
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.node_fit import NodeAllocations
 from podsteward.rules.scheduling.requests import ONE_SLOT, Amounts, amounts, container_requests, pod_requests, total
-from podsteward.rules.scheduling.taints import REPELLING, untolerated
 
 ALWAYS_TRACKED = ("cpu", "memory", "pods")
 Units = dict[str, int]  # millicores, bytes, or a count
