@@ -58,7 +58,7 @@ def test_the_executor_checks_again_and_records_each_pod(sandbox, kube, namespace
     assert kube.names("Pod", namespace) == ["budgeted", "protected", "recovered", "replaced"]
     (event,) = [event for event in kube.list("Event", namespace) if event["reason"] == "PodstewardRemoved"]
     assert reply["cycle"] in event["note"]
-    assert "5m from MAX_UNREADY" in event["note"]
+    assert "MAX_UNREADY: 5m" in event["note"]
 
 
 def test_one_operation_at_a_time_and_a_late_one_does_nothing(sandbox, kube, namespace, monkeypatch):

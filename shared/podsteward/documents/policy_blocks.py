@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, date, timedelta, tzinfo
+from datetime import UTC, date, timedelta
 from hashlib import sha256
 from typing import Annotated, Any, Self
 
@@ -78,7 +78,7 @@ class LoopBlock(GuardBlock):
     within: Duration = LoopGuard.within
 
     @pydantic.model_validator(mode="after")
-    def _remembers_long_enough(self) -> Self:
+    def _backoff_fits(self) -> Self:
         if self.within > timedelta(days=7):
             raise ValueError("within is over 7d, which is as long as a workload is remembered; lower it")
         if self.backoff.total_seconds() * 2 ** max(self.rounds - 2, 0) >= self.within.total_seconds():
@@ -120,8 +120,7 @@ class WindowsBlock(Schema):
     deny: tuple[WindowBlock, ...] = ()
 
     def build(self) -> Windows:
-        zone: tzinfo = self.time_zone
-        return Windows(zone, tuple(w.build() for w in self.allow), tuple(w.build() for w in self.deny))
+        return Windows(self.time_zone, tuple(w.build() for w in self.allow), tuple(w.build() for w in self.deny))
 
 
 class GuardsBlock(Schema):

@@ -1,7 +1,7 @@
 """The remove executor's work for a reaper policy."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.revalidate import Revalidation, for_revalidation
 from podsteward.rules.reaper.state import OwnerState, PlanInput, PolicyState, ReaperState
 from podsteward.runtime import clock
-from podsteward.runtime.snapshots import EVERYWHERE, MAX_NAMESPACE_LISTS, list_in, with_lookups
+from podsteward.runtime.snapshots import list_in, namespaces_to_list, with_lookups
 from podsteward.store.policies import PolicyRepository
 from podsteward.store.reaper_state import ReaperStateRepository
 from podsteward.store.records import Stored
@@ -61,70 +61,60 @@ class RemovePodsExecutor:
             return None
 
 
+@dataclass
 class PodRevalidator:
-    """Checks a batch again, and tells the guards' memory of each removal before it is made.
+    """Checks a batch again, and stores each removal in its workload's state before it is made.
 
     That write is conditional, so two executors can never both take the one replica that a workload can spare.
     """
 
-    def __init__(
-        self,
-        read_policy: Callable[[], Policy | None],
-        states: ReaperStateRepository,
-        kubernetes: Kubernetes,
-        granted: tuple[str, ...],
-    ) -> None:
-        self._read_policy, self._states = read_policy, states
-        self._kubernetes, self._granted = kubernetes, granted
-        self._cluster_objects: dict[Kind[Any], list[Any]] = {}
-        self._written: dict[str, tuple[OwnerState, Stored[OwnerState], set[str]]] = {}
+    read_policy: Callable[[], Policy | None]
+    states: ReaperStateRepository
+    kubernetes: Kubernetes
+    granted: tuple[str, ...]
+    _listed: dict[Kind[Any], Sequence[Any]] = field(default_factory=dict)  # cluster-wide kinds serve all batches
+    _written: dict[str, tuple[OwnerState, Stored[OwnerState], set[str]]] = field(default_factory=dict)
 
     def block_reasons(self, found: Sequence[FreshPod]) -> Mapping[str, str]:
         self._written = {}
-        if not (policy := self._read_policy()):
+        if not (policy := self.read_policy()):
             return {pod.uid: "the policy was changed or deleted after the plan" for _, pod in found}
         policy = for_revalidation(policy)
-        guarded = policy.guards.remember_owners and not all(pod.finished for _, pod in found)
-        stored = self._states.owners() if guarded else {}  # before the pods, as a cycle reads its slot first
+        guarded = any(guard.remember and guard.applies_to(pod) for guard in policy.guards.active for _, pod in found)
+        stored = self.states.owners() if guarded else {}  # read before the pods, so that the write sees any race
         owners = {name: record.value for name, record in stored.items()}
         snapshot, now = self._snapshot(policy, found), clock.now()
         inputs = PlanInput(now, state=ReaperState(owners), snapshot=snapshot)
         chosen = [(pod, target.chosen_as) for target, pod in found]
         while (revalidation := Revalidation(policy, chosen, inputs)).unread:
-            inputs = with_lookups(self._kubernetes, inputs, revalidation.unread)
+            inputs = with_lookups(self.kubernetes, inputs, revalidation.unread)
         block_reasons = revalidation.block_reasons
         for workload, state in revalidation.remembered.items():
             going = {pod.uid for _, pod in found if workload_of(pod) == workload and pod.uid not in block_reasons}
-            if written := self._states.swap_owner(workload, stored.get(workload), state, now):
+            if written := self.states.swap_owner(workload, stored.get(workload), state, now):
                 self._written[workload] = owners.get(workload, OwnerState()), written, going
             else:
                 block_reasons |= dict.fromkeys(going, f"another operation is removing pods of {workload}")
         return block_reasons
 
     def after_batch(self, outcomes: Sequence[Outcome]) -> None:
-        """A removal that did not happen is no round of a loop, and leaves no replacement to wait for."""
+        """Restore a workload's state if none of its pods went: there was no round, and no replacement is due."""
         stayed = {outcome.uid for outcome in outcomes if outcome.result in _STAYED}
         for workload, (before, written, going) in self._written.items():
             if going <= stayed:
-                self._states.swap_owner(workload, written, before, clock.now())
+                self.states.swap_owner(workload, written, before, clock.now())
         self._written = {}
 
     def _snapshot(self, policy: Policy, found: Sequence[FreshPod]) -> Snapshot:
-        kubernetes, pods = self._kubernetes, [pod for _, pod in found]
-        chosen_as = {target.chosen_as for target, _ in found}
+        pods, chosen_as = [pod for _, pod in found], {target.chosen_as for target, _ in found}
         profiles = [profile for profile in policy.profiles if profile.name in chosen_as]
-        namespaces = self._to_list({pod.namespace for pod in pods})
-        objects: dict[Kind[Any], Sequence[Any]] = {}
-        for kind in {kind for profile in profiles for kind in policy.needs(profile).kinds if kind.revalidated}:
-            if kind.namespaced or kind not in self._cluster_objects:
-                self._cluster_objects[kind] = list_in(kubernetes, kind, namespaces)
-            objects[kind] = self._cluster_objects[kind]
+        namespaces = namespaces_to_list(sorted({pod.namespace for pod in pods}), self.granted)
+        kinds = {kind for profile in profiles for kind in policy.needs(profile).kinds if kind.revalidated}
+        for kind in kinds:
+            if kind.namespaced or kind not in self._listed:
+                self._listed[kind] = list_in(self.kubernetes, kind, namespaces)
         needs = [profile.protections.needs for profile in profiles]
         needs += [guard.needs for guard in policy.guards.active if any(map(guard.applies_to, pods))]
-        with_siblings = any(one.reach > Reach.POD for one in needs)
-        objects[PODS] = list_in(kubernetes, PODS, namespaces) if with_siblings else pods
-        return Snapshot(objects, live=True)
-
-    def _to_list(self, namespaces: set[str]) -> Iterable[str]:
-        few = len(namespaces) <= MAX_NAMESPACE_LISTS or self._granted
-        return sorted(namespaces) if few else EVERYWHERE
+        if any(one.reach > Reach.POD for one in needs):
+            pods = list_in(self.kubernetes, PODS, namespaces)
+        return Snapshot({kind: self._listed[kind] for kind in kinds} | {PODS: pods}, live=True)

@@ -22,11 +22,9 @@ class Window:
         if start < end:
             return start <= minute < end and self._opens_on(local.date())
         # A window across midnight belongs to the day on which it opens.
-        return (
-            self._opens_on(local.date())
-            if minute >= start
-            else minute < end and self._opens_on(local.date() - timedelta(1))
-        )
+        if minute >= start:
+            return self._opens_on(local.date())
+        return minute < end and self._opens_on(local.date() - timedelta(1))
 
     def _opens_on(self, day: date) -> bool:
         return day.weekday() in self.days and (not self.dates or any(a <= day <= b for a, b in self.dates))
@@ -44,7 +42,7 @@ class Windows:
         return allowed and not any(window.covers(local) for window in self.deny)
 
     def next_opening(self, now: datetime) -> datetime | None:
-        """The answer can change only at a window's edge, or on the hour when the clocks change."""
+        """The next time that removal is allowed. It tries each window's edges, and each hour for clock changes."""
         edges = {minute % MINUTES_A_DAY for window in self.allow + self.deny for minute in window.hours}
         minutes = sorted(edges | set(range(0, MINUTES_A_DAY, 60)))
         midnight = now.astimezone(self.zone).replace(hour=0, minute=0, second=0, microsecond=0)
@@ -58,12 +56,9 @@ class Windows:
     def block_reason(self, now: datetime) -> str | None:
         if self.is_open(now):
             return None
-        opening = self.next_opening(now)
-        then = (
-            f"the next opens {opening.astimezone(self.zone):%a %Y-%m-%d %H:%M}"
-            if opening
-            else "none opens within a year"
-        )
+        then = "none opens within a year"
+        if opening := self.next_opening(now):
+            then = f"the next opens {opening.astimezone(self.zone):%a %Y-%m-%d %H:%M}"
         return f"{now.astimezone(self.zone):%a %H:%M} in {self.zone} is outside the policy's time windows; {then}"
 
 

@@ -3,15 +3,13 @@
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.connection import CONCURRENCY
-from podsteward.clients.kube.transport import ResourceExpired
 from podsteward.model.errors import ExternalError
-from podsteward.model.kinds import PODS, Kind, R
-from podsteward.model.snapshot import Lookup, ObjectRef, Reach, Snapshot
+from podsteward.model.kinds import Kind, R
+from podsteward.model.snapshot import Lookup, ObjectRef, Reach
 from podsteward.rules.reaper.conditions.registry import PHASE_NAMES
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.state import PlanInput
@@ -27,6 +25,10 @@ class PodQuery(NamedTuple):
     fields: str = ""
 
 
+def namespaces_to_list(wanted: Sequence[str], granted: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(wanted) if granted or len(wanted) <= MAX_NAMESPACE_LISTS else EVERYWHERE
+
+
 def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_phases: bool = False) -> PodQuery:
     """The narrowest one list that shows every policy all the pods that it must see."""
     profiles = [(profile.scope, policy.needs(profile)) for policy in policies for profile in policy.profiles]
@@ -35,40 +37,13 @@ def pod_query(policies: Sequence[Policy], granted: tuple[str, ...] = (), *, all_
     wanted = sorted({name for names in named for name in names or ()})
     if reach is Reach.CLUSTER or None in named:
         namespaces = granted or EVERYWHERE
-    elif granted:
-        namespaces = tuple(name for name in wanted if name in granted)
     else:
-        namespaces = tuple(wanted) if len(wanted) <= MAX_NAMESPACE_LISTS else EVERYWHERE
+        namespaces = namespaces_to_list([name for name in wanted if not granted or name in granted], granted)
     selectors = {str(scope.labels or "") for scope, _ in profiles}
     labels = selectors.pop() if len(selectors) == 1 and reach <= Reach.SCOPE else ""
     phases = {phase for _, needs in profiles for phase in needs.phases or PHASE_NAMES}
     unwanted = [] if all_phases or reach > Reach.POD else [phase for phase in PHASE_NAMES if phase not in phases]
     return PodQuery(namespaces, labels, ",".join(f"status.phase!={phase}" for phase in unwanted))
-
-
-def read_cluster(
-    kubernetes: Kubernetes, policies: Sequence[Policy], inputs: PlanInput, granted: tuple[str, ...], *, all_phases: bool
-) -> PlanInput:
-    """`inputs` with a snapshot. If a policy's resources cannot be listed, that policy is skipped."""
-    unreadable = {
-        policy.name: f"{why}; clear that parameter, or change the policy"
-        for policy in policies
-        if (why := policy.why_not_granted(granted))
-    }
-    policies = [policy for policy in policies if policy.name not in unreadable]
-    query = pod_query(policies, granted, all_phases=all_phases)
-    listed: dict[Kind[Any], Sequence[Any]] = {}
-    for kind in sorted({kind for policy in policies for kind in policy.kinds}, key=lambda kind: kind.name):
-        try:
-            listed[kind] = list_in(kubernetes, kind, query.namespaces)
-        except ExternalError as error:
-            unreadable |= {policy.name: str(error) for policy in policies if kind in policy.kinds}
-    if any(policy.name not in unreadable for policy in policies):
-        try:
-            listed[PODS] = list(chain.from_iterable(kubernetes.pod_pages(*query)))
-        except ResourceExpired:  # pages of two versions must never be mixed, so start again
-            listed[PODS] = list(chain.from_iterable(kubernetes.pod_pages(*query)))
-    return replace(inputs, snapshot=Snapshot(listed, live=True), unreadable=unreadable)
 
 
 def list_in(kubernetes: Kubernetes, kind: Kind[R], namespaces: Iterable[str]) -> list[R]:

@@ -61,7 +61,7 @@ def test_standard_input(monkeypatch, files):
 def test_explain_tells_every_step_and_when_the_pod_is_due():
     story = podsteward("explain", "ns/young", "-f", "old.yaml", *SAVED, "-o", "json").json["policies"][0]
     assert (story["verdict"], story["due"]) == ("spared", "2026-06-10T12:40:00Z")
-    assert "1h from rules.maxDuration" in story["rules"][0]["message"]
+    assert "rules.maxDuration: 1h" in story["rules"][0]["message"]
     results = {line["code"]: line["result"] for line in story["protections"] + story["guards"]}
     assert (results["no-owner"], results["pvc"], results["pdb"], results["time-window"]) == (
         "passes",

@@ -131,9 +131,8 @@ class ReaperCycle:
 
     def explain(self, namespace: str, name: str, policies: Sequence[Policy]) -> dict[str, Any] | None:
         """What a cycle would decide for this pod now, or None if there is no such pod."""
-        return self.planner.explain(
-            namespace, name, policies, PlanInput(clock.now(), self.id, self.states.load(policies))
-        )
+        inputs = PlanInput(clock.now(), self.id, self.states.load(policies))
+        return self.planner.explain(namespace, name, policies, inputs)
 
     def _postponed(self, cycle: _ReaperInput, policy: Policy) -> PolicyResult | None:
         """Why the policy does not run in this cycle, if it does not."""

@@ -1,4 +1,4 @@
-"""The reaper's log: rules and removals at info, pods that stay at debug, each rule's answer at trace."""
+"""The reaper's log: rules and removals at info, pods that stay at debug, each rule's result at trace."""
 
 import logging
 
@@ -13,7 +13,7 @@ MAX_UNREADABLE = 100  # a thousand replicas share one bad annotation
 
 
 def log_policy(policy: Policy) -> None:
-    rules = [line for profile in policy.profiles for line in profile.describe()]
+    rules = [line for profile in policy.profiles for line in (*profile.arguments, *profile.rules.describe())]
     log.info("rules loaded", policy=policy.name, rules=rules, schedule=policy.schedule.text)
     for warning in policy.warnings:
         log.warning(warning, policy=policy.name)

@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.model.kinds import PODS
+from podsteward.clients.kube.transport import ResourceExpired
+from podsteward.model.errors import ExternalError
+from podsteward.model.kinds import PODS, Kind
+from podsteward.model.snapshot import Snapshot
 from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.plan import PolicyPlan, plan_reaping
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.state import PlanInput
-from podsteward.runtime.snapshots import read_cluster, with_lookups
+from podsteward.runtime.snapshots import list_in, pod_query, with_lookups
 
 FIRST_BATCH = 32  # a little over the default cap of 25 live pods
 
@@ -39,13 +43,32 @@ class Planner:
         Of 3,000 flagged workloads, a cap may let 25 go. So a round reads only the first that each policy asks for, and
         the next plan asks for more only if its caps still have room. The rounds grow, so there are few.
         """
-        inputs, batch = (
-            read_cluster(self.kubernetes, policies, inputs, self.granted, all_phases=all_phases),
-            FIRST_BATCH,
-        )
+        inputs, batch = self.read(policies, inputs, all_phases=all_phases), FIRST_BATCH
         while True:
             plans = plan_reaping(policies, inputs)
             if not (unread := [ref for plan in plans for ref in plan.unread[:batch]]):
                 return plans, inputs
             del plans  # they may hold a decision for every pod of the cluster
             inputs, batch = with_lookups(self.kubernetes, inputs, unread), 4 * batch
+
+    def read(self, policies: Sequence[Policy], inputs: PlanInput, *, all_phases: bool = True) -> PlanInput:
+        """`inputs` with a snapshot. If a policy's resources cannot be listed, that policy is skipped."""
+        unreadable = {
+            policy.name: f"{why}; clear that parameter, or change the policy"
+            for policy in policies
+            if (why := policy.why_not_granted(self.granted))
+        }
+        policies = [policy for policy in policies if policy.name not in unreadable]
+        query = pod_query(policies, self.granted, all_phases=all_phases)
+        listed: dict[Kind[Any], Sequence[Any]] = {}
+        for kind in sorted({kind for policy in policies for kind in policy.kinds}, key=lambda kind: kind.name):
+            try:
+                listed[kind] = list_in(self.kubernetes, kind, query.namespaces)
+            except ExternalError as error:
+                unreadable |= {policy.name: str(error) for policy in policies if kind in policy.kinds}
+        if any(policy.name not in unreadable for policy in policies):
+            try:
+                listed[PODS] = list(chain.from_iterable(self.kubernetes.pod_pages(*query)))
+            except ResourceExpired:  # pages of two versions must never be mixed, so start again
+                listed[PODS] = list(chain.from_iterable(self.kubernetes.pod_pages(*query)))
+        return replace(inputs, snapshot=Snapshot(listed, live=True), unreadable=unreadable)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 
 from podsteward.documents.policy_blocks import Positive
 from podsteward.documents.schema import Count, Integer, LabelSelector, Name, Schema, Text
 from podsteward.model.text import quote, suggest
+from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.scope import Names, Scope
 from podsteward.rules.reaper.strategies import single_pod
 from podsteward.rules.reaper.strategies.affinity import PREFERRED, REQUIRED, AntiAffinity, NodeAffinityViolation
@@ -18,7 +19,7 @@ from podsteward.rules.reaper.strategies.topology_spread import TopologySpread
 from podsteward.rules.reaper.strategies.utilization import ALWAYS_TRACKED, HighUtilization, LowUtilization
 
 Seconds = Annotated[Integer, pydantic.Field(ge=0, le=2**40)]
-Note = tuple[list[str | int], str]  # a key, and what is to be said of it
+Note = tuple[list[str | int], str]  # the path of a key, and a warning about it
 IGNORED = "has no effect, here or in the descheduler"
 
 
@@ -59,6 +60,11 @@ class StrategyArguments(Arguments):
 
     def scope(self) -> Scope:
         return Scope()
+
+    def profile(self, base: Profile, node_filter: NodeFilter) -> Profile:
+        """`base` with this strategy as its source of candidates."""
+        shown = f"{type(self).__name__}={self.model_dump_json(by_alias=True, exclude_defaults=True)}"
+        return replace(base, source=replace(self.build(), node_filter=node_filter), arguments=(shown,))
 
 
 class NamespacedArguments(StrategyArguments):
@@ -340,11 +346,6 @@ STRATEGIES: Mapping[str, type[StrategyArguments]] = {
 }
 
 
-def source_for(arguments: StrategyArguments, node_filter: NodeFilter) -> Strategy:
-    settings = f"{type(arguments).__name__}={arguments.model_dump_json(by_alias=True, exclude_defaults=True)}"
-    return replace(arguments.build(), node_filter=node_filter, settings=settings)
-
-
 _IN_SCOPE = {
     "namespaces": "namespaces",
     "labelSelector": "labels",
@@ -360,23 +361,21 @@ def _emptied(data: Any) -> Iterator[str]:
 
 
 def _strictly(data: Any) -> Any:
-    for key in (key for key in _IN_SCOPE if isinstance(data, dict) and key in data):
+    if key := next((key for key in _IN_SCOPE if isinstance(data, dict) and key in data), None):
         raise ValueError(f"takes no {key} in a ReaperPolicy; use scope.{_IN_SCOPE[key]}")
-    for key in _emptied(data):  # the descheduler reads these as unset, which drops a condition
+    # The descheduler reads an empty value as unset, which would drop a condition.
+    if (key := next(_emptied(data), None)) is not None:
         raise ValueError(f"{key} has no value; give it one, or remove the key")
     if data is True or data is False:
         raise ValueError("is not a switch; write {} for its defaults, or remove the key")
     return data
 
 
-def _entry(name: str) -> Any:
-    return Annotated[STRATEGIES[name], pydantic.BeforeValidator(_strictly)], pydantic.Field(None, alias=name)
-
-
-if TYPE_CHECKING:
-    StrategiesBlock = Schema
-else:
-    StrategiesBlock = pydantic.create_model("Strategies", __base__=Schema, **{n.lower(): _entry(n) for n in STRATEGIES})
+_ENTRIES: dict[str, Any] = {
+    name.lower(): (Annotated[arguments, pydantic.BeforeValidator(_strictly)], pydantic.Field(None, alias=name))
+    for name, arguments in STRATEGIES.items()
+}
+StrategiesBlock: Any = pydantic.create_model("Strategies", __base__=Schema, **_ENTRIES)
 
 
 def strategies_in(block: StrategiesBlock | None) -> Iterator[tuple[str, StrategyArguments]]:

@@ -16,7 +16,6 @@ from podsteward.documents.descheduler.plugins import (
     Note,
     Seconds,
     StrategyArguments,
-    source_for,
 )
 from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument, parse_documents
@@ -25,7 +24,6 @@ from podsteward.documents.schema import Count, Schema, Text, validate
 from podsteward.model.errors import BadInput
 from podsteward.model.selectors import Selector
 from podsteward.model.text import printable, quote, suggest
-from podsteward.rules.reaper.conditions.rule_set import RuleSet
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.guards.table import Cap, Guards
 from podsteward.rules.reaper.policy import Policy
@@ -57,7 +55,7 @@ class Plugins(Block):
     preevictionfilter: PluginSet | None = None
     presort: PluginSet | None = None
     sort: PluginSet | None = None
-    pre_eviction_filter: PluginSet | None = None  # the descheduler's manual spells it so, and its code skips it
+    pre_eviction_filter: PluginSet | None = None  # in the descheduler's manual, but ignored by its code
 
 
 class ProfileBlock(Block):
@@ -71,7 +69,7 @@ class MetricsCollector(Block):
 
 
 class Extras(Schema):
-    """What podsteward needs to know besides, under the one key that the descheduler does not have."""
+    """podsteward's own settings, under the `podsteward` key. The descheduler ignores that key."""
 
     name: PolicyName = "descheduler"
     schedule: ScheduleText = Schedule()
@@ -112,7 +110,7 @@ class DeschedulerPolicyDocument(Block):
 
     @property
     def metrics_sources(self) -> int:
-        return len(self.metrics_providers) + bool(self.metrics_collector and self.metrics_collector.enabled)
+        return len(self.metrics_providers) + (1 if self.metrics_collector and self.metrics_collector.enabled else 0)
 
     def caps(self) -> tuple[Cap, ...]:
         limits = (
@@ -174,8 +172,8 @@ class _ProfileReader:
         protections = (evictor if isinstance(evictor, DefaultEvictor) else DefaultEvictor()).build()
         for name, enabled_at in self._enabled.items():
             if enabled_at == point and isinstance(arguments := self._arguments[name], StrategyArguments):
-                source = source_for(arguments, node_filter)
-                yield Profile(f"{self._name}/{name}", arguments.scope(), protections, RuleSet(), source)
+                base = Profile(f"{self._name}/{name}", arguments.scope(), protections)
+                yield arguments.profile(base, node_filter)
 
     def _read_point(self, point: str, plugins: PluginSet) -> None:
         at = [*self._at, "plugins", point]

@@ -128,7 +128,7 @@ def _would_widen(name: str, text: str) -> str | None:
 def as_document(name: str, policy: Policy, environment: Mapping[str, str]) -> Json:
     """`policy` is what `environment` loads as. Each default that differs is written out, for its owner to revisit."""
     (profile,) = policy.profiles
-    rules, variables = profile.rules.rules, Variables(environment)
+    rules, variables = profile.rules.active, Variables(environment)
     unasked = {camel_case(code): False for code in sorted(REAPER_POLICY_DEFAULTS - POD_REAPER_DEFAULTS)}
     document: Json = {
         "kind": "ReaperPolicy",

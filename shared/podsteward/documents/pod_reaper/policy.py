@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
+from functools import partial
 from hashlib import sha256
 from io import StringIO
 from pathlib import Path
@@ -63,12 +64,13 @@ def load_environment_policy(environment: Mapping[str, str], source: str = "") ->
     variables.read("LOG_FORMAT", one_of(("Logrus", "Fluentd", "JSON")), "")
     rules = _rules(variables)
     order = variables.read("POD_SORTING_STRATEGY", one_of(ORDERS), "name")
-    protections = variables.read("PROTECTIONS", parse_protections, ProtectionsBlock())
-    enabled = protections.build(POD_REAPER_DEFAULTS, _how_to_lift, finished_pods_may_go=False)
+    protections = variables.read("PROTECTIONS", partial(_parse_block, ProtectionsBlock, protections_block), None)
+    enabled = (protections or ProtectionsBlock()).build(POD_REAPER_DEFAULTS, _how_to_lift, finished_pods_may_go=False)
     profile = Profile("rules", _scope(variables), enabled, RuleSet(rules, order, like_pod_reaper=True))
     max_pods = variables.read("MAX_PODS", parse_max_pods, 0)
-    guards = variables.read("GUARDS", parse_guards, GuardsBlock())
-    guards = guards.model_copy(update={"windows": variables.read("TIME_WINDOWS", parse_time_windows, None)})
+    guards = variables.read("GUARDS", partial(_parse_block, GuardsBlock, guards_block), GuardsBlock())
+    windows = variables.read("TIME_WINDOWS", partial(_parse_block, WindowsBlock, windows_block), None)
+    guards = guards.model_copy(update={"windows": windows})
     schedule = variables.read("SCHEDULE", parse_schedule, Schedule())
     evict = variables.read("EVICT", parse_switch, False)
     grace_period = variables.read("GRACE_PERIOD", parse_duration, None)
@@ -99,7 +101,7 @@ def _rules(variables: Variables) -> tuple[ActiveRule, ...]:
         default = variables.read(name, rule.value_type.parse, None)
         if rule in enabled:
             active.append(ActiveRule(rule, default, name, override))
-        elif name in variables.values:  # dropping a condition would reap more
+        elif name in variables.values:  # ignoring it would drop a condition, and reap more
             variables.refuse(name, f"is set, but {list_name} leaves {rule.name} out; add it there, or unset {name}")
     return tuple(active)
 
@@ -126,9 +128,8 @@ def _rule_names(text: str) -> tuple[Rule[Any], ...]:
 
 
 def _scope(variables: Variables) -> Scope:
-    labels = _filter(variables, "EXCLUDE_LABEL", "NotIn", check_value) + _filter(
-        variables, "REQUIRE_LABEL", "In", check_value
-    )
+    labels = _filter(variables, "EXCLUDE_LABEL", "NotIn", check_value)
+    labels += _filter(variables, "REQUIRE_LABEL", "In", check_value)
     annotations = _filter(variables, "REQUIRE_ANNOTATION", "In", str)
     return Scope(
         namespaces=Names(variables.read("NAMESPACE", lambda name: (check_dns_label(name),), ())),
@@ -154,11 +155,9 @@ def parse_max_pods(text: str) -> int:
 
 
 def _how_to_lift(code: str) -> str:
-    return (
-        f"annotate the pod with {EVICT_ANNOTATION}"
-        if code in POD_REAPER_DEFAULTS
-        else f"take {code} out of PROTECTIONS"
-    )
+    if code in POD_REAPER_DEFAULTS:
+        return f"annotate the pod with {EVICT_ANNOTATION}"
+    return f"take {code} out of PROTECTIONS"
 
 
 def _no_default(active: ActiveRule) -> str:
@@ -189,18 +188,6 @@ def read_env_file(path: str | Path) -> tuple[dict[str, str], list[str]]:
     return values, warnings
 
 
-def parse_protections(text: str) -> ProtectionsBlock:
-    return _validated(ProtectionsBlock, protections_block(text))
-
-
-def parse_guards(text: str) -> GuardsBlock:
-    return _validated(GuardsBlock, guards_block(text))
-
-
-def parse_time_windows(text: str) -> WindowsBlock:
-    return _validated(WindowsBlock, windows_block(text))
-
-
 def protections_block(text: str) -> dict[str, Any]:
     """`no-owner,local-storage,min-replicas=2`."""
     always = {check.code: check.always for check in PROTECTIONS}
@@ -229,8 +216,8 @@ def windows_block(text: str) -> dict[str, Any]:
     block: dict[str, Any] = {}
     for entry in re.sub(r"\s*,\s*", ",", text).split(";"):
         words, window = entry.split(), {}
-        side = "deny" if words[:1] == ["not"] else "allow"
-        for word in words[side == "deny" :]:
+        side, words = ("deny", words[1:]) if words[:1] == ["not"] else ("allow", words)
+        for word in words:
             if word.startswith("TZ="):
                 if block.setdefault("timeZone", word[3:]) != word[3:]:
                     raise ValueError(f"{quote(text)} names two time zones; all windows share one")
@@ -260,8 +247,9 @@ def _dashed(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", name.strip()).lower().replace("daemon-set", "daemonset")
 
 
-def _validated(schema: type[S], block: dict[str, Any]) -> S:
+def _parse_block(schema: type[S], as_block: Callable[[str], dict[str, Any]], text: str) -> S:
+    """Read a variable that is the one-line form of a ReaperPolicy's block."""
     try:
-        return validate(schema, RawDocument("", block))
+        return validate(schema, RawDocument("", as_block(text)))
     except BadInput as error:
         raise ValueError("; ".join(error.problems)) from None

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import timedelta
 from difflib import get_close_matches
 from math import ceil
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from podsteward.documents.descheduler.plugins import StrategiesBlock, source_for, strategies_in
+from podsteward.documents.descheduler.plugins import StrategiesBlock, strategies_in
 from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText, stored_as_written
@@ -39,8 +39,8 @@ def _patterns(text: str) -> tuple[str, ...]:
 
 
 def _namespace_patterns(text: str) -> tuple[str, ...]:
-    for pattern in (pattern for pattern in split_list(text) if "." in pattern):
-        raise ValueError(f"{quote(pattern)} can match no namespace, as none has a dot; write a pattern such as ci-*")
+    if dotted := next((pattern for pattern in split_list(text) if "." in pattern), None):
+        raise ValueError(f"{quote(dotted)} can match no namespace, as none has a dot; write a pattern such as ci-*")
     return _patterns(text)
 
 
@@ -48,9 +48,9 @@ def _kinds(text: str) -> tuple[str, ...]:
     for kind in (kinds := split_list(text)):
         if kind == "CronJob":
             raise ValueError("a CronJob's pods are owned by its Jobs; write Job")
-        # Custom kinds are many, so only what is all but a usual one is taken for a slip.
-        slip = get_close_matches(kind.lower().removesuffix("s"), map(str.lower, _USUAL_OWNERS), cutoff=0.88)
-        if (slip and kind not in _USUAL_OWNERS) or not re.fullmatch(r"[A-Z][A-Za-z0-9]*", kind):
+        # Any custom kind is allowed, so only a near miss of a usual kind counts as a typo.
+        typo = get_close_matches(kind.lower().removesuffix("s"), map(str.lower, _USUAL_OWNERS), cutoff=0.88)
+        if (typo and kind not in _USUAL_OWNERS) or not re.fullmatch(r"[A-Z][A-Za-z0-9]*", kind):
             raise ValueError(f"{quote(kind)} is not a kind; {suggest(kind, _USUAL_OWNERS)}")
     return kinds
 
@@ -201,9 +201,7 @@ class ProtectionsBlock(Schema):
         ]
         return Protections(
             enabled={code: fix(code) for code in enabled},
-            priority_threshold=self.priority
-            if "priority" in enabled and self.priority is not None
-            else CRITICAL_PRIORITY,
+            priority_threshold=CRITICAL_PRIORITY if self.priority is None or self.priority is False else self.priority,
             storage_classes=self.pvc_storage_classes,
             labels=self.label_selector.build() if self.label_selector else Selector(),
             namespace_labels=self.namespace_selector.build() if self.namespace_selector else Selector(),
@@ -238,16 +236,11 @@ def _bounds(rule: Rule[Any]) -> Any:
     return pydantic.create_model(f"{rule.key}Bounds", __base__=_BoundsBlock, **ends) | None
 
 
-if TYPE_CHECKING:
-    RulesBlock = Schema
-    OverridesBlock = Schema
-    Order = str
-else:
-    RulesBlock = pydantic.create_model("Rules", __base__=Schema, **{_field(r): (_value(r), None) for r in RULES})
-    OverridesBlock = pydantic.create_model(
-        "Overrides", __base__=Schema, **{_field(r): (_bounds(r), None) for r in RULES if r.overridable}
-    )
-    Order = Literal[tuple(ORDERS)]
+_RULES: dict[str, Any] = {_field(rule): (_value(rule), None) for rule in RULES}
+_OVERRIDES: dict[str, Any] = {_field(rule): (_bounds(rule), None) for rule in RULES if rule.overridable}
+RulesBlock: Any = pydantic.create_model("Rules", __base__=Schema, **_RULES)
+OverridesBlock: Any = pydantic.create_model("Overrides", __base__=Schema, **_OVERRIDES)
+Order: Any = Literal[tuple(ORDERS)]
 
 
 class ReaperPolicyDocument(Schema):
@@ -285,18 +278,16 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
     rule_set = RuleSet(rules, document.order, like_pod_reaper=bool(document.compatibility))
     node_filter = NodeFilter(scope.node_labels or Selector(), scope.nodes)
     by_strategy = tuple(
-        Profile(name, scope, protections, rule_set, source_for(arguments, node_filter))
+        arguments.profile(Profile(name, scope, protections, rule_set), node_filter)
         for name, arguments in strategies_in(document.strategies)
     )
-    evict = document.action == "evict"
+    guards = Guards(pdb=document.action == "evict", run_duration=document.run_duration)
     return Policy(
         name=document.name,
         profiles=by_strategy or (Profile("rules", scope, protections, rule_set),),
-        guards=(document.guards or GuardsBlock()).build(
-            Guards(pdb=evict, run_duration=document.run_duration), on_by_default=True
-        ),
+        guards=(document.guards or GuardsBlock()).build(guards, on_by_default=True),
         schedule=document.schedule,
-        evict=evict,
+        evict=document.action == "evict",
         grace_seconds=whole_seconds(document.grace_period),
         force=document.force,
         dry_run=document.dry_run,
@@ -315,7 +306,7 @@ def _warnings(raw: RawDocument, document: ReaperPolicyDocument, rules: tuple[Act
 
 
 def whole_seconds(grace: timedelta | None) -> int | None:
-    """Rounded up, since 0 would kill at once."""
+    """Round up, so that a short grace period does not become 0, which kills at once."""
     return None if grace is None else ceil(grace.total_seconds())
 
 

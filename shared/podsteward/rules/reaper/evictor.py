@@ -1,7 +1,7 @@
 """The evictor gives each candidate its verdict: it checks the protections, then asks the limiter for the guards."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 from podsteward.model.operation import Reason
@@ -25,9 +25,6 @@ class CandidateSource(Protocol):
     @property
     def needs(self) -> Needs: ...
 
-    def describe(self) -> str:
-        """Its settings, for the log."""
-
     def propose(self, pods: list[Pod], evictor: "Evictor") -> None:
         """Pass each pod to `evict` or `spare`, in the order in which they should go."""
 
@@ -42,16 +39,14 @@ class Profile:
     name: str  # unique in its policy
     scope: Scope
     protections: Protections
-    rules: RuleSet
+    rules: RuleSet = field(default_factory=RuleSet)
     source: CandidateSource | None = None  # without one, the rules propose the candidates
+    arguments: tuple[str, ...] = ()  # the source's, for the log
 
     @property
     def needs(self) -> Needs:
         needs = self.rules.needs | self.scope.needs | self.protections.needs
         return self.source.needs | needs if self.source else needs
-
-    def describe(self) -> list[str]:
-        return [self.source.describe(), *self.rules.describe()] if self.source else self.rules.describe()
 
 
 class Evictor:
@@ -66,7 +61,7 @@ class Evictor:
         self._limiter = limiter
         self._decisions = decisions
         self._force = force
-        self._context = CheckContext(profile.protections, self.inputs, limiter.usage.chosen_by)
+        self._context = CheckContext(profile.protections, self.inputs, limiter.usage.victims)
 
     def filter(self, pod: Pod, skip: tuple[str, ...] = ()) -> bool:
         """Whether a strategy should count the pod as evictable. `skip` has the codes of checks to leave out."""
@@ -80,7 +75,7 @@ class Evictor:
         if not is_flagged(reasons):
             self._record_spared(pod, reasons)
             return False
-        if self._profile.source and self._profile.rules:
+        if self._profile.source and self._profile.rules.active:
             by_rules = self._profile.rules.results(pod, self.random, self.inputs.now)
             reasons = reasons | by_rules
             if not is_flagged(by_rules):
@@ -96,11 +91,11 @@ class Evictor:
             return ProfileDecision(self._profile.name, Verdict.REMOVE, reasons)
         forced = self._force and STUCK_TERMINATING.flagged_in(reasons)
         protections = self.protections(pod, ("terminating",) if forced else ())
-        candidate = Candidate(pod, reasons)
-        holds = self._limiter.holds(candidate) if not protections or self.inputs.is_explained(pod) else []
+        check_guards = not protections or self.inputs.is_explained(pod)
+        holds = self._limiter.holds(Candidate(pod, reasons)) if check_guards else []
         verdict = Verdict.PROTECTED if protections else Verdict.HELD if holds else Verdict.REMOVE
         if verdict is Verdict.REMOVE:
-            self._limiter.admit(candidate)
+            self._limiter.admit(pod)
         return ProfileDecision(self._profile.name, verdict, reasons, protections, holds, one_of_many)
 
     def protections(self, pod: Pod, skip: Collection[str] = ()) -> list[Reason]:

@@ -95,7 +95,7 @@ def _choose(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHo
                 evictor.evict(pod, results)
         in_scope = list({id(pod): pod for pod in in_scope + pods}.values()) if in_scope else pods
     plan.in_scope = len(in_scope)
-    plan.removals = [plan.decisions[key] for key in limiter.admitted]
+    plan.removals = [plan.decisions[pod.key] for pod in plan.usage.victims[len(usage.victims) :]]
     plan.stopped_owners, plan.unread = set(limiter.stopped), list(limiter.unread)
     plan.alerts = limiter.alerts + [Reason("loop", message) for _, message in sorted(limiter.stopped.items())]
     return plan, in_scope

@@ -1,7 +1,7 @@
 """Protections keep a pod from being removed at all. Each is a function with one entry in `PROTECTIONS`."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -70,27 +70,24 @@ class Protections:
 
 
 class CheckContext:
-    """What the checks read besides the pod. `victims` has the keys of the chosen pods, and grows during a plan."""
+    """What the checks read besides the pod. `victims` are the pods chosen so far, and grow during a plan."""
 
-    def __init__(self, settings: Protections, inputs: PlanInput, victims: Collection[str]) -> None:
+    def __init__(self, settings: Protections, inputs: PlanInput, victims: Sequence[Pod]) -> None:
         self.settings = settings
         self.inputs = inputs
         self.snapshot = inputs.snapshot
-        self.threshold = _priority_value(settings.priority_threshold, inputs.snapshot)
         self._victims = victims if settings.nominates_nodes else ()
+        if isinstance(threshold := settings.priority_threshold, int):
+            self.threshold = threshold
+        elif found := inputs.snapshot.get(PRIORITY_CLASSES, threshold):
+            self.threshold = found.value
+        else:
+            raise CannotPlan(f"the PriorityClass {threshold} does not exist; create it, or give a number instead")
 
     @cached_property
     def fit(self) -> NodeFit:
         nodes = [node for node in self.snapshot.all(NODES) if self.settings.fit_nodes.matches(node.labels)]
         return NodeFit(self.snapshot, NodeIndex(node for node in nodes if node.ready), self._victims)
-
-
-def _priority_value(threshold: int | str, snapshot: Snapshot) -> int:
-    if isinstance(threshold, int):
-        return threshold
-    if found := snapshot.get(PRIORITY_CLASSES, threshold):
-        return found.value
-    raise CannotPlan(f"the PriorityClass {threshold} does not exist; create it, or give the threshold as a number")
 
 
 def has_evict_annotation(pod: Pod) -> bool:

@@ -5,14 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from podsteward.model.cluster import Node, Taint
-from podsteward.model.placement import (
-    NodeAffinity,
-    NodeSelector,
-    NodeSelectorTerm,
-    PodAffinityTerm,
-    PreferredTerm,
-    Toleration,
-)
+from podsteward.model.placement import NodeAffinity, NodeSelector, NodeSelectorTerm, PodAffinityTerm, Toleration
 from podsteward.model.pod import Pod
 
 REPELLING = ("NoSchedule", "NoExecute")  # the effects that keep a new pod off a node
@@ -75,11 +68,6 @@ def node_affinity(pod: Pod) -> NodeAffinity | None:
     return pod.spec.affinity.node_affinity if pod.spec.affinity else None
 
 
-def preferences(pod: Pod) -> tuple[PreferredTerm, ...]:
-    affinity = node_affinity(pod)
-    return affinity.preferred_during_scheduling_ignored_during_execution if affinity else ()
-
-
 def term_matches(term: NodeSelectorTerm, node: Node) -> bool:
     """Unlike an empty label selector, an empty term matches no node."""
     return (
@@ -87,10 +75,6 @@ def term_matches(term: NodeSelectorTerm, node: Node) -> bool:
         and all(part.matches(node.labels) for part in term.match_expressions)
         and all(part.matches({"metadata.name": node.name}) for part in term.match_fields)
     )
-
-
-def preference_score(terms: tuple[PreferredTerm, ...], node: Node) -> int:
-    return sum(term.weight for term in terms if term_matches(term.preference, node))
 
 
 class AntiAffinityTerm(NamedTuple):

@@ -27,7 +27,7 @@ class _LabelIndex(Generic[R]):
         return dict(buckets)
 
     def likely(self, labels: Iterable[tuple[str, str]], parts: Iterable[Requirement] = ()) -> Sequence[R]:
-        """The fewest items among which all matches must be."""
+        """The smallest group of items that includes every match."""
         choices = [[label] for label in labels]
         choices += [[(part.key, value) for value in set(part.values)] for part in parts if part.operator == "In"]
         if not choices:
@@ -41,13 +41,12 @@ class PodIndex:
         self._index = {name: _LabelIndex(group) for name, group in group_by(pods, lambda pod: pod.namespace).items()}
 
     def select(self, namespaces: Iterable[str], selector: Selector | None) -> list[Pod]:
-        """By name. No selector selects no pod."""
+        """The matching pods, by name. Without a selector, none matches."""
         if selector is None:
             return []
-        buckets = (self._index[name] for name in namespaces if name in self._index)
-        likely = (
-            pod for one in buckets for pod in one.likely(selector.match_labels.items(), selector.match_expressions)
-        )
+        indexes = (self._index[name] for name in namespaces if name in self._index)
+        labels = selector.match_labels.items()
+        likely = (pod for index in indexes for pod in index.likely(labels, selector.match_expressions))
         return sorted((pod for pod in likely if selector.matches(pod.labels)), key=lambda pod: pod.key)
 
 
@@ -69,7 +68,7 @@ class NodeIndex:
         return self.by_name[pod.spec.node_name]
 
     def allowing(self, requirements: NodeRequirements) -> list[Node]:
-        """Those whose labels and taints suit."""
+        """The nodes whose labels and taints meet the requirements."""
         if requirements not in self._allowing:
             self._allowing[requirements] = [node for node in self._likely(requirements) if requirements.allow(node)]
         return self._allowing[requirements]

@@ -21,6 +21,10 @@ def total(parts: Iterable[Amounts]) -> Amounts:
     return result
 
 
+def minus(have: Amounts, taken: Amounts) -> Amounts:
+    return total([have, {resource: -amount for resource, amount in taken.items()}])
+
+
 def container_requests(container: Container) -> Amounts:
     return amounts(container.resources.requests) if container.resources else {}
 
@@ -43,7 +47,7 @@ def pod_requests(pod: Pod) -> Amounts:
 
 
 def qos_class(pod: Pod) -> str:
-    """The API server sets it on every pod. A hand-made snapshot may not, and limits are not read."""
+    """The class that the API server set. For a hand-made snapshot without one, it is guessed from requests."""
     if pod.status.qos_class:
         return pod.status.qos_class
     requests = pod_requests(pod)

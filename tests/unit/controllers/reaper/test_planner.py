@@ -93,7 +93,7 @@ def test_no_request_is_made_while_a_plan_is_made(monkeypatch):
 
 def test_a_plan_holds_the_pods_whose_controller_is_unread_and_names_it():
     server = Workloads(2)
-    inputs = snapshots.read_cluster(Kubernetes(server.transport()), [guarded()], PlanInput(NOW), (), all_phases=True)
+    inputs = Planner(Kubernetes(server.transport())).read([guarded()], PlanInput(NOW))
     (plan,) = plan_reaping([guarded()], inputs)
     assert (removed(plan), [ref.name for ref in plan.unread], server.reads) == ([], ["w000-abc", "w001-abc"], [])
 

@@ -54,7 +54,7 @@ def test_time_windows_share_one_zone():
 
 def test_two_spellings_must_agree():
     assert "disagree" in problems(POD_STATUS_PHASES="Failed", POD_PHASE_STATUSES="Pending")[0]
-    assert env_policy(POD_PHASE_STATUSES="Failed").profiles[0].describe() == ["POD_PHASE_STATUSES=Failed"]
+    assert env_policy(POD_PHASE_STATUSES="Failed").profiles[0].rules.describe() == ["POD_PHASE_STATUSES=Failed"]
 
 
 def test_a_label_value_cannot_add_to_the_selector():

@@ -2,10 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from podsteward.documents.pod_reaper.policy import parse_time_windows
 from podsteward.model.durations import parse_time, show_time
 from podsteward.rules.reaper.schedule import parse_schedule
-from tests.support.pods import MINUTE, NOW
+from tests.support.pods import MINUTE, NOW, env_policy
 
 OFFICE = "Mon-Fri 09:00-17:00; not 2026-12-24..2026-12-28; TZ=Europe/Berlin"
 SMALL_HOURS = "02:15-02:45 TZ=Europe/Berlin"
@@ -30,7 +29,7 @@ SMALL_HOURS = "02:15-02:45 TZ=Europe/Berlin"
     ],
 )
 def test_windows(windows, time, is_open):
-    assert parse_time_windows(windows).build().is_open(parse_time(time)) is is_open
+    assert env_policy(TIME_WINDOWS=windows).guards.windows.is_open(parse_time(time)) is is_open
 
 
 @pytest.mark.parametrize(
@@ -44,7 +43,7 @@ def test_windows(windows, time, is_open):
     ],
 )
 def test_the_next_opening(windows, time, opening):
-    assert show_time(parse_time_windows(windows).build().next_opening(parse_time(time))) == opening
+    assert show_time(env_policy(TIME_WINDOWS=windows).guards.windows.next_opening(parse_time(time))) == opening
 
 
 def minutes_run(schedule, ticks):

@@ -13,9 +13,11 @@ from podsteward.model.durations import parse_duration, parse_time, show_duration
 from podsteward.model.pod import ContainerStatus, Pod
 from podsteward.model.selectors import check_key
 from podsteward.model.text import camel_case, count, quote, split_list, suggest
-from podsteward.rules.reaper.conditions.results import RuleResult, RuleResults, Setting, Vote, reap, reap_if, spare
+from podsteward.rules.reaper.conditions.results import PodRandom, RuleResult, RuleResults, Vote, reap, reap_if, spare
 
 T = TypeVar("T")
+Clock = tuple[datetime | None, str]  # a time to count from, and its name
+Words = tuple[str, ...]
 PHASE_NAMES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 
 
@@ -61,8 +63,13 @@ CODES = ValueType[tuple[int, ...]](
 )
 
 
-Clock = tuple[datetime | None, str]
-Words = tuple[str, ...]
+@dataclass(frozen=True)
+class Setting(Generic[T]):
+    """A rule's value for one pod."""
+
+    value: T
+    random: PodRandom
+    like_pod_reaper: bool = False  # a missing timestamp spares the pod, and finished init containers count
 
 
 def created(pod: Pod) -> Clock:
@@ -74,7 +81,7 @@ def started(pod: Pod) -> Clock:
 
 
 def entered_state(pod: Pod) -> Clock:
-    """The pod's latest change on record. Evicted pods often have no container status, and some no conditions."""
+    """The time of the pod's latest change. Evicted pods often have no container status, and some have no conditions."""
     ends = [status.state.terminated and status.state.terminated.finished_at for status in pod.status.container_statuses]
     changes = [(end, "the end of its last container") for end in ends if end]
     if not (pod.finished and ends and all(ends)):
@@ -87,7 +94,7 @@ def entered_state(pod: Pod) -> Clock:
 
 
 class _Lasted(msgspec.Struct, gc=False):
-    """An answer's `why`. It is much smaller than a closure, which counts when a policy flags every pod."""
+    """A result's message. It is much smaller than a closure, which counts when a policy flags every pod."""
 
     state: str
     span: timedelta
@@ -147,8 +154,7 @@ def unready(pod: Pod, setting: Setting[timedelta], now: datetime) -> RuleResult:
 
 def restarts(pod: Pod, setting: Setting[int], now: datetime) -> RuleResult:
     total = sum(status.restart_count for status in _containers(pod))
-    reached = total >= setting.value
-    return reap_if(reached, lambda: f"{count(total, 'restart')}, {'enough' if reached else 'too few'}")
+    return reap_if(total >= setting.value, lambda: f"restarted {count(total, 'time')}")
 
 
 def exit_code(pod: Pod, setting: Setting[tuple[int, ...]], now: datetime) -> RuleResult:
@@ -206,12 +212,12 @@ def _containers(pod: Pod) -> Iterable[ContainerStatus]:
 
 
 def _is_done_init(status: ContainerStatus, pod: Pod) -> bool:
-    """The init containers of every healthy pod have ended with Completed and 0."""
+    """Whether this is an init container that succeeded, as those of every healthy pod have."""
     end = status.state.terminated
     return end is not None and end.exit_code == 0 and status not in pod.status.container_statuses
 
 
-@lru_cache(1024)
+@lru_cache(1024)  # most pods get the same few results
 def _listed(subject: str, value: str, listed: Words) -> RuleResult:
     found = value in listed
     return reap_if(found, lambda: f"{subject} is {value or 'empty'}{'' if found else ', which is not listed'}")
@@ -222,7 +228,7 @@ class Rule(Generic[T]):
     code: str
     judge: Callable[[Pod, Setting[T], datetime], RuleResult]
     value_type: ValueType[T]
-    name: str = ""  # in RULES_ENABLED; only pod-reaper's rules have one, and a variable
+    name: str = ""  # in RULES_ENABLED; only pod-reaper's own rules have a name and a variable
     overridable: bool = True
 
     def flagged_in(self, results: RuleResults) -> bool:
@@ -248,7 +254,7 @@ CHAOS = Rule("chaos-chance", chaos, CHANCE, "Chaos")
 PHASE = Rule("pod-status-phases", pod_phase, PHASES, "PodStatusPhase", overridable=False)
 STUCK_TERMINATING = Rule("max-terminating", stuck_terminating, DURATION, overridable=False)
 
-# Cheap and selective rules come first, since a pod's first spare settles it.
+# Cheap and selective rules come first, because the first rule that spares a pod ends the check.
 RULES: tuple[Rule[Any], ...] = (
     PHASE,
     Rule("pod-statuses", pod_status, WORDS, "PodStatus"),

@@ -1,19 +1,16 @@
-"""What a rule is given, and what it answers."""
+"""What a rule or a strategy says of a pod: reap, spare or no opinion, and why."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from functools import lru_cache
 from hashlib import blake2b
-from typing import Generic, TypeVar
 
 import msgspec
 
 from podsteward.model.pod import Pod
 
-T = TypeVar("T")
 PodRandom = Callable[[Pod], float]
+Message = str | Callable[[], str]  # most are never read, so one that is costly to format is given as a function
 
 
 class Vote(StrEnum):
@@ -24,28 +21,26 @@ class Vote(StrEnum):
 
 class RuleResult(msgspec.Struct, frozen=True, gc=False):
     vote: Vote
-    why: Callable[[], str]  # most answers are never read, so the text is made on demand
+    message: Message
     due: datetime | None = None  # when a spare turns into a reap, if the pod stays as it is
     unreadable: bool = False  # something on the pod could not be read, which deserves a warning
+    setting: str = ""  # the value that applied, and where it came from
+
+    def why(self) -> str:
+        text = self.message if isinstance(self.message, str) else self.message()
+        return f"{text} ({self.setting})" if self.setting else text
 
 
-def reap_if(flagged: bool, why: Callable[[], str], due: datetime | None = None) -> RuleResult:
-    return RuleResult(Vote.REAP, why) if flagged else RuleResult(Vote.SPARE, why, due)
+def reap(message: Message) -> RuleResult:
+    return RuleResult(Vote.REAP, message)
 
 
-@lru_cache(1024)  # most pods get the same few answers
-def reap(why: str) -> RuleResult:
-    return RuleResult(Vote.REAP, lambda: why)
+def spare(message: Message, *, unreadable: bool = False) -> RuleResult:
+    return RuleResult(Vote.SPARE, message, unreadable=unreadable)
 
 
-@lru_cache(1024)
-def spare(why: str, *, unreadable: bool = False) -> RuleResult:
-    return RuleResult(Vote.SPARE, lambda: why, unreadable=unreadable)
-
-
-@lru_cache(1024)
-def no_opinion(why: str) -> RuleResult:
-    return RuleResult(Vote.NO_OPINION, lambda: why)
+def reap_if(flagged: bool, message: Message, due: datetime | None = None) -> RuleResult:
+    return RuleResult(Vote.REAP, message) if flagged else RuleResult(Vote.SPARE, message, due)
 
 
 RuleResults = dict[str, RuleResult]  # by reason code
@@ -55,15 +50,6 @@ def is_flagged(results: RuleResults) -> bool:
     """Any spare wins; otherwise one reap is enough; no opinion leaves the pod alone."""
     votes = {result.vote for result in results.values()}
     return Vote.REAP in votes and Vote.SPARE not in votes
-
-
-@dataclass(frozen=True)
-class Setting(Generic[T]):
-    """A rule's value for one pod."""
-
-    value: T
-    random: PodRandom
-    like_pod_reaper: bool = False  # no next best clock for a missing timestamp, and every init container counts
 
 
 def pod_random(seed: str) -> PodRandom:

@@ -5,25 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-import msgspec
-
-from podsteward.model.meta import Metadata
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Needs
 from podsteward.model.text import quote
-from podsteward.rules.reaper.conditions.registry import PHASE, Rule
-from podsteward.rules.reaper.conditions.results import (
-    PodRandom,
-    RuleResult,
-    RuleResults,
-    Setting,
-    Vote,
-    is_flagged,
-    no_opinion,
-    spare,
-)
+from podsteward.rules.reaper.conditions.registry import PHASE, Rule, Setting
+from podsteward.rules.reaper.conditions.results import PodRandom, RuleResult, RuleResults, Vote, is_flagged, spare
 from podsteward.rules.reaper.state import PlanInput
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -41,7 +29,7 @@ def _deletion_cost(pod: Pod) -> float:
 
 ORDERS: dict[str, Callable[[Pod, PodRandom], float]] = {
     "name": lambda pod, random: 0,  # the API server lists by namespace and name too
-    "random": lambda pod, random: random(pod) * 2**24 % 1,  # the low digits: chaos has used the high ones
+    "random": lambda pod, random: random(pod) * 2**24 % 1,  # the low digits, so that it is independent of chaos
     "oldest-first": lambda pod, random: _start(pod, 1),
     "youngest-first": lambda pod, random: _start(pod, -1),
     "pod-deletion-cost": lambda pod, random: _deletion_cost(pod),
@@ -62,12 +50,9 @@ class Bounds:
 ANYTHING = Bounds(set_by_operator=False)  # as in pod-reaper, where a pod may opt out altogether
 
 
-@dataclass(frozen=True)
-class EffectiveValue:
-    """The value that applies to a pod, and where it came from. With no value, `origin` says why."""
-
+class EffectiveValue(NamedTuple):
     value: Any
-    origin: str
+    text: str  # the value and where it came from; with no value, why there is none
     unreadable: bool = False
 
 
@@ -82,21 +67,35 @@ class ActiveRule:
     def annotations(self) -> tuple[str, ...]:
         return self.rule.annotations if self.override else ()
 
-    def choose(self, pod: Pod) -> EffectiveValue:
+    def judge(self, pod: Pod, random: PodRandom, now: datetime, like_pod_reaper: bool) -> RuleResult:
+        value, text, unreadable = self._choose(pod)
+        if value is None:
+            return spare(text, unreadable=True) if unreadable else RuleResult(Vote.NO_OPINION, text)
+        result = self.rule.judge(pod, Setting(value, random, like_pod_reaper), now)
+        return RuleResult(result.vote, result.message, result.due, result.unreadable or unreadable, text)
+
+    @cached_property
+    def _default(self) -> EffectiveValue:
+        unset = EffectiveValue(None, f"{self.origin} is not set, and the pod has no annotation for it")
+        return unset if self.default is None else self._value(self.default, self.origin)
+
+    def _value(self, value: Any, origin: str, note: str = "", *, unreadable: bool = False) -> EffectiveValue:
+        return EffectiveValue(value, f"{origin}: {self.rule.value_type.show(value)}{note}", unreadable)
+
+    def _choose(self, pod: Pod) -> EffectiveValue:
+        if not self.override or pod.metadata.annotations.keys().isdisjoint(self.rule.annotations):
+            return self._default
         written = {name: pod.annotations[name] for name in self.annotations if name in pod.annotations}
-        if not written or not self.override:
-            unset = f"{self.origin} is not set, and the pod has no annotation for it"
-            return EffectiveValue(self.default, unset if self.default is None else self.origin)
         origin = f"the annotation {next(iter(written))}"
         try:
             value = self._read(written)
         except ValueError as error:
             return self._when_unreadable(f"{origin} is unreadable: {error}")
         if self.rule.value_type.is_list and self.default:
-            return EffectiveValue(tuple(dict.fromkeys(self.default + value)), f"{self.origin} and {origin}")
+            return self._value(tuple(dict.fromkeys(self.default + value)), f"{self.origin} and {origin}")
         if (bounded := self.override.clamp(value)) != value:
-            return EffectiveValue(bounded, f"the policy's bound; {origin} asks for {self.rule.value_type.show(value)}")
-        return EffectiveValue(value, origin)
+            return self._value(bounded, "the policy's bound", f"; {origin} asks for {self.rule.value_type.show(value)}")
+        return self._value(value, origin)
 
     def _read(self, written: dict[str, str]) -> Any:
         value, *others = map(self.rule.value_type.parse, written.values())
@@ -107,35 +106,29 @@ class ActiveRule:
         return value
 
     def _when_unreadable(self, problem: str) -> EffectiveValue:
-        """The pod gets as much as any annotation could have given it: with no bound, it is spared."""
+        """Use the most lenient value that an annotation could have set. If there is no bound, the pod is spared."""
         end = self.rule.value_type.lenient_end
         if end and (bound := getattr(self.override, end)) is not None:
-            return EffectiveValue(bound, f"the policy's bound, since {problem}", unreadable=True)
+            return self._value(bound, "the policy's bound", f", since {problem}", unreadable=True)
         if self.rule.value_type.is_list and self.default and self.override != ANYTHING:
-            return EffectiveValue(self.default, f"{self.origin}, since {problem}", unreadable=True)
+            return self._value(self.default, self.origin, f", since {problem}", unreadable=True)
         return EffectiveValue(None, problem, unreadable=True)
 
 
 @dataclass(frozen=True)
 class RuleSet:
-    rules: tuple[ActiveRule, ...] = ()
+    active: tuple[ActiveRule, ...] = ()
     order: str = "name"
     like_pod_reaper: bool = False
 
-    def __bool__(self) -> bool:
-        return bool(self.rules)
-
     @property
     def needs(self) -> Needs:
-        phases = next((active.default for active in self.rules if active.rule is PHASE), None)
+        phases = next((active.default for active in self.active if active.rule is PHASE), None)
         return Needs(phases=frozenset(phases) if phases else None)
 
     def describe(self) -> list[str]:
-        return [
-            f"{active.origin}={active.rule.value_type.show(active.default)}"
-            for active in self.rules
-            if active.default is not None
-        ]
+        defaults = (active for active in self.active if active.default is not None)
+        return [f"{active.origin}={active.rule.value_type.show(active.default)}" for active in defaults]
 
     def candidates(self, pods: list[Pod], inputs: PlanInput, random: PodRandom) -> Iterator[tuple[Pod, RuleResults]]:
         """The spared pods that may need a reason, and then the flagged pods in the order in which they should go."""
@@ -152,24 +145,20 @@ class RuleSet:
         rank = ORDERS[self.order]
         yield from sorted(flagged, key=lambda entry: (rank(entry[0], random), entry[0].key))
 
-    @cached_property
-    def _annotations(self) -> frozenset[str]:
-        return frozenset(name for active in self.rules for name in active.annotations)
-
-    @cached_property
-    def _default_choices(self) -> list[EffectiveValue]:
-        return [active.choose(Pod(Metadata("without annotations"))) for active in self.rules]
+    def results(self, pod: Pod, random: PodRandom, now: datetime) -> RuleResults:
+        return {active.rule.code: active.judge(pod, random, now, self.like_pod_reaper) for active in self.active}
 
     def _fast_path(self, random: PodRandom, now: datetime) -> Callable[[Pod], bool]:
-        """Settles the common pod, which has no override and which some rule spares, at little cost."""
+        """A cheap test for the common pod: it has no override, and some rule spares it."""
+        annotations = {name for active in self.active for name in active.annotations}
         judges = [
             (active.rule.judge, Setting(active.default, random, self.like_pod_reaper))
-            for active in self.rules
+            for active in self.active
             if active.default is not None
         ]
 
         def surely_spared(pod: Pod) -> bool:
-            if not self._annotations.isdisjoint(pod.metadata.annotations):
+            if not annotations.isdisjoint(pod.metadata.annotations):
                 return False
             for judge, setting in judges:
                 result = judge(pod, setting, now)
@@ -178,30 +167,3 @@ class RuleSet:
             return not judges
 
         return surely_spared
-
-    def results(self, pod: Pod, random: PodRandom, now: datetime) -> RuleResults:
-        plain = self._annotations.isdisjoint(pod.metadata.annotations)
-        choices = self._default_choices if plain else [active.choose(pod) for active in self.rules]
-        return {
-            active.rule.code: self._result(active, choice, pod, random, now)
-            for active, choice in zip(self.rules, choices, strict=True)
-        }
-
-    def _result(
-        self, active: ActiveRule, choice: EffectiveValue, pod: Pod, random: PodRandom, now: datetime
-    ) -> RuleResult:
-        if choice.value is None:
-            return spare(choice.origin, unreadable=True) if choice.unreadable else no_opinion(choice.origin)
-        result = active.rule.judge(pod, Setting(choice.value, random, self.like_pod_reaper), now)
-        return RuleResult(
-            result.vote, _WithOrigin(result.why, active, choice), result.due, result.unreadable or choice.unreadable
-        )
-
-
-class _WithOrigin(msgspec.Struct, gc=False):
-    why: Callable[[], str]
-    active: ActiveRule
-    choice: EffectiveValue
-
-    def __call__(self) -> str:
-        return f"{self.why()} ({self.active.rule.value_type.show(self.choice.value)} from {self.choice.origin})"

@@ -20,14 +20,7 @@ from podsteward.rules.reaper.conditions.results import RuleResults
 from podsteward.rules.reaper.decisions import PodDecision, Verdict
 from podsteward.rules.reaper.guards.loop import LoopGuard, can_loop
 from podsteward.rules.reaper.guards.pdb import budgets_over, charged_for, pdb_block_reason
-from podsteward.rules.reaper.guards.workload import (
-    Health,
-    WorkloadGuard,
-    after_removal,
-    health_of,
-    is_serving,
-    workload_of,
-)
+from podsteward.rules.reaper.guards.workload import Health, WorkloadGuard, health_of, is_serving, workload_of
 from podsteward.rules.reaper.schedule import Schedule
 from podsteward.rules.reaper.state import OwnerState, PlanInput
 
@@ -60,7 +53,7 @@ class MassMatchGuard:
     min_pods: int = 10
 
     def block_reason(self, policy: str, decisions: Collection[PodDecision], pods: list[Pod], force: bool) -> str | None:
-        """Protected pods are in neither count: they are never removed, and would keep a match going for ever."""
+        """Compare flagged with running pods. Protected ones are in neither count, or a match might never end."""
 
         def is_running(pod: Pod) -> bool:
             return pod.status.phase == "Running" and (force or not pod.terminating)
@@ -113,12 +106,13 @@ class PolicyHolds:
 class CycleUsage:
     """What all policies together have chosen in this cycle."""
 
+    victims: list[Pod] = field(default_factory=list)  # in order
     chosen_by: dict[str, str] = field(default_factory=dict)  # each pod's key, and its policy
     budgets_spent: Counter[str] = field(default_factory=Counter)
     ready_chosen: Counter[str] = field(default_factory=Counter)  # by workload
 
     def copy(self) -> "CycleUsage":
-        return CycleUsage(dict(self.chosen_by), self.budgets_spent.copy(), self.ready_chosen.copy())
+        return CycleUsage(self.victims[:], dict(self.chosen_by), self.budgets_spent.copy(), self.ready_chosen.copy())
 
 
 @dataclass
@@ -140,7 +134,6 @@ class DisruptionLimiter:
     held: PolicyHolds
 
     def __post_init__(self) -> None:
-        self.admitted: list[str] = []  # the keys of the chosen pods, in order
         self.caps_used: Counter[tuple[Cap, str]] = Counter()
         self.stopped: dict[str, str] = {}  # the workloads that the loop guard has given up on, and its message
         self.alerts: list[Reason] = []
@@ -158,10 +151,9 @@ class DisruptionLimiter:
                 candidate.holds += [self._shared(code, message) for code, message in pairs]
         return candidate.holds
 
-    def admit(self, candidate: Candidate) -> None:
+    def admit(self, pod: Pod) -> None:
         """Count a pod that goes. Protected and held pods use no cap and no budget."""
-        pod = candidate.pod
-        self.admitted.append(pod.key)
+        self.usage.victims.append(pod)
         self.caps_used.update((cap, cap.group(pod)) for cap in (*self.guards.caps, OPERATION_SIZE))
         self.usage.chosen_by[pod.key] = self.policy
         # No PDB refuses a delete, but a delete still leaves less budget for another policy's evictions.
@@ -179,21 +171,14 @@ class DisruptionLimiter:
         return lookup
 
     def health(self, workload: str, *, ask_controllers: bool = True) -> Health:
-        if (workload, ask_controllers) not in self._health:
-            self._health[workload, ask_controllers] = health_of(
-                workload, self.inputs, self.look_up if ask_controllers else None
-            )
-        return self._health[workload, ask_controllers]
+        if (key := (workload, ask_controllers)) not in self._health:
+            self._health[key] = health_of(workload, self.inputs, self.look_up if ask_controllers else None)
+        return self._health[key]
 
     @cached_property
     def closed_window(self) -> str | None:
-        return self.guards.windows.block_reason(self.inputs.now) if self.guards.windows else None
-
-
-def _time_window(candidate: Candidate, limiter: DisruptionLimiter) -> str | None:
-    if limiter.closed_window and limiter.schedule.cron:
-        return f"{limiter.closed_window}, and the schedule {limiter.schedule.text} must fall in one"
-    return limiter.closed_window
+        why = self.guards.windows.block_reason(self.inputs.now) if self.guards.windows else None
+        return f"{why}, and the schedule {self.schedule.text} must fall in one" if why and self.schedule.cron else why
 
 
 def _run_duration(candidate: Candidate, limiter: DisruptionLimiter) -> str | None:
@@ -261,7 +246,7 @@ def _workload(candidate: Candidate, limiter: DisruptionLimiter) -> str | None:
 
 
 def _remember_replicas(candidate: Candidate, limiter: DisruptionLimiter, state: OwnerState) -> OwnerState:
-    return after_removal(candidate.pod, limiter.health(workload_of(candidate.pod)), state, limiter.inputs.now)
+    return limiter.health(workload_of(candidate.pod)).after_removal(candidate.pod, state, limiter.inputs.now)
 
 
 @dataclass(frozen=True)
@@ -287,7 +272,7 @@ class Guard:
 # Reasons come in this order. The workload guard is last, so that only pods that no other guard holds cost a read.
 GUARDS = [
     Guard("paused", lambda candidate, limiter: limiter.inputs.state.paused, revalidated=False),
-    Guard("time-window", _time_window, lambda guards: guards.windows),
+    Guard("time-window", lambda candidate, limiter: limiter.closed_window, lambda guards: guards.windows),
     Guard("run-duration", _run_duration, lambda guards: guards.run_duration, revalidated=False, listed=lambda _: {}),
     Guard(
         "mass-match",

@@ -12,7 +12,7 @@ from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Lookup, ObjectRef, Snapshot, group_by
 from podsteward.rules.reaper.state import OwnerState, PlanInput
 
-IN_FLIGHT = timedelta(minutes=3)  # a pod that is still there this long after its removal was recorded never went
+IN_FLIGHT = timedelta(minutes=3)  # if a pod is still there this long after its removal was recorded, that failed
 REPLACEMENT_WAIT = timedelta(hours=1)  # for owners whose wanted size we cannot read
 
 
@@ -28,7 +28,7 @@ def workload_of(pod: Pod) -> str:
 
 
 def _present(snapshot: Snapshot) -> Mapping[str, list[Pod]]:
-    """Each workload's pods, less those that have been replaced. A StatefulSet replaces a pod only once it is gone."""
+    """Each workload's current pods. A StatefulSet's terminating pods count, since it replaces a pod once it is gone."""
 
     def counts(pod: Pod) -> bool:
         owner = pod.controller
@@ -38,7 +38,7 @@ def _present(snapshot: Snapshot) -> Mapping[str, list[Pod]]:
 
 
 def is_serving(pod: Pod) -> bool:
-    """A Job's pods serve nobody, and would each be its last replica."""
+    """Whether the pod is a Ready replica. A Job's pods are not replicas, or the last could never go."""
     owner = pod.controller
     return owner is not None and owner.kind != "Job" and pod.ready and not pod.terminating and not pod.finished
 
@@ -50,6 +50,10 @@ class Health:
     controllers: tuple[OwnerReference, ...]
     unknown: str  # why the wanted number of replicas could not be read, if it could not
 
+    def after_removal(self, pod: Pod, state: OwnerState, now: datetime) -> OwnerState:
+        removed = tuple(dict.fromkeys((*_being_removed(state, now), pod.uid)))
+        return replace(state, removed_at=now, removed=removed, replicas=self.replicas, controllers=self.controllers)
+
 
 def controller_refs(owners: Iterable[OwnerReference], namespace: str) -> list[ObjectRef]:
     """Those of the owners that can be asked how many replicas they want."""
@@ -59,11 +63,6 @@ def controller_refs(owners: Iterable[OwnerReference], namespace: str) -> list[Ob
 
 def _being_removed(state: OwnerState, now: datetime) -> tuple[str, ...]:
     return state.removed if state.removed_at and now - state.removed_at < IN_FLIGHT else ()
-
-
-def after_removal(pod: Pod, health: Health, state: OwnerState, now: datetime) -> OwnerState:
-    removed = tuple(dict.fromkeys((*_being_removed(state, now), pod.uid)))
-    return replace(state, removed_at=now, removed=removed, replicas=health.replicas, controllers=health.controllers)
 
 
 def health_of(workload: str, inputs: PlanInput, look_up: Callable[[ObjectRef], Lookup] | None) -> Health:

@@ -6,19 +6,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
 
+from podsteward.model.cluster import Node
 from podsteward.model.placement import PreferredTerm
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Reach, partition
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap, reap_if, spare
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.strategies.base import Strategy, least_important_first
-from podsteward.rules.scheduling.affinity import (
-    AntiAffinityTerm,
-    anti_affinity_terms,
-    node_requirements,
-    preference_score,
-    preferences,
-)
+from podsteward.rules.scheduling import affinity
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
 from podsteward.rules.scheduling.node_fit import NodeFit
 
@@ -42,9 +37,7 @@ class NodeAffinityViolation(Strategy):
             for pod in pods:
                 result = judge(pod)
                 if result.vote is Vote.REAP and not (fit.stays(pod) or fit.elsewhere(pod)):
-                    result = RuleResult(
-                        Vote.SPARE, partial(_nowhere, result, fit, pod, evictor.inputs.is_explained(pod))
-                    )
+                    result = spare(partial(_nowhere, result, fit, pod, evictor.inputs.is_explained(pod)))
                 evictor.evict(pod, {self.code: result})
 
     def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
@@ -55,26 +48,30 @@ class NodeAffinityViolation(Strategy):
     def _judges(self, nodes: NodeIndex) -> list[Callable[[Pod], RuleResult]]:
         @cache
         def best(terms: tuple[PreferredTerm, ...]) -> tuple[int, str]:
-            return max(((preference_score(terms, node), node.name) for node in nodes), key=lambda scored: scored[0])
+            return max(((_score(terms, node), node.name) for node in nodes), key=lambda scored: scored[0])
 
         def preferred(pod: Pod) -> RuleResult:
-            if not (terms := preferences(pod)):
+            wanted = affinity.node_affinity(pod)
+            if not (wanted and (terms := wanted.preferred_during_scheduling_ignored_during_execution)):
                 return spare("has no preferred node affinity")
             node = nodes.node_of(pod)
-            score, (top, leader) = preference_score(terms, node), best(terms)
+            score, (top, leader) = _score(terms, node), best(terms)
             rival = f"{leader} scores {top}" if top > score else "no node scores more"
             return reap_if(top > score, lambda: f"its node {node.name} scores {score} on its preferences, and {rival}")
 
         def required(pod: Pod) -> RuleResult:
-            requirements, node = node_requirements(pod), nodes.node_of(pod)
+            requirements, node = affinity.node_requirements(pod), nodes.node_of(pod)
             if requirements.required is None:
                 return spare("has no required node affinity")
-            suits = requirements.match(node)
-            return reap_if(
-                not suits, lambda: f"its node {node.name} {'matches' if suits else 'does not match'} {requirements}"
-            )
+            if requirements.match(node):
+                return spare(lambda: f"its node {node.name} matches {requirements}")
+            return reap(lambda: f"its node {node.name} does not match {requirements}")
 
         return [required if kind == REQUIRED else preferred for kind in self.types]
+
+
+def _score(terms: tuple[PreferredTerm, ...], node: Node) -> int:
+    return sum(term.weight for term in terms if affinity.term_matches(term.preference, node))
 
 
 def _nowhere(violation: RuleResult, fit: NodeFit, pod: Pod, in_full: bool) -> str:
@@ -87,7 +84,7 @@ class AntiAffinity(Strategy):
     reach = Reach.SCOPE
 
     def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
-        constrained, others = partition(pods, anti_affinity_terms)
+        constrained, others = partition(pods, affinity.anti_affinity_terms)
         evictor.spare(others, "has no required pod anti-affinity")
         neighbours = _Neighbours(pods, nodes)
         for pod in sorted(constrained, key=lambda pod: (pod.spec.node_name, least_important_first(pod))):
@@ -103,13 +100,15 @@ class _Neighbours:
         self._by_domain: dict[tuple[str, ...], dict[str, deque[Pod]]] = {}
 
     def judge(self, pod: Pod) -> RuleResult:
-        for anti_term in anti_affinity_terms(pod):
+        for anti_term in affinity.anti_affinity_terms(pod):
             if other := self._conflict(pod, anti_term):
                 return reap(f"shares {self._domain(pod, anti_term)} with {other.key}, against its anti-affinity")
-        places = (f"{self._domain(pod, one)} with {one.term.label_selector}" for one in anti_affinity_terms(pod))
+        places = (
+            f"{self._domain(pod, one)} with {one.term.label_selector}" for one in affinity.anti_affinity_terms(pod)
+        )
         return spare(f"no other pod stays in {', or in '.join(places)}")
 
-    def _conflict(self, pod: Pod, anti_term: AntiAffinityTerm) -> Pod | None:
+    def _conflict(self, pod: Pod, anti_term: affinity.AntiAffinityTerm) -> Pod | None:
         if anti_term.identity not in self._by_domain:
             domains = self._by_domain[anti_term.identity] = defaultdict(deque)
             for other in self._index.select(anti_term.namespaces, anti_term.term.label_selector):
@@ -124,6 +123,6 @@ class _Neighbours:
                 return others[0]
         return None
 
-    def _domain(self, pod: Pod, anti_term: AntiAffinityTerm) -> str:
+    def _domain(self, pod: Pod, anti_term: affinity.AntiAffinityTerm) -> str:
         key, node = anti_term.term.topology_key, self._nodes.node_of(pod)
         return f"{key}={node.labels[key]}" if key in node.labels else f"the node {node.name}"

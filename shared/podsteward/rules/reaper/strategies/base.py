@@ -50,14 +50,10 @@ class Strategy:
     sees_finished: ClassVar[bool] = False
 
     node_filter: NodeFilter = field(default_factory=NodeFilter)
-    settings: str = ""
 
     @property
     def needs(self) -> Needs:
         return Needs((NODES,), self.reach)
-
-    def describe(self) -> str:
-        return self.settings
 
     def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
         """Pass each pod to the evictor's `evict` or `spare`. The pods come in no order."""

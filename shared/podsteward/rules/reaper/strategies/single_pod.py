@@ -8,7 +8,7 @@ from podsteward.model.cluster import Node, Taint
 from podsteward.model.durations import LONGEST, show_duration
 from podsteward.model.meta import Condition
 from podsteward.model.pod import ContainerStatus, Pod
-from podsteward.model.snapshot import Needs
+from podsteward.model.snapshot import Needs, partition
 from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap, reap_if, spare
 from podsteward.rules.reaper.evictor import Evictor
@@ -19,20 +19,20 @@ from podsteward.rules.scheduling.indexes import NodeIndex
 
 class SinglePodStrategy(Strategy):
     def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
-        """All must flag the pod."""
+        """The result of each criterion. The pod is flagged if all of them flag it."""
         raise NotImplementedError
 
     def rank(self, pod: Pod) -> tuple[float | str, ...]:
         return (pod.spec.node_name,)
 
     def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
-        now, flagged = evictor.inputs.now, []
-        for pod in pods:
-            if all(result.vote is Vote.REAP for result in self.criteria(pod, nodes.node_of(pod), now)):
-                flagged.append(pod)
-            elif evictor.inputs.is_traced(pod):
-                evictor.evict(pod, {self.code: self.judge(pod, nodes, now)})
-        for pod in sorted(flagged, key=lambda pod: (self.rank(pod), pod.key)):
+        def is_flagged(pod: Pod) -> bool:
+            return all(result.vote is Vote.REAP for result in self.criteria(pod, nodes.node_of(pod), now))
+
+        now = evictor.inputs.now
+        flagged, others = partition(pods, is_flagged)
+        flagged.sort(key=lambda pod: (self.rank(pod), pod.key))
+        for pod in (*filter(evictor.inputs.is_traced, others), *flagged):
             evictor.evict(pod, {self.code: self.judge(pod, nodes, now)})
 
     def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
@@ -89,18 +89,20 @@ class Lifetime(SinglePodStrategy):
         if self.conditions:
             yield self._in_condition(pod, now)
         if self.exit_codes:
-            yield _listed("exit code", _exit_codes(statuses), self.exit_codes)
+            codes = [status.state.terminated.exit_code for status in statuses if status.state.terminated]
+            yield _listed("exit code", codes, self.exit_codes)
+        kinds = [owner.kind for owner in pod.metadata.owner_references]
         if self.owner_kinds:
-            yield _listed("owner kind", [owner.kind for owner in pod.metadata.owner_references], self.owner_kinds)
-        yield from _excluded_owner(pod, self.excluded_owner_kinds)
+            yield _listed("owner kind", kinds, self.owner_kinds)
+        if excluded := [kind for kind in kinds if kind in self.excluded_owner_kinds]:
+            yield spare(f"the policy excludes its owner kind {_join(excluded)}")
 
     def _in_condition(self, pod: Pod, now: datetime) -> RuleResult:
         met = [found for found in pod.status.conditions if any(one.matches(found, now) for one in self.conditions)]
 
-        def show(condition: Condition) -> str:
-            changed = condition.last_transition_time
-            held = f"for {show_duration(now - changed)}" if changed else ""
-            return " ".join(filter(None, [condition.type, condition.status, condition.reason, held]))
+        def show(found: Condition) -> str:
+            held = f"for {show_duration(now - found.last_transition_time)}" if found.last_transition_time else ""
+            return " ".join(filter(None, [found.type, found.status, found.reason, held]))
 
         def why() -> str:
             shown = ", ".join(map(show, met or pod.status.conditions)) or "none"
@@ -111,15 +113,14 @@ class Lifetime(SinglePodStrategy):
 
 
 @dataclass(frozen=True)
-class FailedPods(SinglePodStrategy):
+class FailedPods(Lifetime):
+    """Lifetime's exit codes and owner kinds, for failed pods of some age."""
+
     code = "failed-pod"
-    sees_finished = True
+    rank = SinglePodStrategy.rank
 
     min_seconds: int = 3600
     reasons: tuple[str, ...] = ()
-    exit_codes: tuple[int, ...] = ()
-    excluded_owner_kinds: tuple[str, ...] = ()
-    init_containers: bool = False
 
     @property
     def needs(self) -> Needs:
@@ -129,14 +130,11 @@ class FailedPods(SinglePodStrategy):
         if pod.status.phase != "Failed":
             yield spare(f"its phase is {pod.status.phase or 'not set'}, not Failed")
             return
-        statuses = _statuses(pod, self.init_containers)
         yield reap("has failed")
         yield _aged(pod, now, self.min_seconds, f"the minimum is {_show_seconds(self.min_seconds)}")
         if self.reasons:
-            yield _listed("reason", _reasons(pod, statuses), self.reasons)
-        if self.exit_codes:
-            yield _listed("exit code", _exit_codes(statuses), self.exit_codes)
-        yield from _excluded_owner(pod, self.excluded_owner_kinds)
+            yield _listed("reason", _reasons(pod, _statuses(pod, self.init_containers)), self.reasons)
+        yield from super().criteria(pod, node, now)
 
 
 @dataclass(frozen=True)
@@ -153,10 +151,8 @@ class TooManyRestarts(SinglePodStrategy):
 
     def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
         restarts = self._restarts(pod)
-        yield reap_if(
-            restarts >= self.threshold,
-            lambda: f"has {count(restarts, 'restart')}, and the threshold is {self.threshold}",
-        )
+        why = f"restarted {count(restarts, 'time')} (podRestartThreshold: {self.threshold})"
+        yield reap_if(restarts >= self.threshold, why)
         if self.states:
             waiting = [one.state.waiting.reason for one in _statuses(pod, self.init_containers) if one.state.waiting]
             yield _listed("state", [pod.status.phase, *waiting], self.states)
@@ -167,7 +163,7 @@ class TooManyRestarts(SinglePodStrategy):
 
 @dataclass(frozen=True)
 class NodeTaints(SinglePodStrategy):
-    """NoExecute is left to Kubernetes, which evicts for it by itself."""
+    """Flags pods that do not tolerate their node's taints. Kubernetes itself evicts for NoExecute."""
 
     code = "node-taints"
 
@@ -176,16 +172,14 @@ class NodeTaints(SinglePodStrategy):
     excluded: tuple[str, ...] = ()
 
     def criteria(self, pod: Pod, node: Node, now: datetime) -> Iterator[RuleResult]:
-        strange = untolerated(node.spec.taints, pod.spec.tolerations, self.effects)
-        if violated := list(filter(self._counts, strange)):
+        taints = untolerated(node.spec.taints, pod.spec.tolerations, self.effects)
+        if violated := list(filter(self._counts, taints)):
             yield reap(f"does not tolerate the taint {show_taints(violated)} of its node {node.name}")
-        elif strange:
-            yield spare(f"the policy leaves out the taint {show_taints(strange)} of {node.name}")
+        elif taints:
+            yield spare(f"the policy leaves out the taint {show_taints(taints)} of {node.name}")
         else:
             effects = " or ".join(self.effects)
-            yield RuleResult(
-                Vote.SPARE, lambda: f"its node {node.name} has no {effects} taint that it does not tolerate"
-            )
+            yield spare(lambda: f"its node {node.name} has no {effects} taint that it does not tolerate")
 
     def _counts(self, taint: Taint) -> bool:
         names = {taint.key, f"{taint.key}={taint.value}"} if taint.value else {taint.key}
@@ -200,24 +194,15 @@ def _reasons(pod: Pod, statuses: Iterable[ContainerStatus]) -> list[str]:
     return [pod.status.reason, *(status.state.reason for status in statuses)]
 
 
-def _exit_codes(statuses: Iterable[ContainerStatus]) -> list[int]:
-    return [status.state.terminated.exit_code for status in statuses if status.state.terminated]
-
-
 def _listed(noun: str, found: Iterable[str | int], wanted: tuple[str | int, ...]) -> RuleResult:
     present = [value for value in dict.fromkeys(found) if value != ""]
     if hits := [value for value in present if value in wanted]:
         return reap(f"has the {noun} {_join(hits)}")
-    return RuleResult(Vote.SPARE, lambda: f"its {noun} ({_join(present) or 'none'}) is not one of {_join(wanted)}")
+    return spare(lambda: f"its {noun} ({_join(present) or 'none'}) is not one of {_join(wanted)}")
 
 
 def _join(values: Iterable[str | int]) -> str:
     return ", ".join(map(str, values))
-
-
-def _excluded_owner(pod: Pod, kinds: tuple[str, ...]) -> Iterator[RuleResult]:
-    if excluded := [owner.kind for owner in pod.metadata.owner_references if owner.kind in kinds]:
-        yield spare(f"the policy excludes its owner kind {_join(excluded)}")
 
 
 def _aged(pod: Pod, now: datetime, seconds: int, bound: str) -> RuleResult:

@@ -1,7 +1,7 @@
 """RemovePodsViolatingTopologySpreadConstraint: the fewest moves that bring each constraint within its skew."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import islice
@@ -13,18 +13,17 @@ from podsteward.model.placement import SpreadConstraint, Toleration
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Requirement, Selector
 from podsteward.model.snapshot import Reach
-from podsteward.rules.reaper.conditions.results import RuleResult, Vote
+from podsteward.rules.reaper.conditions.results import reap
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.state import PlanInput
 from podsteward.rules.reaper.strategies.base import Strategy, only_evictable
 from podsteward.rules.scheduling.affinity import NodeRequirements, node_affinity, node_requirements
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
-from podsteward.rules.scheduling.node_fit import NodeAllocations, PodRequirements, list_unfit_nodes
+from podsteward.rules.scheduling.node_fit import NodeFit
 
 DOMAINS_NAMED = 8
 PRE_EVICTION_CHECKS = ("node-fit", "namespace-selector")  # the descheduler runs these only on the pods that it chose
 _ANY_TAINT = (Toleration(operator="Exists"),)
-Domains = dict[str, list[Node]]
 
 
 class _Constraint(NamedTuple):
@@ -55,11 +54,11 @@ class TopologySpread(Strategy):
             )
             for pod in members:
                 spreads_over[pod.key].append(spread)
-            for pod in spread.moved:
-                if not self.node_fit or spread.fits_elsewhere(pod):
+            for pod in spread.moved.values():
+                if not self.node_fit or spread.fit.elsewhere(pod):
                     victims.setdefault(pod.key, (pod, spread))
         for _, (pod, spread) in sorted(victims.items()):
-            evictor.evict(pod, {self.code: RuleResult(Vote.REAP, spread.describe)})
+            evictor.evict(pod, {self.code: reap(spread.describe)})
 
         def why_it_stays(pod: Pod) -> str:
             notes = "; ".join(spread.why_it_stays(pod) for spread in spreads_over[pod.key])
@@ -86,72 +85,63 @@ def _honoured(constraint: SpreadConstraint, pod: Pod) -> NodeRequirements:
     )
 
 
-def _domains(nodes: NodeIndex, key: str, requirements: NodeRequirements) -> Domains:
-    domains = defaultdict(list)
-    for node in nodes.allowing(requirements):
-        if key in node.labels:
-            domains[node.labels[key]].append(node)
-    return dict(sorted(domains.items()))
+def _domains(nodes: NodeIndex, key: str, requirements: NodeRequirements) -> dict[str, None]:
+    """The values of the topology key on the nodes that count, as an ordered set."""
+    return dict.fromkeys(sorted({node.labels[key] for node in nodes.allowing(requirements) if key in node.labels}))
 
 
 class _Spread:
     """One constraint's pods over its domains."""
 
     def __init__(
-        self, inputs: PlanInput, nodes: NodeIndex, constraint: _Constraint, domains: Domains, members: list[Pod]
+        self, inputs: PlanInput, nodes: NodeIndex, constraint: _Constraint, domains: Collection[str], members: list[Pod]
     ) -> None:
         self._inputs, self._nodes = inputs, nodes
         self._constraint = constraint
         self._domains = domains
-        self._allocations = inputs.snapshot.derived(NodeAllocations)
-        self._feasible: dict[Hashable, list[str]] = {}
+        self.fit = NodeFit(inputs.snapshot, nodes, among=self._is_in_emptier_domain)
         self._pods: dict[str, list[Pod]] = {}
         for pod in members:
             if (domain := nodes.node_of(pod).labels.get(constraint.key)) is not None:
                 self._pods.setdefault(domain, []).append(pod)
         sizes = list(map(len, self._pods.values()))
         self._total = sum(sizes)
-        self._empty = len(domains) - sum(domain in domains for domain in self._pods)
+        self._empty = len(domains) - sum(1 for domain in self._pods if domain in domains)
         self._average = self._total / max(1, len(sizes) + self._empty)
         self._skew = max(sizes, default=0) - (0 if self._empty else min(sizes, default=0))
 
     @cached_property
-    def moved(self) -> list[Pod]:
-        return list(self._level()) if self._skew > self._constraint.max_skew else []
+    def moved(self) -> dict[str, Pod]:
+        return {pod.key: pod for pod in self._level()} if self._skew > self._constraint.max_skew else {}
 
     def _level(self) -> Iterator[Pod]:
-        """Moves pods on paper from the fullest domains to the emptiest. With 5, 2 and 0 pods: 3, 2 and 2."""
+        """The pods to move from the fullest domains to the emptiest. Domains of 5, 2 and 0 become 3, 2 and 2."""
         average, max_skew = self._average, self._constraint.max_skew
-        groups: list[list[Pod]] = [[] for _ in range(min(self._empty, self._total))]  # more could receive no pod
+        groups: list[list[Pod]] = [[] for _ in range(min(self._empty, self._total))]  # at most one for each pod
         for _, pods in sorted(self._pods.items(), key=lambda item: (len(item[1]), item[0])):
             groups.append(sorted(pods, key=self._taken_first, reverse=True) if len(pods) > average else pods[:])
         low, high = 0, len(groups) - 1
         while low < high:
-            high -= len(groups[high]) <= average
+            if len(groups[high]) <= average:
+                high -= 1
             full, empty = len(groups[high]), len(groups[low])
             moves = min(ceil(full - average), ceil(average - empty), ceil((full - empty - max_skew) / 2))
             for _ in range(moves):
                 groups[low].append(groups[high].pop())
                 yield groups[low][-1]
-            low += moves <= 0
+            if moves <= 0:
+                low += 1
 
     def _taken_first(self, pod: Pod) -> tuple[bool, bool, float, str]:
-        """The highest priority goes first. That is what the descheduler does, whatever its comments say."""
-        choosy = pod.spec.node_selector is not None or node_affinity(pod) is not None
+        """As in the descheduler: pods that fit elsewhere go first, then unconstrained ones, then high priorities."""
+        is_constrained = pod.spec.node_selector is not None or node_affinity(pod) is not None
         priority = float("-inf") if pod.spec.priority is None else pod.spec.priority
-        return not self.fits_elsewhere(pod), choosy, -priority, pod.key
+        return not self.fit.elsewhere(pod), is_constrained, -priority, pod.key
 
-    def fits_elsewhere(self, pod: Pod) -> bool:
-        incoming = PodRequirements(pod)
-        if incoming.identity not in self._feasible:  # two are enough, since only one can be the pod's own
-            fitting = (node.name for node in self._target_nodes() if not self._allocations.unfit_reason(incoming, node))
-            self._feasible[incoming.identity] = list(islice(fitting, 2))
-        return any(name != pod.spec.node_name for name in self._feasible[incoming.identity])
-
-    def _target_nodes(self) -> Iterator[Node]:
-        for domain, nodes in self._domains.items():
-            if len(self._pods.get(domain, ())) < self._average:
-                yield from nodes
+    def _is_in_emptier_domain(self, node: Node) -> bool:
+        domain = node.labels.get(self._constraint.key)
+        is_emptier = domain is not None and len(self._pods.get(domain, ())) < self._average
+        return is_emptier and self._constraint.requirements.allow(node)
 
     def describe(self, *, in_full: bool = False) -> str:
         limit, constraint = None if in_full else DOMAINS_NAMED, self._constraint
@@ -169,13 +159,6 @@ class _Spread:
         spread = self.describe(in_full=in_full)
         if self._constraint.key not in node.labels:
             return f"{spread}; its node {node.name} has no such label"
-        if pod.key in self._moved_keys:
-            incoming, nodes = PodRequirements(pod), [other for other in self._target_nodes() if other is not node]
-            causes = ((other.name, self._allocations.unfit_reason(incoming, other)) for other in nodes)
-            unfit = list_unfit_nodes(causes, len(nodes), in_full=in_full)
-            return f"{spread}; it fits no node in an emptier domain: {unfit}"
+        if pod.key in self.moved:
+            return f"{spread}; it fits no node in an emptier domain: {self.fit.why_not(pod, in_full=in_full)}"
         return f"{spread}; other pods were picked to move" if self.moved else spread
-
-    @cached_property
-    def _moved_keys(self) -> set[str]:
-        return {pod.key for pod in self.moved}

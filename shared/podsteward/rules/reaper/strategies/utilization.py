@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from math import fsum
 
 from podsteward.model.cluster import Node
@@ -36,47 +36,28 @@ class NodeUsage:
     capacity: Units  # those of them that the node reports
 
     def percent(self, resource: str) -> float:
-        """In floating point and in this order, so that a node on a threshold falls as it does for the descheduler."""
+        """Computed exactly as the descheduler does, so that a node on a threshold falls on the same side."""
         capacity = self.capacity.get(resource, 0)
         return float(self.used[resource]) / float(capacity) * 100 if capacity > 0 else 0.0
+
+    def within(self, limits: Percentages) -> bool:
+        return all(self.percent(name) <= limit for name, limit in limits.items())
+
+    def total(self) -> int:
+        """The descheduler's sort key: millicores, bytes and pods in one sum, so in effect memory."""
+        return sum(self.used.values())
 
     def cap(self, resource: str, targets: Percentages) -> int:
         capacity = self.capacity.get(resource, 0)
         return int(targets[resource] * 0.01 * capacity) if resource in targets else capacity
 
 
-class UsageSource:
-    def __init__(self, snapshot: Snapshot, resources: Iterable[str], *, measured: bool) -> None:
-        self.tracked = tuple(dict.fromkeys((*ALWAYS_TRACKED, *resources)))
-        self._snapshot = snapshot
-        self._measured = measured
-
-    def node(self, node: Node) -> NodeUsage | None:
-        """None if it has no metrics."""
-        used = self._snapshot.derived(NodeAllocations).used(node)
-        if self._measured:
-            metrics = self._snapshot.get(NODE_METRICS, node.name)
-            if metrics is None or not {"cpu", "memory"} <= metrics.usage.keys():
-                return None
-            used = amounts(metrics.usage) | {"pods": used.get("pods", 0)}
-        capacity = amounts(node.status.allocatable or node.status.capacity)
-        return NodeUsage(node, _units(used, self.tracked), _units(capacity, capacity.keys() & set(self.tracked)))
-
-    def pod(self, pod: Pod) -> Units | None:
-        if not self._measured:
-            return _units(pod_requests(pod), self.tracked)
-        metrics = self._snapshot.get(POD_METRICS, pod.name, pod.namespace)
-        if metrics is None or not metrics.containers:
-            return None
-        return _units(total(amounts(container.usage) for container in metrics.containers) | ONE_SLOT, self.tracked)
-
-
 @dataclass(frozen=True)
 class _NodeClasses:
-    """What a strategy makes of the nodes."""
+    """The thresholds, and the nodes that they make sources and destinations."""
 
     low: Percentages
-    high: Percentages  # empty when nodes may be filled to the brim
+    high: Percentages  # empty when nodes may be filled completely
     under_used: list[NodeUsage]
     sources: list[NodeUsage]  # in the order in which they give up pods
     destinations: list[NodeUsage]
@@ -102,38 +83,60 @@ class Utilization(Strategy):
     def needs(self) -> Needs:
         return Needs((NODES, NODE_METRICS, POD_METRICS) if self.measured else (NODES,), Reach.CLUSTER)
 
-    def roles(self, loads: list[NodeUsage]) -> _NodeClasses:
+    @cached_property
+    def tracked(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*ALWAYS_TRACKED, *self.thresholds)))
+
+    def node_usage(self, node: Node, snapshot: Snapshot) -> NodeUsage | None:
+        """None if the node has no metrics."""
+        used = snapshot.derived(NodeAllocations).used(node)
+        if self.measured:
+            metrics = snapshot.get(NODE_METRICS, node.name)
+            if metrics is None or not {"cpu", "memory"} <= metrics.usage.keys():
+                return None
+            used = amounts(metrics.usage) | {"pods": used.get("pods", 0)}
+        capacity = amounts(node.status.allocatable or node.status.capacity)
+        return NodeUsage(node, _units(used, self.tracked), _units(capacity, capacity.keys() & set(self.tracked)))
+
+    def pod_usage(self, pod: Pod, snapshot: Snapshot) -> Units | None:
+        if not self.measured:
+            return _units(pod_requests(pod), self.tracked)
+        metrics = snapshot.get(POD_METRICS, pod.name, pod.namespace)
+        if metrics is None or not metrics.containers:
+            return None
+        return _units(total(amounts(container.usage) for container in metrics.containers) | ONE_SLOT, self.tracked)
+
+    def classify(self, loads: list[NodeUsage]) -> _NodeClasses:
         raise NotImplementedError
 
     def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
-        usage_source = UsageSource(evictor.inputs.snapshot, self.thresholds, measured=self.measured)
-        loads = [load for node in nodes if (load := usage_source.node(node))]
+        loads = [load for node in nodes if (load := self.node_usage(node, evictor.inputs.snapshot))]
         if unknown := sorted(nodes.by_name.keys() - {load.node.name for load in loads}):
             why = f"metrics are missing for {count(len(unknown), 'node')}, such as {unknown[0]}, so no pod moves"
             evictor.alert("no-metrics", f"{why}; check metrics-server, or save its metrics in the snapshot")
             evictor.spare(pods, why)
             return
-        roles, by_node = self.roles(loads), group_by(pods, lambda pod: pod.spec.node_name)
-        idle = self._idle(roles, len(loads))
+        classes, by_node = self.classify(loads), group_by(pods, lambda pod: pod.spec.node_name)
+        idle = self._why_idle(classes, len(loads))
         if not idle:
-            shift = _Rebalancer(self, evictor, usage_source, roles)
-            for source in roles.sources:
-                shift.relieve(source, by_node.pop(source.node.name, []))
-        sources = {load.node.name for load in roles.sources}
+            rebalancer = _Rebalancer(self, evictor, classes)
+            for source in classes.sources:
+                rebalancer.relieve(source, by_node.pop(source.node.name, []))
+        sources = {load.node.name for load in classes.sources}
         for load in loads:
-            in_role = "over a target" if roles.high else "under-used"
-            note = f"it is {in_role}, but {idle}" if load.node.name in sources else f"it is not {in_role}"
-            evictor.spare(by_node.get(load.node.name, ()), f"{roles.show(load)}; {note}")
+            label = "over a target" if classes.high else "under-used"
+            note = f"it is {label}, but {idle}" if load.node.name in sources else f"it is not {label}"
+            evictor.spare(by_node.get(load.node.name, ()), f"{classes.show(load)}; {note}")
 
-    def _idle(self, roles: _NodeClasses, nodes: int) -> str | None:
-        under_used = len(roles.under_used)
+    def _why_idle(self, classes: _NodeClasses, nodes: int) -> str | None:
+        under_used = len(classes.under_used)
         if not under_used:
             return "no schedulable node is under-used"
         if under_used <= self.number_of_nodes:
             return f"the under-used nodes ({under_used}) must be more than numberOfNodes ({self.number_of_nodes})"
         if under_used == nodes:
             return "every node is under-used"
-        return None if roles.destinations else "no schedulable node is there to take its pods"
+        return None if classes.destinations else "no schedulable node is there to take its pods"
 
 
 @dataclass(frozen=True)
@@ -143,13 +146,13 @@ class LowUtilization(Utilization):
     targets: Percentages = field(default_factory=dict)
     from_mean: bool = False
 
-    def roles(self, loads: list[NodeUsage]) -> _NodeClasses:
+    def classify(self, loads: list[NodeUsage]) -> _NodeClasses:
         low, high = self.thresholds, self.targets
         if self.from_mean:
             low = {name: max(0.0, min(100.0, _mean(loads, name) - span)) for name, span in low.items()}
             high = {name: min(100.0, _mean(loads, name) + span) for name, span in high.items()}
-        under_used, others = partition(loads, lambda load: not load.node.spec.unschedulable and _within(load, low))
-        sources = sorted((load for load in others if not _within(load, high)), key=lambda load: -_total_usage(load))
+        under_used, others = partition(loads, lambda load: not load.node.spec.unschedulable and load.within(low))
+        sources = sorted((load for load in others if not load.within(high)), key=lambda load: -load.total())
         return _NodeClasses(low, high, under_used, sources, under_used)
 
 
@@ -157,19 +160,10 @@ class LowUtilization(Utilization):
 class HighUtilization(Utilization):
     code = "high-node-utilization"
 
-    def roles(self, loads: list[NodeUsage]) -> _NodeClasses:
-        under_used, others = partition(loads, lambda load: _within(load, self.thresholds))
+    def classify(self, loads: list[NodeUsage]) -> _NodeClasses:
+        under_used, others = partition(loads, lambda load: load.within(self.thresholds))
         destinations = [load for load in others if not load.node.spec.unschedulable]
-        return _NodeClasses(self.thresholds, {}, under_used, sorted(under_used, key=_total_usage), destinations)
-
-
-def _within(load: NodeUsage, limits: Percentages) -> bool:
-    return all(load.percent(name) <= limit for name, limit in limits.items())
-
-
-def _total_usage(load: NodeUsage) -> int:
-    """Millicores, bytes and pods in one sum, as the descheduler has it, so memory decides."""
-    return sum(load.used.values())
+        return _NodeClasses(self.thresholds, {}, under_used, sorted(under_used, key=NodeUsage.total), destinations)
 
 
 def _mean(loads: Sequence[NodeUsage], resource: str) -> float:
@@ -178,26 +172,25 @@ def _mean(loads: Sequence[NodeUsage], resource: str) -> float:
 
 
 class _Rebalancer:
-    """Takes pods off the sources while the destinations, as one pool, have room."""
+    """Takes pods off the sources while the destinations together have room."""
 
-    def __init__(self, strategy: Utilization, evictor: Evictor, usage_source: UsageSource, roles: _NodeClasses) -> None:
+    def __init__(self, strategy: Utilization, evictor: Evictor, classes: _NodeClasses) -> None:
         self._strategy = strategy
         self._evictor = evictor
-        self._usage_source = usage_source
-        self._roles = roles
+        self._classes = classes
         self._available: Units = {
-            name: sum(load.cap(name, roles.high) - load.used[name] for load in roles.destinations)
-            for name in usage_source.tracked
+            name: sum(load.cap(name, classes.high) - load.used[name] for load in classes.destinations)
+            for name in strategy.tracked
         }
-        self._taint_sets = {load.node.spec.taints for load in roles.destinations}
+        self._taint_sets = {load.node.spec.taints for load in classes.destinations}
         self._has_destination = cache(self._tolerates_a_destination)
 
     def relieve(self, source: NodeUsage, pods: list[Pod]) -> None:
-        shown, left, taken = self._roles.show(source), NodeUsage(source.node, dict(source.used), source.capacity), 0
-        result = reap(f"{shown}, and {count(len(self._roles.destinations), 'node')} can take pods")
+        shown, left, taken = self._classes.show(source), NodeUsage(source.node, dict(source.used), source.capacity), 0
+        result = reap(f"{shown}, and {count(len(self._classes.destinations), 'node')} can take pods")
         for pod in sorted(pods, key=least_important_first):
-            block_reason = self._enough(left, taken) or self._block_reason(pod)
-            if block_reason or (usage := self._usage_source.pod(pod)) is None:
+            block_reason = self._why_stop(left, taken) or self._block_reason(pod)
+            if block_reason or (usage := self._strategy.pod_usage(pod, self._evictor.inputs.snapshot)) is None:
                 self._evictor.spare([pod], f"{shown}, but {block_reason or 'the pod has no metrics'}")
             elif self._evictor.evict(pod, {self._strategy.code: result}, one_of_many=True):
                 taken += 1
@@ -205,8 +198,8 @@ class _Rebalancer:
                     left.used[name] -= amount
                     self._available[name] -= amount
 
-    def _enough(self, left: NodeUsage, taken: int) -> str | None:
-        high, limit = self._roles.high, self._strategy.node_limit
+    def _why_stop(self, left: NodeUsage, taken: int) -> str | None:
+        high, limit = self._classes.high, self._strategy.node_limit
         if high and all(used <= left.cap(name, high) for name, used in left.used.items()):
             return f"it is within its targets after {count(taken, 'other eviction')}"
         if spent := [name for name, room in self._available.items() if room <= 0]:

@@ -38,8 +38,8 @@ ROWS = {
         False,
         "no container",
     ),
-    "restarts add up": ({"minRestarts": 10}, having(CRASHING, init=[CRASHING]), True, "10 restarts"),
-    "too few restarts": ({"minRestarts": 6}, having(CRASHING), False, "5 restarts"),
+    "restarts add up": ({"minRestarts": 10}, having(CRASHING, init=[CRASHING]), True, "restarted 10 times"),
+    "too few restarts": ({"minRestarts": 6}, having(CRASHING), False, "restarted 5 times (rules.minRestarts: 6)"),
     "exit code": ({"exitCodes": [1, 2]}, having(ended("1m", 2), phase="Failed"), True, "exited with 2"),
     "exit code between restarts": ({"exitCodes": [137]}, having(CRASHING), True, "exited with 137"),
     "exit code of a recovered container": (

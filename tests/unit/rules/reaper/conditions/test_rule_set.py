@@ -10,16 +10,16 @@ def annotated(**notes):
 
 HOUR = {"MAX_DURATION": "1h"}
 ENVIRONMENT = {
-    "asks for more": (HOUR, annotated(max__duration="1d"), "spared", "1d from the annotation pod-reaper/max-duration"),
+    "asks for more": (HOUR, annotated(max__duration="1d"), "spared", "the annotation pod-reaper/max-duration: 1d"),
     "asks for less": ({"MAX_DURATION": "9h"}, annotated(maxduration="1h"), "remove", "pod-reaper/maxduration"),
     "third spelling": (HOUR, annotated(max_duration="6h"), "spared", "pod-reaper/max_duration"),
-    "default": (HOUR, annotated(), "remove", "1h from MAX_DURATION"),
+    "default": (HOUR, annotated(), "remove", "MAX_DURATION: 1h"),
     "rule with no default": ({"RULES_ENABLED": "Duration"}, annotated(max__duration="1h"), "remove", "annotation"),
     "no default, no annotation": ({"RULES_ENABLED": "Duration"}, annotated(), "spared", "no rule applies"),
     "rule not enabled": (HOUR | {"RULES": "duration"}, annotated(max__unready="9d"), "remove", "MAX_DURATION"),
     "overrides off": (HOUR | {"HONOR_ANNOTATIONS": "false"}, annotated(max__duration="1d"), "remove", "MAX_DURATION"),
     "a list is added to": ({"POD_STATUSES": "Evicted"}, annotated(pod__statuses="A, Shutdown"), "remove", "Evicted,A,"),
-    "no chance": ({"CHAOS_CHANCE": "1"}, annotated(chaos__chance="0"), "spared", "0 from the annotation"),
+    "no chance": ({"CHAOS_CHANCE": "1"}, annotated(chaos__chance="0"), "spared", "chaos-chance: 0)"),
 }
 
 
@@ -51,10 +51,10 @@ def test_an_unreadable_annotation_spares_with_a_warning(notes):
 
 BOUNDED = {"maxDuration": {"min": "2h", "max": "4h"}}
 DOCUMENTS = {
-    "not allowed": ({}, "9d", "5h", "remove", "1h from rules.maxDuration"),
-    "within bounds": (BOUNDED, "4h", "3h", "spared", "4h from the annotation"),
-    "over the bound": (BOUNDED, "9d", "5h", "remove", "4h from the policy's bound"),
-    "under the bound": (BOUNDED, "1m", "90m", "spared", "2h from the policy's bound"),
+    "not allowed": ({}, "9d", "5h", "remove", "rules.maxDuration: 1h"),
+    "within bounds": (BOUNDED, "4h", "3h", "spared", "max-duration: 4h"),
+    "over the bound": (BOUNDED, "9d", "5h", "remove", "the policy's bound: 4h"),
+    "under the bound": (BOUNDED, "1m", "90m", "spared", "the policy's bound: 2h"),
     "nonsense buys no more than the bound": (BOUNDED, "never", "5h", "remove", "unreadable"),
     "nonsense costs no time either": (BOUNDED, "never", "3h", "spared", "unreadable"),
     "unbounded": ({"maxDuration": {}}, "never", "5h", "spared", "unreadable"),
