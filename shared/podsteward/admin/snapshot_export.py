@@ -27,7 +27,7 @@ _READ_NAMES = (DELETION_COST, DO_NOT_DISRUPT, SAFE_TO_EVICT)
 def saved_objects(
     kubernetes: Kubernetes, namespace: str, keep: Collection[str], warn: Callable[[str], None]
 ) -> Iterator[Json]:
-    """Only the fields of the model are saved, and it has no environment, command or secret name."""
+    """The items of a snapshot. Only the model's fields are saved, so no environment, command or secret name is."""
     controllers: list[ObjectRef] = []
     for kind in LISTED_KINDS:
         try:

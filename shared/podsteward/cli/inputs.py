@@ -101,7 +101,7 @@ class SavedCluster:
         return plan_reaping(policies, replace(inputs, unreadable=unreadable))
 
     def _gaps(self, policy: Policy) -> Iterator[str]:
-        """What the policy reads, and the file has certainly left out."""
+        """Describe each thing that the policy needs and the file lacks."""
         for kind in (NODES, NAMESPACES):  # every cluster has some
             if kind in policy.kinds and not self._snapshot.has(kind):
                 yield f"has no {kind.plural}, which the policy needs; save them too"

@@ -20,7 +20,7 @@ class ReaperStateRepository:
         self._pause = PauseRepository(table)
 
     def load(self, policies: Sequence[Policy]) -> ReaperState:
-        """The state that these policies decide with. What a deleted namesake left behind is not part of it."""
+        """The state of these policies. The state of a deleted policy that had the same name is ignored."""
         owners = self.owners() if any(policy.guards.remember_owners for policy in policies) else {}
         stored, uids = self._policies.all(), {policy.name: policy.uid for policy in policies}
         return ReaperState(

@@ -1,4 +1,4 @@
-"""What each function needs. Tests hold this equal to k8s/ and within the IAM rights of template.yaml."""
+"""The rights that each function needs. Tests check them against k8s/ and template.yaml."""
 
 from dataclasses import dataclass
 from typing import Any

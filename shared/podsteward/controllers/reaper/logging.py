@@ -9,7 +9,7 @@ from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.protections import EVICT_ANNOTATION, has_evict_annotation
 from podsteward.runtime.logging import enabled, log, trace
 
-MAX_UNREADABLE = 100  # a thousand replicas share one bad annotation
+MAX_UNREADABLE = 100  # a thousand replicas may share one bad annotation
 
 
 def log_policy(policy: Policy) -> None:

@@ -204,9 +204,8 @@ class RemovePodsViolatingNodeAffinity(ScopedArguments):
                 yield ["nodeAffinityType", index], f"{quote(kind)} is not known and has no effect; {fix}"
 
     def build(self) -> Strategy:
-        return NodeAffinityViolation(
-            tuple(kind for kind in dict.fromkeys(self.node_affinity_type) if kind in (REQUIRED, PREFERRED))
-        )
+        known = (kind for kind in dict.fromkeys(self.node_affinity_type) if kind in (REQUIRED, PREFERRED))
+        return NodeAffinityViolation(tuple(known))
 
 
 class RemovePodsViolatingInterPodAntiAffinity(ScopedArguments):
@@ -500,9 +499,8 @@ class DefaultEvictor(Arguments):
 
     def build(self) -> Protections:
         switched = self._switched
-        labels, namespace_labels = (
-            block.build() if block else Selector() for block in (self.label_selector, self.namespace_label_selector)
-        )
+        labels = self.label_selector.build() if self.label_selector else Selector()
+        namespace_labels = self.namespace_label_selector.build() if self.namespace_label_selector else Selector()
         threshold = None if "SystemCriticalPods" in switched else self._threshold
         optional = {
             "priority": (threshold is not None, "raise priorityThreshold"),

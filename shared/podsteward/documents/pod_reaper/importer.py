@@ -58,14 +58,14 @@ def _policies_of(workload: Json, objects: Sequence[Json], source: str) -> Iterat
 
 
 def _sets_a_variable(container: Json) -> bool:
-    """NAMESPACE alone says nothing: many a sidecar has it."""
+    """Whether the container sets one of pod-reaper's variables. NAMESPACE does not count: many sidecars set it."""
     return any(
         entry["name"] in POLICY_VARIABLES and entry["name"] != "NAMESPACE" for entry in container.get("env") or []
     )
 
 
 class _Environment:
-    """A value that cannot be known is an error, since a lost condition would reap more."""
+    """Resolves a container's variables. One that cannot be resolved is an error, since dropping it would reap more."""
 
     def __init__(self, workload: Json, objects: Sequence[Json], place: str) -> None:
         self._namespace = workload["metadata"].get("namespace")
@@ -126,7 +126,7 @@ def _would_widen(name: str, text: str) -> str | None:
 
 
 def as_document(name: str, policy: Policy, environment: Mapping[str, str]) -> Json:
-    """`policy` is what `environment` loads as. Each default that differs is written out, for its owner to revisit."""
+    """The ReaperPolicy for `environment`, which loads as `policy`. Defaults that differ are written out."""
     (profile,) = policy.profiles
     rules, variables = profile.rules.active, Variables(environment)
     unasked = {camel_case(code): False for code in sorted(REAPER_POLICY_DEFAULTS - POD_REAPER_DEFAULTS)}

@@ -47,7 +47,7 @@ OFF = "none of pod-reaper's variables is set, so the environment policy is off"
 
 
 def likely_meant(unknown: str) -> str | None:
-    """The variable of which this name looks like a misspelling. Ignoring such a name would drop a condition."""
+    """The variable that this name may be a misspelling of. Ignoring a misspelt name would drop a condition."""
     return next(iter(get_close_matches(unknown.upper(), KNOWN_VARIABLES, n=1, cutoff=0.75)), None)
 
 
@@ -224,9 +224,8 @@ def windows_block(text: str) -> dict[str, Any]:
                 continue
             key = "hours" if ":" in word else "dates" if word[0].isdigit() else "days"
             if key in window:
-                raise ValueError(
-                    f"{quote(entry.strip())} gives {key} twice; put ; between windows, and TZ= before a zone"
-                )
+                fix = "put ; between windows, and TZ= before a zone"
+                raise ValueError(f"{quote(entry.strip())} gives {key} twice; {fix}")
             window[key] = word
         if window or side == "deny":
             block.setdefault(side, []).append(window)

@@ -196,11 +196,9 @@ class ProtectionsBlock(Schema):
     def build(self, defaults: Collection[str], fix: Callable[[str], str], *, finished_pods_may_go: bool) -> Protections:
         """`fix` says, for a code, what lifts that protection."""
         written = {name.replace("_", "-"): value for name, value in self if name != "pvc_storage_classes"}
-        enabled = [
-            code for code, value in written.items() if (code in defaults if value is None else value is not False)
-        ]
+        switches = {code: code in defaults if value is None else value is not False for code, value in written.items()}
         return Protections(
-            enabled={code: fix(code) for code in enabled},
+            enabled={code: fix(code) for code, is_on in switches.items() if is_on},
             priority_threshold=CRITICAL_PRIORITY if self.priority is None or self.priority is False else self.priority,
             storage_classes=self.pvc_storage_classes,
             labels=self.label_selector.build() if self.label_selector else Selector(),
@@ -263,7 +261,7 @@ class ReaperPolicyDocument(Schema):
     grace_period: Duration | None = None
     force: bool = False
     run_duration: Duration | None = None
-    compatibility: Literal["pod-reaper"] | None = None  # clocks, annotations and finished pods as under variables
+    compatibility: Literal["pod-reaper"] | None = None  # rules and protections act as they do with variables
 
 
 def load_reaper_policy(raw: RawDocument) -> Policy:

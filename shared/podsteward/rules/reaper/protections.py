@@ -118,9 +118,8 @@ def _room_in_use(pod: Pod, context: CheckContext) -> str | None:
 def _critical(pod: Pod, context: CheckContext) -> str | None:
     priority, name = pod.spec.priority, pod.spec.priority_class_name
     named_critical = priority is None and name in ("system-cluster-critical", "system-node-critical")
-    if named_critical or (priority or 0) >= CRITICAL_PRIORITY:
-        return f"has the system-critical priority {name or priority}"
-    return None
+    is_critical = named_critical or (priority or 0) >= CRITICAL_PRIORITY
+    return f"has the system-critical priority {name or priority}" if is_critical else None
 
 
 def _priority(pod: Pod, context: CheckContext) -> str | None:

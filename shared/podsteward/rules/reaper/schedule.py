@@ -1,4 +1,4 @@
-"""When a policy is due. EventBridge only ticks; each policy's own schedule is judged here."""
+"""When a policy is due. EventBridge invokes the reaper every minute, and each policy has its own schedule."""
 
 import re
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Schedule:
     def is_due(self, tick: datetime, last_run: datetime | None, first_seen: datetime) -> bool:
         if self.cron:
             return self.next_after(max(last_run or first_seen - TICK, tick - CATCH_UP)) <= tick
-        # Ticks wander, and half of one keeps `@every 5m` from slipping to six.
+        # Ticks arrive a little early or late. Allow half a tick, so that `@every 5m` does not become every 6m.
         return last_run is None or (tick > last_run and tick - last_run >= self.every - TICK / 2)
 
     def next_after(self, moment: datetime) -> datetime:

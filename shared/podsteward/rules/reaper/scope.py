@@ -29,7 +29,7 @@ class Names:
 
     @property
     def literal(self) -> tuple[str, ...] | None:
-        """Every name that can be admitted, if they can be listed."""
+        """The names that are admitted, or None if there is a pattern or no `include`."""
         if not self.include or any(set(name) & set("*?[") for name in self.include):
             return None
         return tuple(name for name in self.include if self.admit(name))
@@ -89,7 +89,7 @@ class Scope:
 
 
 def owner_kinds(pod: Pod) -> list[str]:
-    """The kinds that people would name: a Deployment's pods count as its own, and bare pods as `None`."""
+    """The kinds of the pod's owners. A Deployment's pods also have `Deployment`, and bare pods have `None`."""
     kinds = [owner.kind for owner in pod.metadata.owner_references] or ["None"]
     return [*kinds, "Deployment"] if "ReplicaSet" in kinds and "pod-template-hash" in pod.labels else kinds
 

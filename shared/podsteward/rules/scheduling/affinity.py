@@ -37,7 +37,7 @@ def show_taints(taints: Iterable[Taint]) -> str:
 
 
 class NodeRequirements(NamedTuple):
-    """What a pod requires of a node's labels and taints. The replicas of a workload share one, so it keys caches."""
+    """What a pod requires of a node's labels and taints. Replicas have equal ones, so it serves as a cache key."""
 
     labels: tuple[tuple[str, str], ...] = ()
     required: NodeSelector | None = None

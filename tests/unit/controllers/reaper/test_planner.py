@@ -5,6 +5,7 @@ import weakref
 from dataclasses import replace
 from datetime import UTC, datetime
 from io import BytesIO
+from unittest.mock import Mock
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -16,7 +17,10 @@ from podsteward.clients.kube.client import Kubernetes
 from podsteward.controllers.reaper import planner
 from podsteward.controllers.reaper.planner import Planner
 from podsteward.documents.pod_reaper.policy import load_environment_policy
+from podsteward.executors.remove_pods import PodRevalidator
 from podsteward.model.errors import TransientError
+from podsteward.model.kinds import PODS
+from podsteward.model.operation import Target
 from podsteward.rules.reaper.plan import plan_reaping
 from podsteward.rules.reaper.state import PlanInput
 from podsteward.runtime import snapshots
@@ -126,14 +130,39 @@ def time_out():
     raise ReadTimeoutError(None, "", "timed out")
 
 
-@pytest.mark.parametrize(("fail", "word"), [(lambda: 403, "403"), (lambda: 503, "503"), (time_out, "timed out")])
-def test_a_failed_read_holds_only_that_workload(fail, word):
-    server = Workloads(2)
+@pytest.fixture(params=[(lambda: 403, "403"), (lambda: 503, "503"), (time_out, "timed out")], ids=lambda row: row[1])
+def failing(request):
+    """Two workloads, of which the first one's ReplicaSet cannot be read; and a word of the error."""
+    server, (fail, word) = Workloads(2), request.param
     server.on_read = lambda name: fail() if name == "w000-abc" else None
+    return server, word
+
+
+def test_a_failed_read_holds_only_that_workload(failing):
+    server, word = failing
     (plan,) = server.plan(guarded())
     assert (removed(plan), holds(plan)["w000-a"]) == (["w001-a"], ["workload"])
     assert "the ReplicaSet w000-abc could not be read" in text(plan.decisions["ns/w000-a"])
     assert word in text(plan.decisions["ns/w000-a"])
+
+
+def test_explain_gives_the_error_of_a_failed_read(failing):
+    server, word = failing
+    (found,) = Planner(Kubernetes(server.transport())).explain("ns", "w000-a", [guarded()], PlanInput(NOW))["policies"]
+    assert found["verdict"] == "held"
+    assert word in found["summary"]
+
+
+def test_a_failed_read_in_the_executor_keeps_only_that_workload(failing):
+    server, word = failing
+    kubernetes, states = Kubernetes(server.transport()), Mock(**{"owners.return_value": {}})
+    chosen = [(Target("ns", one.name, one.uid, chosen_as="rules"), one) for one in kubernetes.list(PODS)[::2]]
+
+    blocked = PodRevalidator(guarded, states, kubernetes, ()).block_reasons(chosen)
+
+    assert list(blocked) == ["ns-w000-a"]
+    assert word in blocked["ns-w000-a"]
+    assert [call.args[0] for call in states.swap_owner.call_args_list] == ["ns/Deployment/w001"]
 
 
 def test_a_read_that_hangs_does_not_use_up_the_cycle(monkeypatch):
@@ -167,11 +196,11 @@ def test_a_list_that_expires_starts_again():
 def test_the_snapshot_is_freed_without_the_garbage_collector(monkeypatch):
     seen = []
 
-    def watching(policies, inputs):
+    def recording(policies, inputs):
         seen.append(weakref.ref(inputs.snapshot))
         return plan_reaping(policies, inputs)
 
-    monkeypatch.setattr(planner, "plan_reaping", watching)
+    monkeypatch.setattr(planner, "plan_reaping", recording)
     gc.disable()
     try:
         Workloads(2).plan(guarded())

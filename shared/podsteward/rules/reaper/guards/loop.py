@@ -57,7 +57,7 @@ class LoopGuard:
             return replace(state, rounds=state.rounds + 1, round_started_at=now, round_active_at=now)
         if self._continues(pod, state, now) and not _is_replacement(pod, state, now):
             return replace(state, round_active_at=now)
-        # Earlier templates stay known, or the two of a stuck rollout would take turns at starting afresh.
+        # Keep earlier templates too. Otherwise the two templates of a stuck rollout would keep resetting the count.
         templates = tuple(dict.fromkeys((*state.templates, _template(pod))))[-TEMPLATES_KEPT:]
         return replace(state, templates=templates, rounds=1, round_started_at=now, round_active_at=now, stopped_at=None)
 

@@ -13,11 +13,11 @@ MAX_UNCONFIRMED = 2000  # evictions that the disruption controller has not yet s
 
 
 def _index(snapshot: Snapshot) -> Mapping[str, list[DisruptionBudget]]:
-    """Each budget under its namespace and one label that it demands, so that a pod meets only likely ones."""
+    """Index each PDB by its namespace and one label of its selector, so that a pod is compared with few."""
 
     def bucket(budget: DisruptionBudget) -> str:
-        demanded = budget.spec.selector.match_labels.items() if budget.spec.selector else ()
-        return " ".join([budget.namespace, *min(demanded, default=())])
+        labels = budget.spec.selector.match_labels.items() if budget.spec.selector else ()
+        return " ".join([budget.namespace, *min(labels, default=())])
 
     return group_by(snapshot.all(BUDGETS), bucket)
 

@@ -48,9 +48,8 @@ class Duplicates(Strategy):
             for group in groups:
                 copies[group].append(pod)
         for group, members in sorted(copies.items()):
-            _evict_excess(
-                evictor, group, members[::-1], sizes[group], targets(frozenset(map(node_requirements, members)))
-            )
+            node_count = targets(frozenset(map(node_requirements, members)))
+            _evict_excess(evictor, group, members[::-1], sizes[group], node_count)
 
     def _owned(self, pods: list[Pod], evictor: Evictor) -> Iterable[Pod]:
         for pod in pods:
@@ -69,7 +68,7 @@ def _groups(pod: Pod) -> tuple[_Group, ...]:
 
 
 def _evict_excess(evictor: Evictor, group: _Group, copies: list[Pod], size: int, targets: int) -> None:
-    """`copies` leaves out the one pod that stays on each node."""
+    """Evict the pods above each node's even share. `copies` leaves out the one pod that stays on each node."""
     owner = f"{group.kind} {group.owner}"
     if targets < 2:
         evictor.spare(copies, f"is a duplicate, but fewer than 2 nodes suit the pods of {owner}")

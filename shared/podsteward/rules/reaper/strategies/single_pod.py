@@ -114,7 +114,7 @@ class Lifetime(SinglePodStrategy):
 
 @dataclass(frozen=True)
 class FailedPods(Lifetime):
-    """Lifetime's exit codes and owner kinds, for failed pods of some age."""
+    """Flags failed pods of a minimum age. Exit codes and owner kinds are checked as in Lifetime."""
 
     code = "failed-pod"
     rank = SinglePodStrategy.rank

@@ -80,9 +80,8 @@ class TopologySpread(Strategy):
 
 def _honoured(constraint: SpreadConstraint, pod: Pod) -> NodeRequirements:
     requirements = node_requirements(pod) if constraint.node_affinity_policy == "Honor" else NodeRequirements()
-    return requirements._replace(
-        tolerations=pod.spec.tolerations if constraint.node_taints_policy == "Honor" else _ANY_TAINT
-    )
+    tolerations = pod.spec.tolerations if constraint.node_taints_policy == "Honor" else _ANY_TAINT
+    return requirements._replace(tolerations=tolerations)
 
 
 def _domains(nodes: NodeIndex, key: str, requirements: NodeRequirements) -> dict[str, None]:

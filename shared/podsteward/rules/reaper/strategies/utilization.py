@@ -217,7 +217,7 @@ class _Rebalancer:
         return None if self._has_destination(pod.spec.tolerations) else "the pod tolerates no node that could take it"
 
     def _tolerates_a_destination(self, tolerations: tuple[Toleration, ...]) -> bool:
-        """The descheduler also wants a toleration for each taint, even where one covers several."""
+        """As in the descheduler, the pod also needs as many tolerations as the node has taints."""
         return any(
             len(tolerations) >= len(taints) and not untolerated(taints, tolerations, _ALL_EFFECTS)
             for taints in self._taint_sets

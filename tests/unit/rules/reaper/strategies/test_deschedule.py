@@ -87,7 +87,7 @@ def test_one_pod_is_judged_alike_by_the_plan_and_the_executor(plugin, arguments,
 def test_taints(arguments, effect, goes):
     nodes = node("a1", taints=[taint(effect=effect, value="gpu")]), node("b1")
     tolerant = pod("tolerant", tolerations=[{"operator": "Exists"}])
-    assert removed(plan(descheduler(TAINTS, arguments), pod("p"), tolerant, *nodes)) == ["p"] * goes
+    assert removed(plan(descheduler(TAINTS, arguments), pod("p"), tolerant, *nodes)) == (["p"] if goes else [])
 
 
 def test_node_affinity_moves_only_pods_that_have_somewhere_to_go():
