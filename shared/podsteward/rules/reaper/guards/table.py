@@ -4,10 +4,10 @@ A guard is a function with one entry in `GUARDS`. The plan, `explain` and the ex
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 
 from podsteward.model.durations import show_duration, show_time
 from podsteward.model.kinds import BUDGETS
@@ -139,9 +139,9 @@ class DisruptionLimiter:
         self.alerts: list[Reason] = []
         self.unread: dict[ObjectRef, None] = {}  # an ordered set of what the guards need, and the snapshot lacks
         self._health: dict[tuple[str, bool], Health] = {}
-        self._shared = cache(Reason)  # thousands of pods may be held for one reason
+        self._shared = lru_cache(256)(Reason)  # thousands of pods may be held for one reason
 
-    def holds(self, candidate: Candidate) -> list[Reason]:
+    def holds(self, candidate: Candidate) -> Sequence[Reason]:
         """Everything that keeps this pod for a later cycle."""
         if other := self.usage.chosen_by.get(candidate.pod.key):
             return [Reason("other-policy", f"the policy {other} removes it in this cycle")]
@@ -149,7 +149,7 @@ class DisruptionLimiter:
             if guard.applies_to(candidate.pod) and (found := guard.check(candidate, self)):
                 pairs = [(guard.code, found)] if isinstance(found, str) else found
                 candidate.holds += [self._shared(code, message) for code, message in pairs]
-        return candidate.holds
+        return tuple(candidate.holds)
 
     def admit(self, pod: Pod) -> None:
         """Count a pod that goes. Protected and held pods use no cap and no budget."""
