@@ -4,8 +4,7 @@ import pytest
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.executors.consumer import Consumer
-from podsteward.executors.remove_pods import PodRevalidator
-from podsteward.executors.remove_rooms import RemoveRoomsExecutor
+from podsteward.executors.remove import PodRevalidator, RemoveRoomsExecutor
 from podsteward.fleet.rooms import RoomPods
 from podsteward.model.operation import Result
 from podsteward.rules.reaper.guards.table import Cap

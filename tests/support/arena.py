@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from podsteward.admin.deployment import Deployment
 from podsteward.fleet.schedulers import SchedulerEditor, SchedulerOperations
-from podsteward.rules.rooms.patches import status_patch
+from podsteward.rules.rooms.manifests import status_patch
 from podsteward.runtime import clock
 from podsteward.store.fleets import FleetRepository
 from podsteward.store.leases import LeaseRepository

@@ -21,9 +21,8 @@ from podsteward.model.cluster import BudgetSpec
 from podsteward.model.errors import Conflict, ExternalError, NotFound, TransientError
 from podsteward.model.kinds import BUDGETS
 from podsteward.model.pod import Pod
-from podsteward.rules.rooms.manifests import budget_manifest, budget_name
+from podsteward.rules.rooms.manifests import budget_manifest, budget_name, status_patch
 from podsteward.rules.rooms.observe import allocation_expired, may_release
-from podsteward.rules.rooms.patches import status_patch
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log

@@ -19,8 +19,8 @@ from podsteward.fleet.trigger import HealthTrigger
 from podsteward.model.errors import BadInput, Conflict, NoRoomReady, TransientError
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.allocation import candidates, is_free, is_held_under
+from podsteward.rules.rooms.manifests import status_patch
 from podsteward.rules.rooms.observe import allocation_expired
-from podsteward.rules.rooms.patches import status_patch
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
 from podsteward.store.allocations import Claim, ClaimRepository

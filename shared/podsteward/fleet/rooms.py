@@ -16,8 +16,8 @@ from podsteward.model.kinds import NODES, PODS
 from podsteward.model.pod import Pod
 from podsteward.model.text import quote
 from podsteward.rules.rooms.allocation import host_of, ports_of
+from podsteward.rules.rooms.manifests import ENDINGS
 from podsteward.rules.rooms.observe import Heartbeat, Room, belongs_to
-from podsteward.rules.rooms.patches import ENDINGS
 from podsteward.rules.rooms.reconcile import ReconcileInput, observe_rooms, reconcile
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 from podsteward.clients.aws.dynamodb import Item, Table, check_format, epoch
+from podsteward.rules.rooms.manifests import later_than
 from podsteward.rules.rooms.observe import Heartbeat, Report
-from podsteward.rules.rooms.patches import later_than
 from podsteward.store import keys
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from podsteward.admin.deployment import Deployment
-from podsteward.admin.rollout import Progress, rollout_progress
+from podsteward.admin.status import Progress, rollout_progress
 from podsteward.cli import options
 from podsteward.cli.options import command
 from podsteward.cli.output import Json, print_json, print_table, say, warn

@@ -3,7 +3,7 @@
 Kubernetes never changes or reuses a field's number. A new field of the pod model needs its number here.
 """
 
-from podsteward.model import meta, placement, pod, selectors
+from podsteward.model import meta, pod, selectors
 
 # A pair is a field of an embedded message, which JSON shows inline.
 Numbers = dict[str, int | tuple[int, int]]
@@ -62,18 +62,18 @@ FIELD_NUMBERS: dict[type, Numbers] = {
     pod.Waiting: {"reason": 1, "message": 2},
     pod.Running: {"started_at": 1},
     pod.Terminated: {"exit_code": 1, "reason": 3, "finished_at": 6},
-    placement.Toleration: {"key": 1, "operator": 2, "value": 3, "effect": 4},
-    placement.Affinity: {"node_affinity": 1, "pod_anti_affinity": 3},
-    placement.NodeAffinity: {
+    pod.Toleration: {"key": 1, "operator": 2, "value": 3, "effect": 4},
+    pod.Affinity: {"node_affinity": 1, "pod_anti_affinity": 3},
+    pod.NodeAffinity: {
         "required_during_scheduling_ignored_during_execution": 1,
         "preferred_during_scheduling_ignored_during_execution": 2,
     },
-    placement.NodeSelector: {"node_selector_terms": 1},
-    placement.NodeSelectorTerm: {"match_expressions": 1, "match_fields": 2},
-    placement.PreferredTerm: {"weight": 1, "preference": 2},
-    placement.PodAntiAffinity: {"required_during_scheduling_ignored_during_execution": 1},
-    placement.PodAffinityTerm: {"label_selector": 1, "namespaces": 2, "topology_key": 3, "namespace_selector": 4},
-    placement.SpreadConstraint: {
+    pod.NodeSelector: {"node_selector_terms": 1},
+    pod.NodeSelectorTerm: {"match_expressions": 1, "match_fields": 2},
+    pod.PreferredTerm: {"weight": 1, "preference": 2},
+    pod.PodAntiAffinity: {"required_during_scheduling_ignored_during_execution": 1},
+    pod.PodAffinityTerm: {"label_selector": 1, "namespaces": 2, "topology_key": 3, "namespace_selector": 4},
+    pod.SpreadConstraint: {
         "max_skew": 1,
         "topology_key": 2,
         "when_unsatisfiable": 3,

@@ -5,17 +5,16 @@ from typing import Any, Literal, Self
 
 import pydantic
 
+from podsteward.documents.descheduler.default_evictor import DefaultEvictor, SelectorText
 from podsteward.documents.descheduler.plugins import (
     IGNORED,
     STRATEGIES,
     Arguments,
     Block,
-    DefaultEvictor,
     LowNodeUtilization,
     MetricsSource,
     Note,
     Seconds,
-    SelectorText,
     StrategyArguments,
 )
 from podsteward.documents.document import DocumentKind, ResourceType

@@ -1,7 +1,8 @@
-"""The Kubernetes objects of a scheduler: each room's pod, and the PodDisruptionBudget over rooms in use."""
+"""What is written to the cluster for rooms: each room's pod, the patches of its status, and the PDB."""
 
 from base64 import b32encode
 from collections.abc import Mapping
+from datetime import datetime
 from hashlib import sha256
 from random import Random
 from typing import Any
@@ -9,7 +10,10 @@ from typing import Any
 import msgspec
 
 from podsteward.model import room_labels
-from podsteward.rules.rooms.patches import SAFE_TO_EVICT
+from podsteward.model.durations import show_time
+from podsteward.model.pod import Pod
+from podsteward.model.room_labels import LAST_REPORT, USED
+from podsteward.rules.rooms.observe import Report, allocation_expired, reported_status
 from podsteward.rules.rooms.scheduler import Scheduler
 
 SUFFIX_LENGTH = 8
@@ -17,6 +21,9 @@ MAX_NAME_LENGTH = 63
 # maxUnavailable and percentages need a controller with a scale, and rooms have none. A minimum that is never met does
 # the same job, and also covers a room whose readiness probe is failing.
 NEVER_MET = 1_000_000
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+ENDINGS = ("terminating", "terminated")
 
 
 def room_name(scheduler: str, operation_id: str, index: int) -> str:
@@ -91,3 +98,48 @@ def budget_manifest(stack: str, scheduler: str, namespace: str) -> dict[str, Any
         },
         "spec": {"minAvailable": NEVER_MET, "selector": {"matchLabels": labels, "matchExpressions": [in_use]}},
     }
+
+
+def status_patch(status: str, now: datetime, *, matches: int = 0, idempotency_key: str = "") -> dict[str, Any]:
+    """A merge patch. Its annotations keep Karpenter and the cluster autoscaler away from a room in use."""
+    in_use = status in room_labels.IN_USE
+    annotations: dict[str, str | None] = {
+        room_labels.STATUS_SINCE: show_time(now),
+        room_labels.RUNNING_MATCHES: str(matches) if matches else None,
+        SAFE_TO_EVICT: "false" if in_use else "true",
+        DO_NOT_DISRUPT: "true" if in_use else None,
+    }
+    if in_use:
+        annotations[USED] = "true"
+    if status == "allocated":
+        annotations |= {room_labels.ALLOCATED_AT: show_time(now), room_labels.IDEMPOTENCY_KEY: idempotency_key or None}
+    elif not in_use:  # the key lasts through the match, so that a late retry finds the same room
+        annotations |= {room_labels.ALLOCATED_AT: None, room_labels.IDEMPOTENCY_KEY: None}
+    return {"metadata": {"labels": {room_labels.STATUS: status}, "annotations": annotations}}
+
+
+def later_than(status: str) -> tuple[str, ...]:
+    """The statuses from which a room never goes back to this one."""
+    return ENDINGS[ENDINGS.index(status) + 1 :] if status in ENDINGS else ENDINGS
+
+
+def report_patch(
+    scheduler: Scheduler, pod: Pod, report: Report, change_id: str, now: datetime
+) -> dict[str, Any] | None:
+    """The patch for a ping's report, or None if the room has already reported its end.
+
+    A report that changes nothing is still written to the pod. That moves the pod's resourceVersion, so that a delayed
+    patch of an earlier ping fails.
+    """
+    label = pod.labels.get(room_labels.STATUS, "")
+    if label in later_than(report.status):
+        return None
+    status, matches = reported_status(*report, scheduler.max_matches)
+    reserved = label == "allocated" and status == "ready" and not allocation_expired(scheduler, pod, now)
+    same_matches = pod.annotations.get(room_labels.RUNNING_MATCHES, "0") == str(matches)
+    stamp = {LAST_REPORT: change_id}
+    if reserved or (status == label and (same_matches or status in ENDINGS)):
+        return {"metadata": {"annotations": stamp}}
+    patch = status_patch(status, now, matches=matches)
+    patch["metadata"]["annotations"] |= stamp
+    return patch

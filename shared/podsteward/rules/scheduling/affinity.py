@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from podsteward.model.cluster import Node, Taint
-from podsteward.model.placement import NodeAffinity, NodeSelector, NodeSelectorTerm, PodAffinityTerm, Toleration
-from podsteward.model.pod import Pod
+from podsteward.model.pod import NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodAffinityTerm, Toleration
 
 REPELLING = ("NoSchedule", "NoExecute")  # the effects that keep a new pod off a node
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")

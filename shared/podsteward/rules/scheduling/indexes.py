@@ -7,8 +7,7 @@ from typing import Generic
 
 from podsteward.model.cluster import Node
 from podsteward.model.kinds import R
-from podsteward.model.placement import NodeSelectorTerm
-from podsteward.model.pod import Pod
+from podsteward.model.pod import NodeSelectorTerm, Pod
 from podsteward.model.selectors import Requirement, Selector
 from podsteward.model.snapshot import group_by
 from podsteward.rules.scheduling.affinity import NodeRequirements

@@ -7,8 +7,8 @@ import pytest
 
 from podsteward.model.durations import show_time
 from podsteward.model.room_labels import USED
+from podsteward.rules.rooms.manifests import status_patch
 from podsteward.rules.rooms.observe import Heartbeat
-from podsteward.rules.rooms.patches import status_patch
 from podsteward.rules.rooms.reconcile import reconcile_offline
 from podsteward.rules.rooms.rollout import is_bad_version
 from podsteward.rules.rooms.scaling import MASS_SILENCE

@@ -4,8 +4,7 @@ import msgspec
 import pytest
 
 from podsteward.model.cluster import Node, Taint
-from podsteward.model.placement import Toleration
-from podsteward.model.pod import Pod
+from podsteward.model.pod import Pod, Toleration
 from podsteward.model.quantities import thousandths
 from podsteward.rules.scheduling.affinity import node_requirements, tolerates
 from podsteward.rules.scheduling.indexes import NodeIndex

@@ -7,8 +7,7 @@ from datetime import datetime
 from functools import cache, partial
 
 from podsteward.model.cluster import Node
-from podsteward.model.placement import PreferredTerm
-from podsteward.model.pod import Pod
+from podsteward.model.pod import Pod, PreferredTerm
 from podsteward.model.snapshot import Reach, partition
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap, reap_if, spare
 from podsteward.rules.reaper.evictor import Evictor

@@ -9,8 +9,7 @@ from math import ceil
 from typing import NamedTuple
 
 from podsteward.model.cluster import Node
-from podsteward.model.placement import SpreadConstraint, Toleration
-from podsteward.model.pod import Pod
+from podsteward.model.pod import Pod, SpreadConstraint, Toleration
 from podsteward.model.selectors import Requirement, Selector
 from podsteward.model.snapshot import Reach
 from podsteward.rules.reaper.conditions.results import reap

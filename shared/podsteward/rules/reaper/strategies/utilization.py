@@ -7,8 +7,7 @@ from math import fsum
 
 from podsteward.model.cluster import Node
 from podsteward.model.kinds import NODE_METRICS, NODES, POD_METRICS
-from podsteward.model.placement import Toleration
-from podsteward.model.pod import Pod
+from podsteward.model.pod import Pod, Toleration
 from podsteward.model.snapshot import Needs, Reach, Snapshot, group_by, partition
 from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import reap
