@@ -46,7 +46,7 @@ class RoomBudgets:
             try:
                 return self._write(scheduler, namespace, wanted)
             except ApiStatusError as error:
-                if error.status == 403 and not wanted:  # a deleted namespace takes its grant and its PDB along
+                if error.status == 403 and not wanted:  # the namespace is deleted, with its RoleBinding and PDB
                     return None
                 if error.status not in (404, 409):  # those mean that Kubernetes or another upkeep got in between
                     raise
@@ -124,7 +124,7 @@ class UpkeepController:
         stored = self.schedulers.find(event.scheduler)
         deleting = bool(stored and stored.value.deletion)
         scheduler = self.schedulers.load_active(stored.value) if stored and not stored.value.deleted else None
-        # The event may be late, and a namesake may have been created since, so the record decides.
+        # The event may be late, and the scheduler may have been created again since, so the record decides.
         if not scheduler or scheduler.namespace != event.namespace or (event.deleted and deleting):
             self.budgets.set(event.scheduler, event.namespace, wanted=False)
             return {"summary": f"{event.scheduler} is deleted, and has no PodDisruptionBudget."}

@@ -74,7 +74,7 @@ class RoomCreator:
             with writing():
                 pod = create_strictly(self.kubernetes, scheduler.namespace, manifest)
         except ApiStatusError as error:
-            # A full quota refuses before the name is looked at, even when an earlier delivery made this very pod.
+            # A full ResourceQuota gives 403 rather than AlreadyExists, even if an earlier delivery made this pod.
             may_exist = error.status == 409 or tried_before
             try:
                 found = self.kubernetes.get(PODS, name, scheduler.namespace) if may_exist else None

@@ -25,7 +25,7 @@ U = TypeVar("U")
 
 
 class AmbiguousWrite(TransientError):
-    """A write to Kubernetes got no answer, and may still take effect. The lease stays held until it cannot."""
+    """A write to Kubernetes got no answer. The lease is kept for as long as the API server may still apply it."""
 
 
 @contextmanager

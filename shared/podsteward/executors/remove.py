@@ -68,7 +68,7 @@ class PodRemover:
         waiting = [target for target in operation.targets if removal.is_open(target)]
         while waiting:
             if why := self._why_stop():
-                removal.record([removal.unsent(target, Result.SKIPPED, why) for target in waiting])
+                removal.record([removal.not_removed(target, Result.SKIPPED, why) for target in waiting])
                 break
             removal.run_batch(waiting[:BATCH_SIZE], revalidate, after_batch)
             waiting = waiting[BATCH_SIZE:]
@@ -122,7 +122,7 @@ class _Removal:
         self._recorder.record(self._operation, outcomes, intents)
         self.outcomes |= {outcome.uid: outcome for outcome in outcomes}
 
-    def unsent(self, target: Target, result: Result, detail: str) -> Outcome:
+    def not_removed(self, target: Target, result: Result, detail: str) -> Outcome:
         """The outcome when this delivery removes nothing. An earlier delivery's request may have removed the pod."""
         if target.uid in self.outcomes:
             return self._outcome(target, Result.UNCONFIRMED, f"a request may have been sent, and now {detail}")
@@ -132,13 +132,13 @@ class _Removal:
         try:
             pod = self._kubernetes.get(PODS, target.name, target.namespace)
         except ApiStatusError as error:
-            return self.unsent(target, Result.REFUSED, error.message)
+            return self.not_removed(target, Result.REFUSED, error.message)
         if pod is None:
-            return self.unsent(target, Result.GONE, "the pod is gone")
+            return self.not_removed(target, Result.GONE, "the pod is gone")
         if pod.uid != target.uid:
-            return self.unsent(target, Result.REPLACED, "another pod has its name")
+            return self.not_removed(target, Result.REPLACED, "another pod has its name")
         if pod.terminating and not self._options.force:
-            return self.unsent(target, Result.GONE, "the pod is already terminating")
+            return self.not_removed(target, Result.GONE, "the pod is already terminating")
         return target, pod
 
     def _remove(self, found: FreshPod) -> Outcome:
@@ -153,9 +153,9 @@ class _Removal:
                     self._kubernetes.delete(PODS, pod, options.grace_seconds)
         except ApiStatusError as error:
             if error.status == 404:
-                return self.unsent(target, Result.GONE, "the pod is gone")
+                return self.not_removed(target, Result.GONE, "the pod is gone")
             if error.status == 409:
-                return self.unsent(target, Result.SKIPPED, "the pod has changed since it was checked")
+                return self.not_removed(target, Result.SKIPPED, "the pod has changed since it was checked")
             return self._outcome(target, Result.REFUSED, error.message)
         finalizers = ", ".join(pod.metadata.finalizers)
         if pod.terminating and finalizers:
@@ -238,7 +238,7 @@ class PodRevalidator:
         return block_reasons
 
     def after_batch(self, outcomes: Sequence[Outcome]) -> None:
-        """Restore a workload's state if none of its pods went: there was no round, and no replacement is due."""
+        """If none of a workload's pods went, undo the loop guard's count and the wait for a replacement."""
         stayed = {outcome.uid for outcome in outcomes if outcome.result in _STAYED}
         for workload, (before, written, going) in self._written.items():
             if going <= stayed:

@@ -27,7 +27,7 @@ from podsteward.store.allocations import Claim, ClaimRepository
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.schedulers import SchedulerRepository
 
-ROOMS_PER_TRY = 100  # after a lost race the rooms are listed again; a long list gets one more try for this many rooms
+ROOMS_PER_TRY = 100  # one room is tried for each 100 that were listed, and then the rooms are listed again
 LAST_TRY_SECONDS = 10  # with less of the function's time left, give up; the rest is for the event and the trigger
 DROPPED_CLAIM = "podsteward/dropped-claim"
 

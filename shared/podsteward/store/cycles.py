@@ -42,7 +42,7 @@ class LastCycle(Data, frozen=True):
     failed: dict[str, str] = {}  # each scheduler that failed, and why
 
     def runs_of(self, uids: dict[str, str]) -> dict[str, PolicyRun]:
-        """The runs of these policies, given by name and UID. A deleted policy's run is not its namesake's."""
+        """The runs of these policies, given by name and UID, without those of deleted policies of the same name."""
         return {name: run for name, run in self.policies.items() if uids.get(name) == run.uid}
 
 

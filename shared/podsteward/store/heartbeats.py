@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 from podsteward.clients.aws.dynamodb import Item, Table, check_format, epoch
-from podsteward.rules.rooms.manifests import later_than
+from podsteward.rules.rooms.manifests import later_endings
 from podsteward.rules.rooms.observe import Heartbeat, Report
 from podsteward.store import keys
 
@@ -45,7 +45,7 @@ class HeartbeatRepository:
             "runningMatches": report.matches,
             "changeId": change_id,
         }
-        later = {f":{status}": status for status in later_than(report.status)}
+        later = {f":{status}": status for status in later_endings(report.status)}
         condition = f"attribute_not_exists(pk) OR NOT (roomStatus IN ({', '.join(later)}))" if later else ""
         return change_id if self._table.put(item, condition, later) else ""
 

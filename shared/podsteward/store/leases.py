@@ -1,4 +1,4 @@
-"""Each policy and scheduler has a lease, so that it has at most one unfinished operation.
+"""A lease allows one unfinished operation. A policy has one; a scheduler has one for its fleet and one for validation.
 
 A cycle acquires the lease before it enqueues. The executor renews it before it does anything, and releases it at the
 end. Every step is a conditional write, which gives three guarantees:

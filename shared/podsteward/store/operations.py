@@ -24,7 +24,7 @@ class OperationRepository:
         self._table = table
 
     def all(self, scheduler: SchedulerRecord, now: datetime) -> list[OperationRecord]:
-        """Operations from before the scheduler's creation are a deleted namesake's, here and in `get`."""
+        """Operations older than the scheduler belong to a deleted one of its name. `get` leaves them out too."""
         since = max(scheduler.created_at, now - KEPT_FOR)
         return [one.value for one in self._records(scheduler.name).all().values() if one.value.created_at >= since]
 

@@ -28,7 +28,7 @@ from podsteward.rules.rooms.reconcile import (
     Reconciliation,
     observe_rooms,
     reconcile,
-    reconcile_unlisted,
+    reconcile_without_rooms,
 )
 from podsteward.rules.rooms.state import FleetState
 from podsteward.rules.rooms.versions import SWITCH, LoadedScheduler, SchedulerRecord
@@ -98,7 +98,7 @@ class ReconciliationWriter:
                 log.warning("upkeep not requested", scheduler=seen.name, error=str(error))
         return WriteResult.ENQUEUED if enqueued else WriteResult.NOTHING_ENQUEUED
 
-    def write_unlisted(self, seen: StoredScheduler, record: SchedulerRecord, state: FleetState) -> None:
+    def write_without_rooms(self, seen: StoredScheduler, record: SchedulerRecord, state: FleetState) -> None:
         if record.deleted:
             self._save_record(seen, record)
         else:
@@ -178,7 +178,7 @@ class HealthCycle:
         cycle_id = uuid4().hex[:12]
         log.append_keys(cycle=cycle_id)
         log.debug("cycle started", dry_run=dry_run)
-        # The time and the leases come first: a lease that runs out later must not look free beside older pods.
+        # The time and the leases are read before the pods, so a lease that expires meanwhile still counts as held.
         now, leases = clock.now(), self.leases.all()
         records = {name: stored for name, stored in self.schedulers.each().items() if only is None or name in only}
         if not records:
@@ -234,12 +234,12 @@ class HealthCycle:
             heartbeats = self.heartbeats.of_scheduler(name) if pods else {}
         except ExternalError as error:
             not_granted = isinstance(error, NotGranted)
-            record, state = reconcile_unlisted(
+            record, state = reconcile_without_rooms(
                 seen.record.value, seen.inputs.state, _tidy(error), now, not_granted=not_granted
             )
             if not dry_run:
                 with suppress(ExternalError):
-                    self.writer.write_unlisted(seen, record, state)
+                    self.writer.write_without_rooms(seen, record, state)
             raise
 
         result = reconcile(seen.loaded, observe_rooms(seen.loaded, pods, heartbeats, now), seen.inputs)

@@ -121,7 +121,7 @@ def _tick(event: ReaperEvent) -> datetime | None:
     if event.scheduled_time is None:
         return None
     try:
-        return min(parse_time(event.scheduled_time), clock.now())  # a time ahead would silence every later tick
+        return min(parse_time(event.scheduled_time), clock.now())  # a future time would make later ticks not due
     except ValueError as error:
         raise BadInput(f"event: scheduledTime: {error}") from None
 

@@ -44,7 +44,7 @@ class Protections:
     autoscaler_annotations: bool = True  # `no-eviction` honours Karpenter's and the cluster autoscaler's too
     finished_pods_may_go: bool = False  # a finished pod has no work to protect
     fit_nodes: Selector = field(default_factory=Selector)  # where `node-fit` looks
-    nominates_nodes: bool = True  # `node-fit` subtracts the room that earlier victims will take on their new nodes
+    nominates_nodes: bool = True  # `node-fit` subtracts what earlier victims will request on their new nodes
 
     @cached_property
     def checks(self) -> list["Protection"]:

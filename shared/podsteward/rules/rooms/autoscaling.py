@@ -15,7 +15,7 @@ from podsteward.rules.rooms.scheduler import BufferPolicy, OccupancyPolicy, Sche
 class RoomUsage:
     serving: int
     in_use: int
-    matches: int  # an allocation counts as the match that it is about to be
+    matches: int  # an allocated room counts as one running match
     allocating: bool = False  # some room in use came from allocation
 
     @classmethod

@@ -118,7 +118,7 @@ def status_patch(status: str, now: datetime, *, matches: int = 0, idempotency_ke
     return {"metadata": {"labels": {room_labels.STATUS: status}, "annotations": annotations}}
 
 
-def later_than(status: str) -> tuple[str, ...]:
+def later_endings(status: str) -> tuple[str, ...]:
     """The statuses from which a room never goes back to this one."""
     return ENDINGS[ENDINGS.index(status) + 1 :] if status in ENDINGS else ENDINGS
 
@@ -132,7 +132,7 @@ def report_patch(
     patch of an earlier ping fails.
     """
     label = pod.labels.get(room_labels.STATUS, "")
-    if label in later_than(report.status):
+    if label in later_endings(report.status):
         return None
     status, matches = reported_status(*report, scheduler.max_matches)
     reserved = label == "allocated" and status == "ready" and not allocation_expired(scheduler, pod, now)

@@ -29,19 +29,9 @@ SHOWN_STATUSES = ("pending", "unready", *sorted(SERVING), "terminating", "termin
 PATCH_TIME = timedelta(seconds=10)  # a report that is older and still not on the pod has been dropped
 DETAIL_BYTES = 200
 
-_FATAL_REASONS = frozenset(
-    {
-        "ContainerStatusUnknown",
-        "CrashLoopBackOff",
-        "ErrImageNeverPull",
-        "ErrImagePull",
-        "ErrImagePullBackOff",
-        "ErrInvalidImageName",
-        "ImagePullBackOff",
-        "InvalidImageName",
-        "RunContainerError",
-    }
-)
+_PULL_ERRORS = ("ErrImageNeverPull", "ErrImagePull", "ErrImagePullBackOff", "ImagePullBackOff")
+_NAME_ERRORS = ("ErrInvalidImageName", "InvalidImageName")
+_FATAL_REASONS = {*_PULL_ERRORS, *_NAME_ERRORS, "ContainerStatusUnknown", "CrashLoopBackOff", "RunContainerError"}
 
 
 class Report(NamedTuple):
@@ -224,7 +214,7 @@ def _judge_silence(room: Room, silence: timedelta, timeouts: RoomTimeouts) -> No
 
 
 def _may_still_play(pod: Pod, heartbeat: Heartbeat | None, timeouts: RoomTimeouts, now: datetime) -> bool:
-    """The container that failed may be only a sidecar, so a match gets as long as in a silent room."""
+    """Only a sidecar may have failed, so a room in use is kept until the heartbeat timeout."""
     if pod.finished or not any(container.state.running for container in pod.status.container_statuses):
         return False
     heard = heartbeat is not None and now - heartbeat.seen_at <= timeouts.heartbeat

@@ -128,11 +128,11 @@ def reconcile_offline(scheduler: Scheduler, pods: Iterable[Pod], now: datetime) 
     return reconcile(LoadedScheduler.unstored(scheduler, now), fleet, ReconcileInput(now, offline=True))
 
 
-def reconcile_unlisted(
+def reconcile_without_rooms(
     record: SchedulerRecord, state: FleetState | None, why: str, now: datetime, *, not_granted: bool
 ) -> tuple[SchedulerRecord, FleetState]:
     """When the rooms cannot be listed: keep all that is remembered, and show the scheduler as blocked."""
-    # A deleted namespace takes its grant with it, and must not keep its scheduler for ever.
+    # Deleting a namespace deletes its RoleBinding. The 403 that follows must not block a deletion for ever.
     long_unlisted = not state or not state.listed_at or now - state.listed_at > GIVE_UP_DELETING_AFTER
     if record.deletion and not_granted and long_unlisted:
         record = record.with_deletion_finished("its namespace is not granted, so any rooms there were left", now)

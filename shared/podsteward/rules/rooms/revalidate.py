@@ -52,7 +52,7 @@ def needs_recount(target: Target, room: Room) -> bool:
 def recount(
     scheduler: Scheduler, going: Sequence[Room], rooms: Sequence[Room], since: datetime | None, now: datetime
 ) -> dict[str, str]:
-    """Why some of `going` must stay, by UID. `rooms` is the whole fleet now. The last of `going` stay first."""
+    """If too few of the fleet's `rooms` would be left, keep the last of `going`. Gives the reason for each UID."""
     rooms = [room for room in rooms if not room.validation]
     if most_are_quiet(rooms):
         return {room.uid: "most rooms have stopped pinging, so it may be in a match" for room in going}

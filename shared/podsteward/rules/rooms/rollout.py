@@ -1,12 +1,12 @@
 """How a major version becomes active, and how it is taken back.
 
-Validation. A new major version first gets one room beside the fleet, which no player is given. The version is promoted
-once that room serves, and rejected after three such rooms have failed. So a version that cannot start meets no player.
+Validation. A new major version first gets one room beside the fleet, which is never allocated. The version is promoted
+once that room serves, and rejected after three such rooms have failed. So no player gets a version that cannot start.
 
 Rollback. At the promotion, the version before becomes the fallback. It stays so until the rollout has ended and ten
 minutes have passed, and the scheduler switches back to it if `is_bad_version` holds in that time. A rollback leaves no
-fallback, so two bad versions cannot take turns. Rooms that were unschedulable, or silent in an outage of the rooms API,
-are not counted against the version.
+fallback, so the scheduler cannot alternate between two bad versions. Rooms that were unschedulable, or silent in an
+outage of the rooms API, are not counted against the version.
 """
 
 from collections.abc import Sequence

@@ -84,7 +84,7 @@ class RoomTemplate:
 
 @dataclass(frozen=True)
 class KeptDrain:
-    """The drain setting of the version that a switch or a rollback left. It still applies to that time's rooms."""
+    """The previous version's drain setting, which still applies to rooms made before a switch or a rollback."""
 
     version: str
     left_at: datetime

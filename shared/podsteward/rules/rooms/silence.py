@@ -24,7 +24,7 @@ EXTRA_ROOMS_AFTER = 2  # heartbeat timeouts of silence
 
 @dataclass(frozen=True)
 class Silence:
-    rooms: Sequence[Room]  # a silent room that may not have hung is alive here
+    rooms: Sequence[Room]  # silent rooms count as alive here, unless they are known to have hung
     state: ScalingState
     mass: bool = False
     statuses_stale: bool = False  # the statuses may be out of date, so no live room may be removed
@@ -86,5 +86,5 @@ class _HangDetector:
         since, newest = self._answering_since, self._newest
         if since and newest and newest - max(since, room.last_seen) > self._timeout:
             return True
-        # New rooms that fall silent at different times also point to the rooms. That is too weak to end a match.
+        # New rooms that stop pinging at different times have probably hung. That is enough to expire idle rooms only.
         return self._hung_by is not None and room.last_seen <= self._hung_by and not room.was_in_use

@@ -1,4 +1,4 @@
-"""Whether a pod would fit on a node: the descheduler's five tests, and the room promised to earlier victims."""
+"""Whether a pod would fit on a node: the descheduler's five tests, less the capacity that victims will take."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -29,7 +29,7 @@ class PodRequirements:
 
 
 class NodeAllocations:
-    """The unfinished pods of each node, and the room that they leave. Get it with `snapshot.derived`."""
+    """The unfinished pods of each node, and the capacity that they leave. Get it with `snapshot.derived`."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         pods = [pod for pod in snapshot.pods if not pod.finished]
@@ -50,7 +50,7 @@ class NodeAllocations:
         return self._free[node.name]
 
     def unfit_reason(self, incoming: PodRequirements, node: Node, resident: Pod | None = None) -> str | None:
-        """The first test that fails. A `resident` is already on the node, so it needs no room and ignores itself."""
+        """The first test that fails. A `resident` is already on the node, so it needs no capacity and skips itself."""
         if node.spec.unschedulable:
             return "is cordoned"
         if not incoming.requirements.match(node):

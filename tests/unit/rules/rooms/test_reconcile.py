@@ -6,7 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from podsteward.documents.scheduler.load import load_scheduler
-from podsteward.rules.rooms.reconcile import LeaseStatus, ReconcileInput, observe_rooms, reconcile, reconcile_unlisted
+from podsteward.rules.rooms.reconcile import (
+    LeaseStatus,
+    ReconcileInput,
+    observe_rooms,
+    reconcile,
+    reconcile_without_rooms,
+)
 from podsteward.rules.rooms.state import Trouble
 from podsteward.rules.rooms.versions import (
     LoadedScheduler,
@@ -96,7 +102,7 @@ def test_a_deletion_ends_when_nothing_is_left(pods, inputs, deleted):
 def test_a_deletion_gives_up_only_on_a_namespace_that_has_long_lost_its_grant(minutes, not_granted, deleted):
     before = run(STEADY, FOUR_OLD).state
 
-    record, state = reconcile_unlisted(
+    record, state = reconcile_without_rooms(
         DELETING, before, "403", NOW + timedelta(minutes=minutes), not_granted=not_granted
     )
 

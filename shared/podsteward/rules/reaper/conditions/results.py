@@ -22,7 +22,7 @@ class Vote(StrEnum):
 class RuleResult(msgspec.Struct, frozen=True, gc=False):
     vote: Vote
     message: Message
-    due: datetime | None = None  # when a spare turns into a reap, if the pod stays as it is
+    due: datetime | None = None  # when the rule will flag the pod, if the pod stays as it is
     unreadable: bool = False  # something on the pod could not be read, which deserves a warning
     setting: str = ""  # the value that applied, and where it came from
 
@@ -47,7 +47,7 @@ RuleResults = dict[str, RuleResult]  # by reason code
 
 
 def is_flagged(results: RuleResults) -> bool:
-    """Any spare wins; otherwise one reap is enough; no opinion leaves the pod alone."""
+    """A pod is flagged if at least one rule votes to reap it, and none votes to spare it."""
     votes = {result.vote for result in results.values()}
     return Vote.REAP in votes and Vote.SPARE not in votes
 

@@ -1,4 +1,4 @@
-"""PodDisruptionBudgets, spent as the API server spends them."""
+"""Counting evictions against a PodDisruptionBudget's `disruptionsAllowed`, as the Eviction API does."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -53,7 +53,7 @@ class MassMatchGuard:
     min_pods: int = 10
 
     def block_reason(self, policy: str, decisions: Collection[PodDecision], pods: list[Pod], force: bool) -> str | None:
-        """Compare flagged with running pods. Protected ones are in neither count, or a match might never end."""
+        """Compare flagged with running pods. Protected pods never go, so counting them would keep the guard tripped."""
 
         def is_running(pod: Pod) -> bool:
             return pod.status.phase == "Running" and (force or not pod.terminating)
@@ -67,7 +67,7 @@ class MassMatchGuard:
             return None
         return (
             f"{flagged} of {running} running pods in scope are flagged, over {self.percent}%, which looks like an "
-            f"outage or a typo; if it is meant, go on with `podsteward resume --policy {policy}`"
+            f"outage or a typo; if that is intended, run `podsteward resume --policy {policy}`"
         )
 
 
@@ -191,7 +191,7 @@ def _run_duration(candidate: Candidate, limiter: DisruptionLimiter) -> str | Non
 
 def _finalizer(candidate: Candidate, limiter: DisruptionLimiter) -> str | None:
     if candidate.pod.terminating and (names := candidate.pod.metadata.finalizers):
-        return f"the finalizer {', '.join(names)} holds it, and no delete helps; its controller must release it"
+        return f"the finalizer {', '.join(names)} holds it, so deleting has no effect; its controller must remove it"
     return None
 
 

@@ -66,7 +66,7 @@ def _being_removed(state: OwnerState, now: datetime) -> tuple[str, ...]:
 
 
 def health_of(workload: str, inputs: PlanInput, look_up: Callable[[ObjectRef], Lookup] | None) -> Health:
-    """Count the workload's replicas. With `look_up`, its controllers are asked for the replicas that have no pod."""
+    """Count the workload's replicas. With `look_up`, its controllers' `spec.replicas` shows missing pods too."""
     snapshot, now, state = inputs.snapshot, inputs.now, inputs.state.owners.get(workload, OwnerState())
     pods, leaving = snapshot.derived(_present).get(workload, []), _being_removed(state, now)
     ready = frozenset(pod.uid for pod in pods if is_serving(pod) and pod.uid not in leaving)
