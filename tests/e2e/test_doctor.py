@@ -16,11 +16,12 @@ import yaml
 from podsteward.admin.apply import Catalog
 from podsteward.admin.doctor import findings
 from podsteward.admin.doctor.cluster import route_fix
-from podsteward.admin.doctor.needs import CLUSTER_SCOPED, NEEDS, permissions_for
+from podsteward.admin.doctor.needs import NEEDS, permissions_for
 from podsteward.clients.kube.probes import Permission
 from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import document_from
 from podsteward.documents.scheduler.load import SCHEDULER
+from podsteward.model.kinds import CLUSTER_SCOPED
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.control_plane import write_certificates
 from podsteward.stack import files, rbac

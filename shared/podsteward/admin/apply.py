@@ -9,13 +9,12 @@ from podsteward.documents.document import Document, ResourceType
 from podsteward.documents.scheduler.load import SCHEDULER, at_version
 from podsteward.fleet.schedulers import SchedulerEditor
 from podsteward.model.errors import BadInput, NotFound, TransientError
+from podsteward.model.meta import Json
 from podsteward.model.text import quote, suggest
 from podsteward.rules.rooms.scheduler import FIRST_VERSION
 from podsteward.runtime import clock
 from podsteward.store.policies import PolicyRepository, StoredPolicy
 from podsteward.store.schedulers import SchedulerRepository
-
-Json = dict[str, Any]
 
 _PLURALS = {"policies": ResourceType.POLICY, "schedulers": ResourceType.SCHEDULER}
 

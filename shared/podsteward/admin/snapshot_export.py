@@ -11,15 +11,14 @@ from podsteward.documents.snapshot import LEFT_OUT, Unreadable
 from podsteward.model import room_labels
 from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import LISTED_KINDS, PODS, Kind
-from podsteward.model.meta import Resource
+from podsteward.model.meta import Json, Resource
+from podsteward.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from podsteward.model.snapshot import ObjectRef
 from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.rule_set import DELETION_COST
 from podsteward.rules.reaper.guards.workload import controller_refs
-from podsteward.rules.reaper.protections import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from podsteward.runtime.snapshots import look_up
 
-Json = dict[str, Any]
 _READ_PREFIXES = ("pod-reaper/", "descheduler.alpha.kubernetes.io/", "kubernetes.io/config.", room_labels.PREFIX)
 _READ_NAMES = (DELETION_COST, DO_NOT_DISRUPT, SAFE_TO_EVICT)
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import zip_longest
-from typing import Any, Literal
+from typing import Literal
 
 from podsteward.admin.deployment import Deployment
 from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.health.metrics import by_group, is_stuck, lacks_ready_rooms
 from podsteward.model.durations import show_duration, show_time
 from podsteward.model.errors import ExternalError
+from podsteward.model.meta import Json
 from podsteward.model.text import count
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
 from podsteward.rules.rooms.observe import SERVING
@@ -26,7 +27,6 @@ from podsteward.store.policies import PolicyRepository
 from podsteward.store.records import Stored
 from podsteward.store.schedulers import SchedulerRepository
 
-Json = dict[str, Any]
 _CONTROLLERS: dict[Controller, str] = {"reaper": "ReaperFunction", "health": "HealthControllerFunction"}
 _DEAD_LETTERS = {"remove": "RemoveDeadLetterQueueUrl", "add": "AddDeadLetterQueueUrl"}
 RolloutOutcome = Literal["under-way", "complete", "failed"]

@@ -10,7 +10,7 @@ from podsteward.model.pod import Pod
 from podsteward.rules.rooms.allocation import OpenPort, ports_of
 from podsteward.rules.rooms.observe import Heartbeat, Room
 from podsteward.rules.rooms.state import FleetStatus
-from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, SchedulerVersion, StoredDocument
+from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, StoredDocument
 
 
 class Reply(Struct, rename="camel"):
@@ -147,10 +147,6 @@ class Version(Reply):
     version: str
     is_active: bool
     created_at: str
-
-    @classmethod
-    def of(cls, entry: SchedulerVersion, active: str) -> Self:
-        return cls(entry.version, entry.version == active, show_time(entry.created_at))
 
 
 class Versions(Reply):

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from textwrap import wrap
 from typing import Any
@@ -12,7 +12,6 @@ from rich.text import Text
 
 from podsteward.model.text import printable
 
-Json = Mapping[str, Any]
 VERDICTS = ("remove", "held", "protected", "spared")
 _STYLES = {
     "red": ("remove", "removed", "reap", "failed", "broken"),

@@ -8,7 +8,8 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from podsteward.cli.output import VERDICTS, Json
+from podsteward.cli.output import VERDICTS
+from podsteward.model.meta import Json
 from podsteward.model.text import printable
 
 

@@ -1,6 +1,7 @@
 """Prints a plan, or one pod's explanation, as text."""
 
-from podsteward.cli.output import Json, print_table, say
+from podsteward.cli.output import print_table, say
+from podsteward.model.meta import Json
 
 
 def print_plan(report: Json) -> None:

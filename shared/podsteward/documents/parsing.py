@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,7 +45,8 @@ def parse_documents(text: str, source: str) -> list[RawDocument]:
     """Every document in the text. Empty ones are dropped, and a top-level list holds several."""
     if text.lstrip().startswith(("{", "[")):
         text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not
-        if _RAW_ONLY_IN_JSON.search(text) and _is_json(text):
+        with suppress(ValueError, RecursionError):
+            json.loads(text)  # YAML may start in the same way, and must stay as it is
             text = _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
     reader = _Reader(source)
     try:
@@ -62,14 +64,6 @@ def parse_documents(text: str, source: str) -> list[RawDocument]:
     if reader.problems:
         raise BadInput(*reader.problems)
     return documents
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
 
 
 def document_from(value: object, source: str) -> RawDocument:

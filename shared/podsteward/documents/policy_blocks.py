@@ -10,15 +10,13 @@ from typing import Annotated, Any, Self
 import pydantic
 
 from podsteward.documents.parsing import RawDocument
-from podsteward.documents.schema import Count, Duration, Integer, Name, Schema, from_list, from_text
+from podsteward.documents.schema import Count, Duration, Integer, Name, Positive, Schema, from_list, from_text
 from podsteward.model.windows import Window, Windows, parse_dates, parse_days, parse_hours
 from podsteward.rules.reaper.guards.loop import LoopGuard
 from podsteward.rules.reaper.guards.table import Cap, Guards, MassMatchGuard
 from podsteward.rules.reaper.guards.workload import WorkloadGuard
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
 from podsteward.rules.reaper.schedule import parse_schedule, parse_zone
-
-Positive = Annotated[Integer, pydantic.Field(ge=1, le=2**31)]
 
 
 def _not_reserved(name: str) -> str:
@@ -34,16 +32,14 @@ ScheduleText = Annotated[Any, from_text(parse_schedule)]
 class GuardBlock(Schema):
     """`true` stands for a guard's defaults, and `false` for none of it."""
 
+    model_config = pydantic.ConfigDict(json_schema_extra={"type": ["object", "boolean"]})
+
     enabled: bool = True
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _from_switch(cls, data: Any) -> Any:
         return {"enabled": data} if isinstance(data, bool) else data
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
-        return handler.resolve_ref_schema(handler(core_schema)) | {"type": ["object", "boolean"]}
 
 
 class CapsBlock(GuardBlock):

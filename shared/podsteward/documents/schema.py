@@ -137,6 +137,7 @@ def _not_a_switch(value: object) -> object:
 Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
 Integer = Annotated[int, BeforeValidator(_not_a_switch)]
 Count = Annotated[int, pydantic.Field(ge=0, le=2**31), BeforeValidator(_not_a_switch)]
+Positive = Annotated[Integer, pydantic.Field(ge=1, le=2**31)]
 Duration = Annotated[timedelta, from_text(parse_duration)]
 Name = Annotated[Text, AfterValidator(check_dns_label)]
 LabelKey = Annotated[Text, AfterValidator(check_key)]
@@ -160,6 +161,8 @@ class Expression(Schema):
 class LabelSelector(Schema):
     """Kubernetes' selector object, or kubectl's one-line form."""
 
+    model_config = pydantic.ConfigDict(json_schema_extra={"type": ["object", "string"]})
+
     match_labels: dict[LabelKey, LabelValue] = {}
     match_expressions: tuple[Expression, ...] = ()
 
@@ -170,12 +173,6 @@ class LabelSelector(Schema):
             return data
         parts = parse_selector(data).match_expressions
         return {"matchExpressions": [{"key": p.key, "operator": p.operator, "values": p.values} for p in parts]}
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
-        schema = handler.resolve_ref_schema(handler(core_schema))
-        schema["type"] = ["object", "string"]
-        return schema
 
     def build(self) -> Selector:
         parts = tuple(Requirement(part.key, part.operator, part.values) for part in self.match_expressions)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from podsteward.clients.kube.client import Kubernetes, create_strictly
+from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.executors.batches import WRAP_UP_SECONDS, OutcomeRecorder, in_parallel, writing
 from podsteward.fleet.tokens import TokenIssuer
@@ -72,7 +72,7 @@ class RoomCreator:
         manifest = room_manifest(scheduler, name, self.stack, environment, operation.validates)
         try:
             with writing():
-                pod = create_strictly(self.kubernetes, scheduler.namespace, manifest)
+                pod = self.kubernetes.create(PODS, scheduler.namespace, manifest, strict=True)
         except ApiStatusError as error:
             # A full ResourceQuota gives 403 rather than AlreadyExists, even if an earlier delivery made this pod.
             may_exist = error.status == 409 or tried_before

@@ -64,7 +64,8 @@ class PodRemover:
         after_batch: AfterBatch = lambda outcomes: None,
     ) -> list[Outcome]:
         """Every target's outcome. A second delivery takes up only the pods that have no final outcome yet."""
-        removal = _Removal(self.kubernetes, self.recorder, operation, options)
+        earlier = {outcome.uid: outcome for outcome in self.recorder.earlier(operation)}
+        removal = _Removal(self.kubernetes, self.recorder, operation, options, earlier)
         waiting = [target for target in operation.targets if removal.is_open(target)]
         while waiting:
             if why := self._why_stop():
@@ -80,17 +81,13 @@ class PodRemover:
         return self.pause.why_paused()
 
 
+@dataclass
 class _Removal:
-    def __init__(
-        self,
-        kubernetes: Kubernetes,
-        recorder: OutcomeRecorder,
-        operation: RemovePods | RemoveRooms,
-        options: RemovalOptions,
-    ) -> None:
-        self._kubernetes, self._recorder = kubernetes, recorder
-        self._operation, self._options = operation, options
-        self.outcomes = {outcome.uid: outcome for outcome in recorder.earlier(operation)}
+    kubernetes: Kubernetes
+    recorder: OutcomeRecorder
+    operation: RemovePods | RemoveRooms
+    options: RemovalOptions
+    outcomes: dict[str, Outcome]  # by UID, with those of earlier deliveries
 
     def is_open(self, target: Target) -> bool:
         return target.uid not in self.outcomes or self.outcomes[target.uid].result is Result.UNCONFIRMED
@@ -114,12 +111,12 @@ class _Removal:
             self.record(answered)
             after_batch(settled + skipped + answered)
 
-        self._recorder.finish_batch(save, skipped + answered, remove_error)
+        self.recorder.finish_batch(save, skipped + answered, remove_error)
         if read_error:
             raise read_error
 
     def record(self, outcomes: Sequence[Outcome], intents: Sequence[Outcome] = ()) -> None:
-        self._recorder.record(self._operation, outcomes, intents)
+        self.recorder.record(self.operation, outcomes, intents)
         self.outcomes |= {outcome.uid: outcome for outcome in outcomes}
 
     def not_removed(self, target: Target, result: Result, detail: str) -> Outcome:
@@ -130,27 +127,27 @@ class _Removal:
 
     def _read(self, target: Target) -> FreshPod | Outcome:
         try:
-            pod = self._kubernetes.get(PODS, target.name, target.namespace)
+            pod = self.kubernetes.get(PODS, target.name, target.namespace)
         except ApiStatusError as error:
             return self.not_removed(target, Result.REFUSED, error.message)
         if pod is None:
             return self.not_removed(target, Result.GONE, "the pod is gone")
         if pod.uid != target.uid:
             return self.not_removed(target, Result.REPLACED, "another pod has its name")
-        if pod.terminating and not self._options.force:
+        if pod.terminating and not self.options.force:
             return self.not_removed(target, Result.GONE, "the pod is already terminating")
         return target, pod
 
     def _remove(self, found: FreshPod) -> Outcome:
-        (target, pod), options = found, self._options
+        (target, pod), options = found, self.options
         try:
             with writing():
                 if pod.terminating:
-                    self._kubernetes.delete(PODS, pod, grace_seconds=0)
+                    self.kubernetes.delete(PODS, pod, grace_seconds=0)
                 elif options.evict:
-                    self._kubernetes.evict(pod, options.grace_seconds)
+                    self.kubernetes.evict(pod, options.grace_seconds)
                 else:
-                    self._kubernetes.delete(PODS, pod, options.grace_seconds)
+                    self.kubernetes.delete(PODS, pod, options.grace_seconds)
         except ApiStatusError as error:
             if error.status == 404:
                 return self.not_removed(target, Result.GONE, "the pod is gone")
@@ -165,7 +162,7 @@ class _Removal:
         return self._outcome(target, Result.REMOVED, detail)
 
     def _outcome(self, target: Target, result: Result, detail: str) -> Outcome:
-        return Outcome.of(self._operation, target, result, detail, clock.now())
+        return Outcome.of(self.operation, target, result, detail, clock.now())
 
 
 @dataclass(frozen=True)

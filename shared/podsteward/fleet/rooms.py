@@ -4,8 +4,7 @@ import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.clients.kube.client import Kubernetes
@@ -146,12 +145,6 @@ def _state(pod: Pod) -> tuple[str, int]:
     return pod.labels.get(room_labels.STATUS, ""), int(matches[:9]) if matches.isdecimal() else 0
 
 
-class ListedRoom(NamedTuple):
-    room: Room
-    pod: Pod
-    heartbeat: Heartbeat | None
-
-
 @dataclass(frozen=True)
 class RoomLister:
     schedulers: SchedulerRepository
@@ -159,14 +152,11 @@ class RoomLister:
     heartbeats: HeartbeatRepository
     rooms: RoomPods
 
-    def list(self, name: str) -> Sequence[ListedRoom]:
+    def list(self, name: str) -> Sequence[tuple[Room, Pod, Heartbeat | None]]:
         """By name, each with the status that a health cycle would give it now."""
         loaded = self.schedulers.load(self.schedulers.get(name).value)
         pods = {pod.name: pod for pod in self.rooms.list(loaded.active.namespace, [name])}
         heartbeats, now = self.heartbeats.of_scheduler(name), clock.now()
         observed = observe_rooms(loaded, pods.values(), heartbeats, now)
         rooms = reconcile(loaded, observed, ReconcileInput(now, self.fleets.state(loaded.record))).rooms
-        return [
-            ListedRoom(room, pods[room.name], heartbeats.get(room.name))
-            for room in sorted(rooms, key=attrgetter("name"))
-        ]
+        return [(room, pods[room.name], heartbeats.get(room.name)) for room in sorted(rooms, key=lambda one: one.name)]

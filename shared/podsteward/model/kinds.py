@@ -40,3 +40,4 @@ LISTED_KINDS = (PODS, NODES, NAMESPACES, BUDGETS, CLAIMS, PRIORITY_CLASSES, NODE
 # A cluster keeps many old ReplicaSets and a plan needs few, so these are read by name.
 CONTROLLER_KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in (REPLICA_SETS, STATEFUL_SETS)}
 SNAPSHOT_KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in LISTED_KINDS} | CONTROLLER_KINDS
+CLUSTER_SCOPED = frozenset(kind.plural for kind in LISTED_KINDS if not kind.namespaced)

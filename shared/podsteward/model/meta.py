@@ -1,12 +1,13 @@
 """What all Kubernetes objects share. Only the fields that podsteward reads are declared; decoding skips the rest."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 Labels = dict[str, str]
+Json = dict[str, Any]
 
 
 class Data(msgspec.Struct, frozen=True, rename="camel", gc=False, omit_defaults=True):

@@ -4,6 +4,10 @@ from podsteward.model.meta import Condition, Data, Labels, OwnerReference, Resou
 from podsteward.model.quantities import Quantity
 from podsteward.model.selectors import Requirement, Selector
 
+# The annotations with which a pod asks Karpenter and the cluster autoscaler to leave it alone.
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
 
 class Toleration(Data, frozen=True):
     key: str = ""

@@ -9,12 +9,12 @@ from typing import Any
 import yaml
 
 from podsteward.model.errors import BadInput
+from podsteward.model.kinds import CLUSTER_SCOPED
 from podsteward.model.text import quote
 from podsteward.stack import files
 
 Manifest = dict[str, Any]
 
-CLUSTER_SCOPED = frozenset({"namespaces", "nodes", "priorityclasses"})
 # A stack's name is also a label value, and the start of function names, which end at 64 characters.
 _STACK_NAME = re.compile(r"[A-Za-z]([-A-Za-z0-9]{0,44}[A-Za-z0-9])?")
 _RESERVED_GROUP_PREFIXES = ("system", "eks", "aws", "amazon", "iam")

@@ -21,28 +21,15 @@ from podsteward.store import keys
 FORMAT = 1
 
 
-@dataclass(frozen=True)
 class StoredPolicy:
     """Its body is opened only on demand, so that one damaged item cannot hide the others."""
 
-    item: Item
-
-    @property
-    def name(self) -> str:
-        return str(self.item.get("name", self.item["sk"]))
-
-    @property
-    def uid(self) -> str:
-        """Empty for a policy that was created without one. Its state then has an empty UID too."""
-        return str(self.item.get("policyUid", ""))
-
-    @property
-    def revision(self) -> int:
-        return int(self.item.get("revision", 0))
-
-    @property
-    def applied_at(self) -> str:
-        return str(self.item.get("appliedAt", ""))
+    def __init__(self, item: Item) -> None:
+        self.item = item
+        self.name = str(item.get("name", item["sk"]))
+        self.uid = str(item.get("policyUid", ""))  # if it has none, its state has an empty UID too
+        self.revision: int = item.get("revision", 0)
+        self.applied_at = str(item.get("appliedAt", ""))
 
     def data(self) -> dict[str, Any]:
         try:

@@ -12,10 +12,9 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor import findings
 from podsteward.admin.doctor.cluster import ClusterChecks
-from podsteward.admin.doctor.documents import DocumentChecks
 from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, CheckRunner, Finding, Hop, Severity, aws_fix
 from podsteward.admin.doctor.needs import NEEDS, REAPER, FunctionNeeds
-from podsteward.admin.doctor.permissions import PermissionChecks
+from podsteward.admin.doctor.permissions import DocumentChecks, PermissionChecks
 from podsteward.clients.aws.dynamodb import Table
 from podsteward.clients.aws.functions import check_invocable
 from podsteward.clients.aws.session import Aws

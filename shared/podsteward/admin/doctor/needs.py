@@ -27,7 +27,6 @@ _EVENTS = _on(kinds.EVENTS, "create")
 _ADDRESSES = _on(kinds.NODES, "get")
 _CONTROLLERS = frozenset(right for kind in kinds.CONTROLLER_KINDS.values() for right in _on(kind, "get"))
 _CONTEXT = _listing(kinds.NAMESPACES, kinds.NODES, kinds.CLAIMS, kinds.BUDGETS, kinds.PRIORITY_CLASSES) | _CONTROLLERS
-CLUSTER_SCOPED = frozenset(kind.plural for kind in kinds.SNAPSHOT_KINDS.values() if not kind.namespaced)
 
 
 @dataclass(frozen=True)

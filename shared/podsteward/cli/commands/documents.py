@@ -34,7 +34,7 @@ def validate(files: options.FilesOption = None, env_file: options.EnvFileOption 
 
 
 @command(app, "podsteward schema ReaperPolicy > reaper-policy.schema.json")
-def schema(kind: Annotated[str, typer.Argument(help="ReaperPolicy, DeschedulerPolicy or Scheduler.")]) -> None:
+def schema(kind: Annotated[str, typer.Argument(help=f"One of {', '.join(KINDS)}.")]) -> None:
     """Print the JSON Schema of a kind of document, for editors."""
     if (known := next((name for name in KINDS if name.lower() == kind.lower()), None)) is None:
         raise BadInput(f"{quote(kind)} is not a kind of document; {suggest(kind, KINDS)}")

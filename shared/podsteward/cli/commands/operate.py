@@ -14,10 +14,11 @@ from podsteward.admin.doctor.stack import check_stack, function_names
 from podsteward.admin.status import StatusReport
 from podsteward.cli import options
 from podsteward.cli.options import command, pod_named
-from podsteward.cli.output import VERDICTS, Json, print_json, print_table, say, warn, working
+from podsteward.cli.output import VERDICTS, print_json, print_table, say, warn, working
 from podsteward.controllers.reaper.resume import resume_removal
 from podsteward.model.durations import parse_duration, parse_time, show_duration, show_time
 from podsteward.model.errors import BadInput
+from podsteward.model.meta import Json
 from podsteward.model.operation import Outcome, Result
 from podsteward.runtime import clock
 from podsteward.store import keys

@@ -14,11 +14,12 @@ from podsteward.admin.deployment import Deployment
 from podsteward.admin.status import Progress, rollout_progress
 from podsteward.cli import options
 from podsteward.cli.options import command
-from podsteward.cli.output import Json, print_json, print_table, say, warn
+from podsteward.cli.output import print_json, print_table, say, warn
 from podsteward.documents.variables import Variables
 from podsteward.fleet.schedulers import SchedulerEditor
 from podsteward.model.durations import parse_duration, parse_time, show_duration, show_time
 from podsteward.model.errors import BadInput, ExternalError
+from podsteward.model.meta import Json
 from podsteward.model.text import count, quote, suggest
 from podsteward.rules.rooms.observe import SHOWN_STATUSES
 from podsteward.runtime import clock

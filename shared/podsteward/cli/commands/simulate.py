@@ -31,6 +31,7 @@ def _duration(help: str) -> Any:
     "podsteward simulate -f arena.yaml --demand 50 --rollout-at 2m --ready-target 0.2 --max-surge 10%",
 )
 def simulate(
+    context: typer.Context,
     file: Annotated[str, typer.Option("-f", "--filename", metavar="FILE", help="A scheduler; - is standard input.")],
     demand: Annotated[
         str, typer.Option(metavar="TIME=MATCHES,...", help="Matches wanted at once; straight lines join the points.")
@@ -48,20 +49,9 @@ def simulate(
     output: OutputOption = "table",
 ) -> None:
     """Run health cycles over a demand curve: print each one, and write a chart. It needs no cluster or AWS."""
-    options = {
-        "--demand": demand,
-        "--startup": startup,
-        "--match": match,
-        "--rollout-at": rollout_at,
-        "--duration": duration,
-        "--every": every,
-        "--failure-rate": failure_rate,
-        "--ready-target": ready_target,
-        "--max-surge": max_surge,
-    }
-    scheduler, scenario = load_scenario(
-        load_scheduler(document_from(read_text(file), source_name(file))), options, seed
-    )
+    options = {f"--{name.replace('_', '-')}": str(value) for name, value in context.params.items()}
+    document = document_from(read_text(file), source_name(file))
+    scheduler, scenario = load_scenario(load_scheduler(document), options, seed)
     frames = list(simulation.simulate(scheduler, scenario))
     totals = Totals.of(frames, scheduler, scenario)
     path = Path(chart or f"{scheduler.name}-simulation.svg")

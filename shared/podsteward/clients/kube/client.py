@@ -45,8 +45,10 @@ class Kubernetes:
                 return None
             raise
 
-    def create(self, kind: Kind[R], namespace: str, manifest: Mapping[str, Any]) -> R:
-        return decode(self.transport.call("POST", path_of(kind, namespace), body=manifest), kind.model)
+    def create(self, kind: Kind[R], namespace: str, manifest: Mapping[str, Any], *, strict: bool = False) -> Resource:
+        """`strict` fails on unknown fields. By default the server drops them, so a misspelt probe would be lost."""
+        query = {"fieldValidation": "Strict"} if strict else {}
+        return decode(self.transport.call("POST", path_of(kind, namespace), query, manifest), Resource)
 
     def patch(self, kind: Kind[R], item: R, change: Mapping[str, Any]) -> R:
         """Apply a merge patch. Fails with 409 if the object has changed since it was read."""
@@ -99,12 +101,5 @@ def _preconditions(item: Resource) -> dict[str, str]:
 
 
 def _delete_options(item: Resource, grace_seconds: int | None) -> dict[str, Any]:
-    return {"preconditions": _preconditions(item)} | (
-        {} if grace_seconds is None else {"gracePeriodSeconds": grace_seconds}
-    )
-
-
-def create_strictly(kubernetes: Kubernetes, namespace: str, manifest: Mapping[str, Any]) -> Resource:
-    """Create a pod, failing on unknown fields. By default the server drops them, so a misspelt probe is lost."""
-    reply = kubernetes.transport.call("POST", path_of(PODS, namespace), {"fieldValidation": "Strict"}, manifest)
-    return decode(reply, Resource)
+    grace = {} if grace_seconds is None else {"gracePeriodSeconds": grace_seconds}
+    return {"preconditions": _preconditions(item), **grace}

@@ -101,15 +101,8 @@ def _reply(results: Results, cycles: int, *, dry_run: bool, list_rooms: bool) ->
 
 def _report(result: SchedulerResult) -> dict[str, Any]:
     if not result.reconciliation:
-        why = result.error
-        return {
-            "name": result.name,
-            "phase": "blocked",
-            "desired": None,
-            "operation": None,
-            "summary": why,
-            "error": why,
-        }
+        why = {"summary": result.error, "error": result.error}
+        return {"name": result.name, "phase": "blocked", "desired": None, "operation": None} | why
     report = result.reconciliation.report()
     report["enqueued"] = result.written is WriteResult.ENQUEUED
     if result.written is WriteResult.CONFLICT:

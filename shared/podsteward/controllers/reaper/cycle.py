@@ -169,7 +169,7 @@ class ReaperCycle:
         return PolicyResult(PolicyStatus.ENQUEUED, operation=operation.id)
 
     def _save_state(self, cycle: _ReaperInput, plan: PolicyPlan) -> None:
-        """This comes before the operation is sent, so that a duplicate EventBridge event does not run the policy twice."""
+        """This comes before the operation is sent, so that a duplicate tick does not run the policy twice."""
         policy, now = plan.policy, cycle.now
         # An interval that ends outside the time windows stays due until one opens, or it might miss them every day.
         windows = policy.guards.windows

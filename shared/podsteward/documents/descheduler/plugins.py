@@ -6,8 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 
-from podsteward.documents.policy_blocks import Positive
-from podsteward.documents.schema import Count, Integer, LabelSelector, Name, Schema, Text
+from podsteward.documents.schema import Count, Integer, LabelSelector, Name, Positive, Schema, Text
 from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.scope import Names, Scope

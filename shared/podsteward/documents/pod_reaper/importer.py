@@ -20,12 +20,12 @@ from podsteward.documents.reaper.policy import POD_REAPER_DEFAULTS, REAPER_POLIC
 from podsteward.documents.variables import Variables, parse_switch
 from podsteward.model.durations import show_duration
 from podsteward.model.errors import BadInput
+from podsteward.model.meta import Json
 from podsteward.model.text import camel_case
 from podsteward.rules.reaper.conditions.rule_set import ActiveRule
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.scope import Scope
 
-Json = dict[str, Any]
 _ADD_IT = "add that ConfigMap to the input, or write the values into `env`"
 
 

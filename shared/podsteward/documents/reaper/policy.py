@@ -67,6 +67,8 @@ Filter = Annotated[LabelSelector, pydantic.AfterValidator(_not_empty)]
 class _NamesBlock(Schema):
     """A plain list stands for `include`."""
 
+    model_config = pydantic.ConfigDict(json_schema_extra={"type": ["object", "array", "string"]})
+
     @pydantic.model_validator(mode="before")
     @classmethod
     def _from_list(cls, data: Any) -> Any:
@@ -77,10 +79,6 @@ class _NamesBlock(Schema):
         if not self.model_fields_set:
             raise ValueError("is empty, and would match everything; fill it in, or remove the key")
         return self
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: pydantic.GetJsonSchemaHandler) -> dict[str, Any]:
-        return handler.resolve_ref_schema(handler(core_schema)) | {"type": ["object", "array", "string"]}
 
 
 class KindsBlock(_NamesBlock):

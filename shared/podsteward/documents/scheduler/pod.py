@@ -12,7 +12,7 @@ from podsteward.model.selectors import check_key
 from podsteward.model.text import quote
 from podsteward.rules.rooms.scheduler import FIRST_VERSION, version_numbers
 
-RESTART_POLICIES = ("Always", "OnFailure", "Never")
+RestartPolicy = Literal["Always", "OnFailure", "Never"]
 
 
 class Part(Schema):
@@ -161,9 +161,7 @@ class Spec(Part):
     termination_grace_period: Seconds | None = None
     toleration: LabelValue = ""
     affinity: Annotated[str, AfterValidator(lambda key: key.strip() and check_key(key.strip()))] = ""
-    restart_policy: Annotated[
-        Literal["Always", "OnFailure", "Never"], BeforeValidator(lambda word: word or "Never")
-    ] = "Never"
+    restart_policy: Annotated[RestartPolicy, BeforeValidator(lambda word: word or "Never")] = "Never"
     containers: tuple[Container, ...] = ()
     template: Template | None = Field(None, description="A Kubernetes pod template, in place of containers.")
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from podsteward.documents.scheduler.pod import RESTART_POLICIES, Annotations, Labels, Part, PortRange, Seconds, Spec
+from podsteward.documents.scheduler.pod import Annotations, Labels, Part, PortRange, RestartPolicy, Seconds, Spec
 from podsteward.documents.schema import Count, Integer, Name, Text, from_text
 from podsteward.model.text import quote
 
@@ -154,7 +154,7 @@ def known_keys_only(data: Any, schema: type[Part] = SchedulerDocument, *, patch:
             kept[key] = known_keys_only(value, inner, patch=patch) if inner else value
         elif patch and key in _CLEARED_BY_NULL and (key in data or name in data):
             kept[key] = None
-    if kept.get("restartPolicy", "Never") not in RESTART_POLICIES:
+    if kept.get("restartPolicy", "Never") not in get_args(RestartPolicy):
         del kept["restartPolicy"]
     return kept
 

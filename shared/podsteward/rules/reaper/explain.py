@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Any
 
 from podsteward.model.durations import show_time
+from podsteward.model.meta import Json
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
 from podsteward.rules.reaper.conditions.results import Vote
@@ -13,8 +13,6 @@ from podsteward.rules.reaper.guards.table import GUARDS, Guards
 from podsteward.rules.reaper.plan import PolicyPlan
 from podsteward.rules.reaper.protections import PROTECTIONS, Protections
 from podsteward.rules.reaper.state import PlanInput
-
-Json = dict[str, Any]
 
 
 def explain_pod(pod: Pod, plans: Sequence[PolicyPlan], inputs: PlanInput) -> Json:

@@ -9,7 +9,7 @@ from functools import cached_property
 from podsteward.model import room_labels
 from podsteward.model.durations import show_duration
 from podsteward.model.kinds import BUDGETS, CLAIMS, NAMESPACES, NODES, PRIORITY_CLASSES
-from podsteward.model.pod import Pod
+from podsteward.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from podsteward.model.selectors import Selector
 from podsteward.model.snapshot import Needs, Reach, Snapshot
 from podsteward.model.text import count
@@ -20,8 +20,6 @@ from podsteward.rules.scheduling.node_fit import NodeFit
 
 EVICT_ANNOTATION = "descheduler.alpha.kubernetes.io/evict"
 PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 CRITICAL_PRIORITY = 2_000_000_000
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from podsteward.model import room_labels
 from podsteward.model.durations import show_time
-from podsteward.model.pod import Pod
+from podsteward.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from podsteward.model.room_labels import LAST_REPORT, USED
 from podsteward.rules.rooms.observe import Report, allocation_expired, reported_status
 from podsteward.rules.rooms.scheduler import Scheduler
@@ -21,8 +21,6 @@ MAX_NAME_LENGTH = 63
 # maxUnavailable and percentages need a controller with a scale, and rooms have none. A minimum that is never met does
 # the same job, and also covers a room whose readiness probe is failing.
 NEVER_MET = 1_000_000
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 ENDINGS = ("terminating", "terminated")
 
 

@@ -45,7 +45,7 @@ class LoopGuard:
             f"the replacements of {workload} are flagged again after {count(state.rounds, 'round')} of removal"
         )
         if self.is_stopped(pod, state, now):
-            return f"{explanation}, so it is left alone; fix it, or go on with `podsteward resume --owner {workload}`"
+            return f"{explanation}, so it is left alone; fix it, or run `podsteward resume --owner {workload}`"
         if state.round_active_at and self._is_repeat(pod, state, now):
             wait = min(self.backoff.total_seconds() * 2 ** (state.rounds - 1), LONGEST.total_seconds())
             if now < (until := state.round_active_at + timedelta(seconds=wait)):
