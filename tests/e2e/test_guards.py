@@ -153,7 +153,9 @@ def test_a_controller_that_the_executor_may_not_read_keeps_only_its_own_pods(san
     hidden, web = sorted(named(cycle(sandbox), "remove"))
 
     assert outcomes(sandbox) == {hidden: "skipped", web: "removed"}
-    assert any("answered 403" in record.get("detail", "") for record in sandbox.logs() if record.get("pod") == hidden)
+    logs = sandbox.logs()
+    assert any("answered 403" in record.get("detail", "") for record in logs if record.get("pod") == hidden)
+    assert [record["FailedOperations"] for record in logs if "FailedOperations" in record] == [[1]]
 
 
 def test_loop_backs_off_then_stops_and_alerts_until_resumed(sandbox, kube, namespace, monkeypatch):

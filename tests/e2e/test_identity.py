@@ -1,15 +1,23 @@
 """What is remembered about a stored document belongs to that document, and not to a later one of the same name."""
 
+from datetime import timedelta
+
 import pytest
+from msgspec.structs import replace
 
 from podsteward.documents.scheduler.load import SCHEDULER
+from podsteward.model.durations import show_time
 from podsteward.model.errors import NotFound
+from podsteward.rules.reaper.state import PolicyState
 from podsteward.runtime import clock
+from podsteward.sandbox.builders import deployment
 from podsteward.store import keys
 from podsteward.store.policies import PolicyRepository
+from podsteward.store.reaper_state import ReaperStateRepository
+from podsteward.store.records import Records
 from tests.support.arena import Arena
 from tests.support.cli import podsteward
-from tests.support.reaping import cycle, named, store, table_of
+from tests.support.reaping import OLD, cycle, last_codes, named, store, table_of, travel
 from tests.support.rooms import document, raw
 from tests.support.trouble import start_mass_match
 
@@ -56,7 +64,7 @@ def test_a_deleted_policy_gives_no_waiver_to_a_preview_and_cannot_get_one(sandbo
     assert (refused.status, 'there is no policy "mass"' in refused.err) == (2, True)
 
 
-def test_status_does_not_show_a_deleted_policy_s_run_for_its_namesake(sandbox, namespace):
+def test_status_does_not_show_a_deleted_policy_s_run_for_its_successor(sandbox, namespace):
     start_mass_match(sandbox, namespace)
     cycle(sandbox)
     assert "mass-match" in [note["code"] for note in podsteward("status", "-o", "json").json["attention"]]
@@ -99,3 +107,42 @@ def test_a_scheduler_inherits_no_back_off_status_or_operation(sandbox, monkeypat
     with pytest.raises(NotFound):
         arena.operations.get("arena", refused_add.id)
     assert arena.plan()["operation"] == {"kind": "add", "amount": 2}
+
+
+@pytest.mark.parametrize("without_uid", ["state", "policy"])
+def test_a_policy_keeps_its_schedule_and_run_duration_when_one_side_has_no_uid(
+    sandbox, namespace, monkeypatch, without_uid
+):
+    """While a stack is upgraded, its functions and the command line may be of different releases."""
+    table = table_of(sandbox)
+    store(sandbox, rules={"maxDuration": "1h"}, schedule="@every 24h", runDuration="2h")
+    tick(sandbox)
+    if without_uid == "policy":
+        table.update(keys.POLICIES, "test", "REMOVE policyUid")
+    else:
+        Records(table, keys.POLICY_STATES, PolicyState).change("test", lambda state: replace(state, uid=""))
+    sandbox.run(deployment("web", namespace, 2, **OLD))
+
+    travel(monkeypatch, timedelta(hours=3))
+    assert tick(sandbox)["policies"][0]["status"].startswith("not due")
+    assert last_codes(cycle(sandbox)) == {"run-duration"}
+
+    travel(monkeypatch, timedelta(hours=22))
+    assert [tick(sandbox)["policies"][0]["status"][:7] for _ in range(2)] == ["nothing", "not due"]
+
+
+def tick(sandbox):
+    return cycle(sandbox, {"scheduledTime": show_time(clock.now())})
+
+
+def test_a_late_write_for_a_deleted_policy_leaves_its_successor_s_state(sandbox):
+    states, policies = ReaperStateRepository(table_of(sandbox)), PolicyRepository(table_of(sandbox))
+    store(sandbox, rules={"maxDuration": "1h"})
+    tick(sandbox)
+    policy = policies.get("test").load()
+    before = states.load([policy]).policies["test"]
+    assert before.last_run
+
+    states.change_policy("test", "the-deleted-one", lambda state: replace(state, last_run=None))
+
+    assert states.load([policy]).policies["test"] == before

@@ -12,7 +12,7 @@ from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.documents.pod_reaper.policy import load_environment_policy
 from podsteward.executors.batches import WRAP_UP_SECONDS, OutcomeRecorder, in_parallel, writing
 from podsteward.fleet.rooms import RoomPods
-from podsteward.model.errors import BadInput
+from podsteward.model.errors import BadInput, ExternalError, TransientError
 from podsteward.model.kinds import PODS, Kind
 from podsteward.model.operation import Outcome, RemovePods, RemoveRooms, Result, Target
 from podsteward.model.pod import Pod
@@ -186,6 +186,8 @@ class RemovePodsExecutor:
 
         if refused and policy:
             self.states.change_policy(policy.name, policy.uid, with_refusals)
+        if revalidator.read_error:  # raised last, so that the other workloads' pods have gone
+            raise ExternalError(f"some pods were skipped, because a read failed: {revalidator.read_error}")
 
     def _policy_of(self, operation: RemovePods) -> Policy | None:
         """The policy that made the plan, or None if it has been changed or deleted since."""
@@ -209,6 +211,7 @@ class PodRevalidator:
     states: ReaperStateRepository
     kubernetes: Kubernetes
     granted: tuple[str, ...]
+    read_error: str = ""
     _listed: dict[Kind[Any], Sequence[Any]] = field(default_factory=dict)  # cluster-wide kinds serve all batches
     _written: dict[str, tuple[OwnerState, Stored[OwnerState], set[str]]] = field(default_factory=dict)
 
@@ -225,6 +228,10 @@ class PodRevalidator:
         chosen = [(pod, target.chosen_as) for target, pod in found]
         while (revalidation := Revalidation(policy, chosen, inputs)).unread:
             inputs = with_lookups(self.kubernetes, inputs, revalidation.unread)
+        for lookup in inputs.snapshot.lookups.values():
+            if lookup.transient:
+                raise TransientError(lookup.error)
+            self.read_error = self.read_error or lookup.error
         block_reasons = revalidation.block_reasons
         for workload, state in revalidation.remembered.items():
             going = {pod.uid for _, pod in found if workload_of(pod) == workload and pod.uid not in block_reasons}

@@ -44,6 +44,7 @@ class Lookup(NamedTuple):
 
     found: Any = None
     error: str = ""
+    transient: bool = False  # another try may succeed
 
 
 NOT_READ = Lookup(error="it has not been read yet")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.connection import CONCURRENCY
-from podsteward.model.errors import ExternalError
+from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.kinds import Kind, R
 from podsteward.model.snapshot import Lookup, ObjectRef, Reach
 from podsteward.rules.reaper.conditions.registry import PHASE_NAMES
@@ -62,7 +62,7 @@ def look_up(kubernetes: Kubernetes, refs: Iterable[ObjectRef], seconds: float | 
         try:
             return Lookup(kubernetes.get(*ref))
         except ExternalError as error:
-            return Lookup(error=str(error))
+            return Lookup(error=str(error), transient=isinstance(error, TransientError))
 
     pool = ThreadPoolExecutor(CONCURRENCY)
     try:
@@ -70,5 +70,5 @@ def look_up(kubernetes: Kubernetes, refs: Iterable[ObjectRef], seconds: float | 
         done, _ = wait(reads.values(), seconds)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    late = Lookup(error=f"no answer from Kubernetes within {seconds} seconds")
+    late = Lookup(error=f"no answer from Kubernetes within {seconds} seconds", transient=True)
     return {ref: read.result() if read in done else late for ref, read in reads.items()}

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from podsteward.clients.aws.dynamodb import Table
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.state import OwnerState, PolicyState, ReaperState
@@ -11,6 +13,7 @@ from podsteward.store.control import PauseRepository
 from podsteward.store.records import Records, Stored
 
 OWNER_KEPT_FOR = timedelta(days=7)  # after its last write
+PolicyEdit = Callable[[PolicyState], PolicyState]
 
 
 class ReaperStateRepository:
@@ -20,20 +23,23 @@ class ReaperStateRepository:
         self._pause = PauseRepository(table)
 
     def load(self, policies: Sequence[Policy]) -> ReaperState:
-        """The state of these policies. The state of a deleted policy that had the same name is ignored."""
         owners = self.owners() if any(policy.guards.remember_owners for policy in policies) else {}
-        stored, uids = self._policies.all(), {policy.name: policy.uid for policy in policies}
-        return ReaperState(
-            owners={name: one.value for name, one in owners.items()},
-            policies={name: one.value for name, one in stored.items() if one.value.uid == uids.get(name)},
-            paused=self._pause.why_paused(),
-        )
+        stored = self._policies.all()
+        states = {one.name: _state_of(one.uid, stored[one.name].value) for one in policies if one.name in stored}
+        return ReaperState({name: one.value for name, one in owners.items()}, states, self._pause.why_paused())
 
     def has_policy(self, name: str) -> bool:
         return self._policies.get(name) is not None
 
-    def change_policy(self, name: str, uid: str, edit: Callable[[PolicyState], PolicyState]) -> None:
-        self._policies.change(name, lambda state: edit(state if state and state.uid == uid else PolicyState(uid=uid)))
+    def change_policy(self, name: str, uid: str, edit: PolicyEdit, *, claim: bool = False) -> None:
+        """Only `claim` replaces another policy's state, so a late write for a deleted policy changes nothing."""
+
+        def change(state: PolicyState | None) -> PolicyState:
+            if state and _belongs_to_another(state, uid) and not claim:
+                return state
+            return edit(_state_of(uid, state or PolicyState()))
+
+        self._policies.change(name, change)
 
     def owners(self) -> dict[str, Stored[OwnerState]]:
         return self._owners.all()
@@ -46,3 +52,14 @@ class ReaperStateRepository:
     ) -> Stored[OwnerState] | None:
         """None if another writer has changed it since it was `seen`."""
         return self._owners.swap(workload, seen, state, now + OWNER_KEPT_FOR)
+
+
+def _belongs_to_another(state: PolicyState, uid: str) -> bool:
+    return bool(state.uid and uid) and state.uid != uid
+
+
+def _state_of(uid: str, state: PolicyState) -> PolicyState:
+    """A deleted policy's state is dropped. If only one has a UID, what holds pods is kept, and the waiver is not."""
+    if _belongs_to_another(state, uid):
+        return PolicyState(uid=uid)
+    return replace(state, uid=uid, mass_match_accepted=state.mass_match_accepted and state.uid == uid)

@@ -138,9 +138,8 @@ class ReaperCycle:
         """Why the policy does not run in this cycle, if it does not."""
         state = cycle.state_of(policy).for_settings(policy.fingerprint, cycle.now)
         if state != cycle.state_of(policy) and cycle.mode is not Mode.PREVIEW:
-            self.states.change_policy(
-                policy.name, policy.uid, lambda old: old.for_settings(policy.fingerprint, cycle.now)
-            )
+            update = partial(PolicyState.for_settings, fingerprint=policy.fingerprint, now=cycle.now)
+            self.states.change_policy(policy.name, policy.uid, update, claim=True)
         if cycle.tick and not policy.schedule.is_due(cycle.tick, state.last_run, state.first_seen or cycle.now):
             return PolicyResult(PolicyStatus.NOT_DUE, policy.schedule.text)
         if cycle.lease(policy).busy(cycle.now) and not cycle.is_dry(policy):

@@ -112,7 +112,8 @@ def test_an_endpoint_is_reached_without_the_environment_s_proxy(server, monkeypa
         assert transport(from_endpoint(server.url, server.ca.read_text(), str)).call("GET", "/200") == b""
 
 
-def test_importing_a_handler_imports_neither_kubernetes_nor_protobuf():
+def test_only_the_reaper_s_handler_imports_kubernetes_and_protobuf_before_a_request():
     code = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path)\n"
     code += "assert not {'kubernetes', 'google.protobuf'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code, *files.ROOT.glob("functions/*/handler.py")], check=True)
+    others = [path for path in files.ROOT.glob("functions/*/handler.py") if path.parent.name != "reaper"]
+    subprocess.run([sys.executable, "-c", code, *others], check=True)

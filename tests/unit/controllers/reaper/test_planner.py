@@ -153,12 +153,19 @@ def test_explain_gives_the_error_of_a_failed_read(failing):
     assert word in found["summary"]
 
 
-def test_a_failed_read_in_the_executor_keeps_only_that_workload(failing):
+def test_a_failed_read_in_the_executor_keeps_only_that_workload_or_is_retried(failing):
     server, word = failing
     kubernetes, states = Kubernetes(server.transport()), Mock(**{"owners.return_value": {}})
     chosen = [(Target("ns", one.name, one.uid, chosen_as="rules"), one) for one in kubernetes.list(PODS)[::2]]
 
-    blocked = PodRevalidator(guarded, states, kubernetes, ()).block_reasons(chosen)
+    revalidator = PodRevalidator(guarded, states, kubernetes, ())
+    if word != "403":
+        with pytest.raises(TransientError, match=word):
+            revalidator.block_reasons(chosen)
+        assert not states.swap_owner.called
+        return
+
+    blocked = revalidator.block_reasons(chosen)
 
     assert list(blocked) == ["ns-w000-a"]
     assert word in blocked["ns-w000-a"]

@@ -77,7 +77,7 @@ def health_of(workload: str, inputs: PlanInput, look_up: Callable[[ObjectRef], L
         wanted = state.replicas if state.removed_at and now - state.removed_at < REPLACEMENT_WAIT else 0
     elif look_up:
         for ref in controller_refs(controllers + state.controllers, workload.partition("/")[0]):
-            found, error = look_up(ref)
+            found, error, _ = look_up(ref)
             wanted += found.spec.replicas if found else 0
             if error:
                 unknown = f"the {ref.kind.name} {ref.name} could not be read: {error}"
