@@ -3,7 +3,7 @@
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor.entry import with_doctor
-from podsteward.clients.aws.functions import AsyncFunction
+from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.dispatch import Dispatcher
 from podsteward.controllers.health.cycle import HealthCycle, ReconciliationWriter
@@ -32,7 +32,7 @@ def handler(event: object, context: LambdaContext) -> Reply:
     dispatcher = Dispatcher(
         leases, {AddRooms: Queue(aws, settings.add_queue), RemoveRooms: Queue(aws, settings.remove_queue)}
     )
-    upkeep = AsyncFunction(aws, settings.upkeep_function)
+    upkeep = LambdaFunction(aws, settings.upkeep_function)
     writer = ReconciliationWriter(schedulers, fleets, OperationRepository(table), dispatcher, upkeep)
     return HealthController(
         HealthCycle(schedulers, fleets, HeartbeatRepository(table), leases, PauseRepository(table), rooms, writer),

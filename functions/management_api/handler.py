@@ -5,7 +5,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from podsteward.admin.doctor.entry import with_doctor
 from podsteward.api.management_routes import api
 from podsteward.clients.aws.eventbridge import EventBus
-from podsteward.clients.aws.functions import AsyncFunction
+from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.fleet.allocation import Allocator
 from podsteward.fleet.reports import RoomReports
 from podsteward.fleet.rooms import HostCache, RoomEvents, RoomLister, RoomPods
@@ -29,7 +29,7 @@ def handler(event: object, context: LambdaContext) -> Reply:
     schedulers, fleets, heartbeats = SchedulerRepository(table), FleetRepository(table), HeartbeatRepository(table)
     rooms = RoomPods(runtime.kubernetes, settings.name, runtime.while_warm(HostCache))
     events = RoomEvents(EventBus(runtime.aws, settings.event_bus), rooms)
-    health_controller = AsyncFunction(runtime.aws, settings.health_function)
+    health_controller = LambdaFunction(runtime.aws, settings.health_function)
     trigger = HealthTrigger(health_controller, DebounceRepository(table), fleets, settings.dry_run)
     return api.answer(
         event,

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from podsteward.clients.aws.eventbridge import EventBus
-from podsteward.clients.aws.functions import AsyncFunction
+from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.fleet.allocation import Allocator
 from podsteward.fleet.rooms import HostCache, RoomEvents, RoomPods
@@ -50,7 +50,7 @@ def all_at_once(sandbox, monkeypatch):
             def allocator():
                 runtime = start(context)
                 table, rooms = runtime.table, RoomPods(runtime.kubernetes, sandbox.stack.name, hosts)
-                health_controller = AsyncFunction(runtime.aws, runtime.settings.health_function)
+                health_controller = LambdaFunction(runtime.aws, runtime.settings.health_function)
                 return Allocator(
                     SchedulerRepository(table),
                     HeartbeatRepository(table),

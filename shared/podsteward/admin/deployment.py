@@ -3,9 +3,9 @@
 from functools import cached_property
 from typing import Any
 
-from podsteward.clients.aws import functions
 from podsteward.clients.aws.cloudformation import stack_outputs
 from podsteward.clients.aws.dynamodb import Table
+from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.session import Aws
 from podsteward.model.errors import BadInput
 
@@ -43,7 +43,7 @@ class Deployment:
         """Invoke the function that this output names. An event that it refuses raises BadInput."""
         if output not in self.outputs:
             raise BadInput(f"the stack {self.name} has no {output}; deploy it with Rooms=true")
-        reply = functions.invoke(self.aws, self.outputs[output], event)
+        reply = LambdaFunction(self.aws, self.outputs[output]).invoke(event)
         if errors := reply.get("errors"):
             raise BadInput(*errors)
         return reply

@@ -18,12 +18,8 @@ class HeartbeatRepository:
 
     def beat(self, scheduler: str, room: str, report: Report, now: datetime) -> bool:
         """Record a ping whose report the pod already shows. Otherwise it writes nothing, and returns False."""
-        values = {
-            ":now": epoch(now),
-            ":expires": epoch(now + KEPT_FOR),
-            ":status": report.status,
-            ":matches": report.matches,
-        }
+        values: Item = {":now": epoch(now), ":expires": epoch(now + KEPT_FOR)}
+        values |= {":status": report.status, ":matches": report.matches}
         unchanged = "roomStatus = :status AND runningMatches = :matches AND attribute_not_exists(changeId)"
         return self._table.update(
             keys.heartbeats(scheduler), room, "SET seenAt = :now, expiresAt = :expires", unchanged, values

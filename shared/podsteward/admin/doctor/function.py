@@ -16,7 +16,7 @@ from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, CheckRunner, F
 from podsteward.admin.doctor.needs import NEEDS, REAPER, FunctionNeeds
 from podsteward.admin.doctor.permissions import DocumentChecks, PermissionChecks
 from podsteward.clients.aws.dynamodb import Table
-from podsteward.clients.aws.functions import check_invocable
+from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.session import Aws
 from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.dispatch import header
@@ -83,7 +83,7 @@ def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environm
 
     def check_next_function() -> None:
         if name := environment.get(needs.invokes):
-            invoke = partial(check_invocable, aws, name)
+            invoke = LambdaFunction(aws, name).check_invocable
             runner.check_aws(Hop.NEXT_FUNCTION, "lambda:InvokeFunction", invoke, f"may invoke {name}")
 
     # These run side by side, so that several unreachable services cost only one time-out.

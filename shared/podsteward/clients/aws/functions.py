@@ -1,36 +1,33 @@
-"""Invoking Lambda functions."""
+"""Invoking a Lambda function."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from podsteward.clients.aws.session import Aws, aws_errors
 from podsteward.model.errors import ExternalError
 
 
-def invoke(aws: Aws, function: str, event: Mapping[str, Any]) -> dict[str, Any]:
-    with aws_errors(f"invoke {function}"):
-        reply = aws.client("lambda").invoke(FunctionName=function, Payload=json.dumps(event))
-        payload: dict[str, Any] = json.load(reply["Payload"])
-    if reply.get("FunctionError"):
-        raise ExternalError(f"{function} failed: {payload.get('errorMessage', payload)}")
-    return payload
+@dataclass(frozen=True)
+class LambdaFunction:
+    aws: Aws
+    name: str
 
+    def invoke(self, event: Mapping[str, Any]) -> dict[str, Any]:
+        with aws_errors(f"invoke {self.name}"):
+            reply = self.aws.client("lambda").invoke(FunctionName=self.name, Payload=json.dumps(event))
+            payload: dict[str, Any] = json.load(reply["Payload"])
+        if reply.get("FunctionError"):
+            raise ExternalError(f"{self.name} failed: {payload.get('errorMessage', payload)}")
+        return payload
 
-def check_invocable(aws: Aws, function: str) -> None:
-    """Raise unless the caller may invoke the function. The function does not run."""
-    with aws_errors(f"invoke {function}"):
-        aws.client("lambda").invoke(FunctionName=function, InvocationType="DryRun")
+    def invoke_async(self, event: Mapping[str, Any]) -> None:
+        with aws_errors(f"invoke {self.name}"):
+            client = self.aws.client("lambda", single_attempt=True)
+            client.invoke(FunctionName=self.name, InvocationType="Event", Payload=json.dumps(event))
 
-
-class AsyncFunction:
-    """A function that is invoked without waiting for its reply."""
-
-    def __init__(self, aws: Aws, name: str) -> None:
-        self._aws = aws
-        self._name = name
-
-    def invoke(self, event: Mapping[str, Any]) -> None:
-        with aws_errors(f"invoke {self._name}"):
-            client = self._aws.client("lambda", single_attempt=True)
-            client.invoke(FunctionName=self._name, InvocationType="Event", Payload=json.dumps(event))
+    def check_invocable(self) -> None:
+        """Raise unless the caller may invoke the function. The function does not run."""
+        with aws_errors(f"invoke {self.name}"):
+            self.aws.client("lambda").invoke(FunctionName=self.name, InvocationType="DryRun")

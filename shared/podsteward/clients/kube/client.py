@@ -21,21 +21,16 @@ class Kubernetes:
         self.transport = transport
         self._pod_cache = pod_cache
 
-    def pages(self, kind: Kind[R], namespace: str = "", labels: str = "", fields: str = "") -> Iterator[Sequence[R]]:
-        """The pages of one consistent list. The next page downloads while the caller works on this one."""
-        return (items for _, items in self._versioned_pages(kind, namespace, labels, fields))
-
     def pod_pages(self, namespaces: Sequence[str], labels: str, fields: str) -> Iterator[Sequence[Pod]]:
         """A consistent list of each namespace's pods, through the pod cache if there is one."""
         if self._pod_cache:
             queries = [ListOptions(self.transport.host, namespace, labels, fields) for namespace in namespaces]
             yield from self._pod_cache.pages(self.transport, queries, partial(self._versioned_pages, PODS))
         else:
-            for namespace in namespaces:
-                yield from self.pages(PODS, namespace, labels, fields)
+            yield from (self.list(PODS, namespace, labels, fields) for namespace in namespaces)
 
     def list(self, kind: Kind[R], namespace: str = "", labels: str = "", fields: str = "") -> Sequence[R]:
-        return [item for page in self.pages(kind, namespace, labels, fields) for item in page]
+        return [item for _, page in self._versioned_pages(kind, namespace, labels, fields) for item in page]
 
     def get(self, kind: Kind[R], name: str, namespace: str = "") -> R | None:
         try:
@@ -79,6 +74,7 @@ class Kubernetes:
     def _versioned_pages(
         self, kind: Kind[R], namespace: str, labels: str, fields: str
     ) -> Iterator[tuple[str, Sequence[R]]]:
+        """The pages of one consistent list, with its version. The next page downloads while this one is decoded."""
         query: dict[str, str | int] = {"limit": PAGE_SIZE, "labelSelector": labels, "fieldSelector": fields}
         headers = {"Accept": accepted_for(kind.model)}
 

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from podsteward.clients.aws.functions import AsyncFunction
+from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.controllers.dispatch import Dispatcher, header
 from podsteward.fleet.rooms import NotGranted, RoomPods
@@ -76,7 +76,7 @@ class ReconciliationWriter:
     fleets: FleetRepository
     operations: OperationRepository
     dispatcher: Dispatcher
-    upkeep: AsyncFunction  # the cycle has no right to patch a pod or write a PDB, so it asks this function
+    upkeep: LambdaFunction  # the cycle has no right to patch a pod or write a PDB, so it asks this function
 
     def write(self, seen: StoredScheduler, result: Reconciliation, cycle: str) -> WriteResult:
         if not (saved := self._save_record(seen, result.record)):
@@ -139,7 +139,9 @@ class ReconciliationWriter:
         return sent
 
     def _request_upkeep(self, seen: StoredScheduler, *, deleted: bool) -> None:
-        self.upkeep.invoke({"scheduler": seen.name, "namespace": seen.loaded.active.namespace, "deleted": deleted})
+        self.upkeep.invoke_async(
+            {"scheduler": seen.name, "namespace": seen.loaded.active.namespace, "deleted": deleted}
+        )
 
 
 def _is_unchanged(before: FleetState | None, after: FleetState) -> bool:
