@@ -146,3 +146,16 @@ def test_a_late_write_for_a_deleted_policy_leaves_its_successor_s_state(sandbox)
     states.change_policy("test", "the-deleted-one", lambda state: replace(state, last_run=None))
 
     assert states.load([policy]).policies["test"] == before
+
+
+def test_status_does_not_show_a_deleted_scheduler_s_failure_for_its_successor(sandbox, monkeypatch):
+    arena = Arena(sandbox, monkeypatch)
+    arena.editor.store(SCHEDULER.read(raw(document(namespace="not-granted"))))
+    assert "error" in sandbox.invoke("health_controller", {})["schedulers"][0]
+    arena.editor.delete("arena")
+    sandbox.invoke("health_controller", {})
+
+    assert arena.apply()["action"] == "created"
+    arena.cycle()
+
+    assert "scheduler-failed" not in [note["code"] for note in podsteward("status", "-o", "json").json["attention"]]

@@ -9,6 +9,7 @@ from podsteward.cli.main import main
 from podsteward.documents.scheduler.load import SCHEDULER
 from podsteward.fleet.schedulers import Verb
 from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Conflict, NotFound
+from podsteward.store import keys
 from tests.support.api import ArenaApi
 from tests.support.arena import Arena
 from tests.support.rooms import document, raw
@@ -230,3 +231,48 @@ def test_a_validation_room_has_one_status_under_its_own_version_s_timeouts(sandb
         by_api = arena.manage("GET", "/schedulers/arena/rooms").json["rooms"]
         by_controller = sandbox.invoke("health_controller", {"dryRun": True, "listRooms": True})["rooms"]
         assert [room["status"] for room in by_api + by_controller] == [status, status]
+
+
+def test_a_fleet_goes_on_without_its_fallback_s_document(arena):
+    arena.apply()
+    arena.cycle()
+    arena.apply("game:2")
+    arena.cycle()
+    arena.cycle()
+    assert arena.record().fallback == "v1.0.0"
+    arena.table.delete(keys.scheduler_versions("arena"), arena.record().versions[0].key)
+
+    assert arena.converge()[-1]["phase"] == "steady"
+    assert arena.rooms() == arena.rooms("v2.0.0")
+    arena.skip(3600)
+    arena.cycle()
+    assert not arena.record().fallback
+
+
+def test_only_the_cycle_that_deletes_a_scheduler_says_so(arena):
+    arena.apply(roomsReplicas=0)
+    arena.editor.delete("arena")
+    assert arena.plan(dryRun=True)["summary"].startswith("0 rooms")
+    assert arena.plan()["summary"] == "deleted"
+
+
+def test_rooms_are_listed_though_the_fleet_s_item_is_damaged(sandbox, monkeypatch):
+    arena = ArenaApi(sandbox, monkeypatch)
+    arena.apply()
+    arena.cycle()
+    arena.table.put(arena.table.get(keys.FLEETS, "arena") | {"body": "{"})
+    assert arena.manage("GET", "/schedulers/arena/rooms").json["total"] == 2
+
+
+def test_status_reads_trouble_that_was_stored_without_codes(arena, run):
+    arena.apply()
+    arena.cycle()
+    item = arena.table.get(keys.FLEETS, "arena")
+    state = json.loads(item["body"])
+    silence = "most rooms stopped pinging at once, so none is expired for it; check the rooms API and the network"
+    state["status"]["trouble"] = [silence, "new rooms fail: container game exited with 1"]
+    arena.table.put(item | {"body": json.dumps(state)})
+
+    notes = json.loads(run("status", "-o", "json")[1])["attention"]
+
+    assert [note["code"] for note in notes if "arena" in note["subject"]][:2] == ["heartbeat-silence", "backing-off"]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import zip_longest
 from typing import Literal
 
 from podsteward.admin.deployment import Deployment
@@ -15,6 +14,7 @@ from podsteward.model.meta import Json
 from podsteward.model.text import count
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
 from podsteward.rules.rooms.observe import SERVING
+from podsteward.rules.rooms.scaling import MASS_SILENCE
 from podsteward.rules.rooms.scheduler import major
 from podsteward.rules.rooms.state import FleetStatus, Trouble
 from podsteward.rules.rooms.versions import SchedulerRecord
@@ -115,7 +115,7 @@ class StatusReport:
                 yield self._scheduler(stored.value, status_of(stored.value, states.get(name)))
 
     def _scheduler(self, record: SchedulerRecord, status: FleetStatus | None) -> Json:
-        subject, failure = f"scheduler/{record.name}", self._last["health"].failed.get(record.name)
+        subject, failure = f"scheduler/{record.name}", self._last_health(record).failed.get(record.name)
         if status and status.phase == "blocked":
             failure = status.summary
         if failure:
@@ -135,12 +135,18 @@ class StatusReport:
             "summary": failure or (status.validation or status.summary if status else idle),
         }
 
+    def _last_health(self, record: SchedulerRecord) -> LastCycle:
+        """A cycle from before the scheduler's creation saw a deleted one of the same name."""
+        last = self._last["health"]
+        return last if last.at and last.at >= record.created_at else LastCycle()
+
     def _note_fleet_problems(self, record: SchedulerRecord, status: FleetStatus) -> None:
         name, subject = record.name, f"scheduler/{record.name}"
-        for line, code in zip_longest(status.trouble, status.trouble_codes):
+        uncoded = {record.rolled_back: Trouble.ROLLED_BACK, MASS_SILENCE: Trouble.MASS_SILENCE}  # in older items
+        for line, code in zip(status.trouble, status.trouble_codes or map(uncoded.get, status.trouble), strict=True):
             if code != Trouble.ROLLED_BACK:  # that is reported as version-failed
                 self._note("heartbeat-silence" if code == Trouble.MASS_SILENCE else "backing-off", subject, line)
-        rollout = self._last["health"].rollouts.get(name)
+        rollout = self._last_health(record).rollouts.get(name)
         if rollout and is_stuck(rollout, self._now) and status.phase in ("rolling", "backing-off"):
             still = f"{count(rollout.old, 'old room')} left for {self._ago(rollout.moved_at)}"
             self._note("rollout-stuck", subject, f"{still}; `podsteward rollout undo {name}` goes back")

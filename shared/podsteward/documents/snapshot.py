@@ -1,12 +1,13 @@
 """The output of `kubectl get pods,nodes,... -A -o json`, as a snapshot."""
 
+import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from podsteward.documents.files import read_text, source_name
+from podsteward.documents.files import decode_text, read_bytes, source_name
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import PODS, SNAPSHOT_KINDS, Kind
 from podsteward.model.snapshot import Lookup, ObjectRef, Snapshot
@@ -30,8 +31,9 @@ class Unreadable(msgspec.Struct, tag_field="kind", tag=True):
 
 
 def read_snapshot_file(path: str | Path) -> Snapshot:
-    source = source_name(path)
-    data = read_text(path, limit=None).encode()
+    source, data = source_name(path), read_bytes(path, limit=None)
+    if json.detect_encoding(data) != "utf-8":  # the usual file is decoded in place, since it may be hundreds of MB
+        data = decode_text(data, source).encode()
     objects: dict[Kind[Any], dict[str, Any]] = defaultdict(dict, {PODS: {}})
     lookups = {}
     place = "the file"

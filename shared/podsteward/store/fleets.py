@@ -4,6 +4,7 @@ Both name the scheduler's UID, so a scheduler inherits nothing from a deleted on
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from podsteward.clients.aws.dynamodb import Table, UnknownFormat
@@ -39,7 +40,10 @@ class FleetRepository:
         return self._states.each()
 
     def state(self, record: SchedulerRecord) -> FleetState | None:
-        return state_of(record, self._states.get(record.name))
+        """None too if the item is damaged. The health cycle reports that."""
+        with suppress(UnknownFormat):
+            return state_of(record, self._states.get(record.name))
+        return None
 
     def status(self, record: SchedulerRecord) -> FleetStatus | None:
         return status_of(record, self._states.get(record.name))

@@ -1,11 +1,12 @@
 """Stored schedulers: the record of each, and the document of each of its versions."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from podsteward.clients.aws.dynamodb import Table, UnknownFormat
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.scheduler.load import load_scheduler
-from podsteward.model.errors import NotFound
+from podsteward.model.errors import BadInput, NotFound
 from podsteward.model.text import quote
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.versions import (
@@ -65,10 +66,14 @@ class SchedulerRepository:
         return self.load_active(self.get(name).value)
 
     def load(self, record: SchedulerRecord) -> LoadedScheduler:
-        """With every version that `reconcile` may make the active one."""
-        others = filter(None, (record.candidate, record.find(record.fallback)))
-        versions = {entry.version: self.load_version(record, entry) for entry in others}
-        return LoadedScheduler(record, versions | {record.active: self.load_version(record)})
+        """With every version that `reconcile` may make active. Without a readable fallback, there is no rollback."""
+        versions = {record.active: self.load_version(record)}
+        if record.candidate:
+            versions[record.candidate.version] = self.load_version(record, record.candidate)
+        if fallback := record.find(record.fallback):
+            with suppress(UnknownFormat, BadInput):
+                versions[fallback.version] = self.load_version(record, fallback)
+        return LoadedScheduler(record, versions)
 
     def save(
         self,

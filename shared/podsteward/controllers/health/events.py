@@ -107,6 +107,8 @@ def _report(result: SchedulerResult) -> dict[str, Any]:
     report["enqueued"] = result.written is WriteResult.ENQUEUED
     if result.written is WriteResult.CONFLICT:
         return report | {"operation": None, "summary": "another cycle or an edit was first; the next cycle plans again"}
+    if result.written and result.reconciliation.record.deleted:
+        report["summary"] = "deleted"
     if (operation := report["operation"]) and "rooms" in operation:
         report["operation"] = operation | bounded("rooms", operation["rooms"], TARGETS_SHOWN)
     return report

@@ -68,7 +68,7 @@ class Reconciliation:
             "desired": status.desired,
             "counts": status.rooms,
             "operation": self.plan.step.report() if self.plan.step else None,
-            "summary": "deleted" if self.record.deleted else status.summary,
+            "summary": status.summary,
             "trouble": list(status.trouble),
             "warnings": list(self.scheduler.warnings),
         }

@@ -86,18 +86,15 @@ def advance_versions(
 ) -> SchedulerRecord:
     """Roll back a bad version or drop its fallback, and then promote a candidate that has passed."""
     record, failures = validation.record, plan.state.failures
-    if (fallback := record.fallback) in loaded.versions:
-        if is_bad_version(loaded.active, plan.rooms, failures):
-            why = f"{record.active} was rolled back to {fallback}, as its rooms fail: {failures.cause}"
-            change_id = sha256(f"{record.uid}/{record.active}/{now}".encode()).hexdigest()[:32]
-            change = new_change(change_id, SWITCH, "finished", why, now, version=fallback)
-            record = record.switched_to(fallback, loaded.versions[fallback].document, now)
-            record = replace(record.with_change(change), rolled_back=why)
-        elif (
-            not (plan.fleet.rolling or failures.waves or plan.silence.statuses_stale)
-            and now - record.since > FALLBACK_KEPT_FOR
-        ):
-            record = replace(record, fallback="")
+    unsettled = plan.fleet.rolling or failures.waves or plan.silence.statuses_stale
+    if (fallback := record.fallback) in loaded.versions and is_bad_version(loaded.active, plan.rooms, failures):
+        why = f"{record.active} was rolled back to {fallback}, as its rooms fail: {failures.cause}"
+        change_id = sha256(f"{record.uid}/{record.active}/{now}".encode()).hexdigest()[:32]
+        change = new_change(change_id, SWITCH, "finished", why, now, version=fallback)
+        record = record.switched_to(fallback, loaded.versions[fallback].document, now)
+        record = replace(record.with_change(change), rolled_back=why)
+    elif fallback and not unsettled and now - record.since > FALLBACK_KEPT_FOR:
+        record = replace(record, fallback="")
     if validation.passed and (candidate := record.candidate):
         record = record.promoted(candidate, loaded.versions[candidate.version].document, now)
     return record
