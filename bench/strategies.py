@@ -10,9 +10,8 @@ import msgspec
 
 from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import RawDocument
-from podsteward.model.cluster import Node
 from podsteward.model.durations import show_time
-from podsteward.model.kinds import NODES, PODS
+from podsteward.model.kinds import NODES, PODS, Node
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
 from podsteward.rules.reaper.plan import plan_reaping

@@ -17,9 +17,8 @@ from podsteward.documents.events import UpkeepEvent
 from podsteward.fleet.reports import RoomReports
 from podsteward.fleet.rooms import RoomEvents, RoomPods
 from podsteward.model import room_labels
-from podsteward.model.cluster import BudgetSpec
 from podsteward.model.errors import Conflict, ExternalError, NotFound, TransientError
-from podsteward.model.kinds import BUDGETS
+from podsteward.model.kinds import BUDGETS, BudgetSpec
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.manifests import budget_manifest, budget_name, status_patch
 from podsteward.rules.rooms.observe import allocation_expired, may_release

@@ -1,13 +1,107 @@
-"""Each kind of Kubernetes object that podsteward reads or writes, and where the API serves it."""
+"""The kinds of Kubernetes object that podsteward reads or writes besides pods, and where the API serves each kind."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from podsteward.model import cluster
-from podsteward.model.meta import Resource
+from podsteward.model.meta import Condition, Data, Resource, Time
 from podsteward.model.pod import Pod
+from podsteward.model.quantities import Quantity
+from podsteward.model.selectors import Selector
 
 R = TypeVar("R", bound=Resource)
+
+
+class Taint(Data, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Data, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeAddress(Data, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
+class NodeStatus(Data, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+    addresses: tuple[NodeAddress, ...] = ()
+
+
+class Node(Resource, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ready(self) -> bool:
+        """A node with no Ready condition counts as ready, as it does for the descheduler."""
+        return all(condition.status == "True" for condition in self.status.conditions if condition.type == "Ready")
+
+
+class Namespace(Resource, frozen=True):
+    pass
+
+
+class BudgetSpec(Data, frozen=True):
+    selector: Selector | None = None  # None selects no pod; the empty selector selects all
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+    max_unavailable: int | str | None = None
+    min_available: int | str | None = None
+
+
+class BudgetStatus(Data, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    disrupted_pods: dict[str, Time | None] = {}
+
+
+class DisruptionBudget(Resource, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+class ClaimSpec(Data, frozen=True):
+    storage_class_name: str | None = None
+
+
+class VolumeClaim(Resource, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class PriorityClass(Resource, frozen=True):
+    value: int = 0
+
+
+class ReplicasSpec(Data, frozen=True):
+    replicas: int = 1
+
+
+class ReplicaSet(Resource, frozen=True):
+    spec: ReplicasSpec = ReplicasSpec()
+
+
+class StatefulSet(Resource, frozen=True):
+    spec: ReplicasSpec = ReplicasSpec()
+
+
+class NodeMetrics(Resource, frozen=True):
+    usage: dict[str, Quantity] = {}
+
+
+class ContainerMetrics(Data, frozen=True):
+    usage: dict[str, Quantity] = {}
+
+
+class PodMetrics(Resource, frozen=True):
+    containers: tuple[ContainerMetrics, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,19 +115,15 @@ class Kind(Generic[R]):
 
 
 PODS = Kind("Pod", Pod, "v1", "pods")
-NODES = Kind("Node", cluster.Node, "v1", "nodes", namespaced=False)
-NAMESPACES = Kind("Namespace", cluster.Namespace, "v1", "namespaces", namespaced=False)
-BUDGETS = Kind("PodDisruptionBudget", cluster.DisruptionBudget, "policy/v1", "poddisruptionbudgets")
-CLAIMS = Kind("PersistentVolumeClaim", cluster.VolumeClaim, "v1", "persistentvolumeclaims")
-PRIORITY_CLASSES = Kind(
-    "PriorityClass", cluster.PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False
-)
-REPLICA_SETS = Kind("ReplicaSet", cluster.ReplicaSet, "apps/v1", "replicasets")
-STATEFUL_SETS = Kind("StatefulSet", cluster.StatefulSet, "apps/v1", "statefulsets")
-NODE_METRICS = Kind(
-    "NodeMetrics", cluster.NodeMetrics, "metrics.k8s.io/v1beta1", "nodes", namespaced=False, revalidated=False
-)
-POD_METRICS = Kind("PodMetrics", cluster.PodMetrics, "metrics.k8s.io/v1beta1", "pods", revalidated=False)
+NODES = Kind("Node", Node, "v1", "nodes", namespaced=False)
+NAMESPACES = Kind("Namespace", Namespace, "v1", "namespaces", namespaced=False)
+BUDGETS = Kind("PodDisruptionBudget", DisruptionBudget, "policy/v1", "poddisruptionbudgets")
+CLAIMS = Kind("PersistentVolumeClaim", VolumeClaim, "v1", "persistentvolumeclaims")
+PRIORITY_CLASSES = Kind("PriorityClass", PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False)
+REPLICA_SETS = Kind("ReplicaSet", ReplicaSet, "apps/v1", "replicasets")
+STATEFUL_SETS = Kind("StatefulSet", StatefulSet, "apps/v1", "statefulsets")
+NODE_METRICS = Kind("NodeMetrics", NodeMetrics, "metrics.k8s.io/v1beta1", "nodes", namespaced=False, revalidated=False)
+POD_METRICS = Kind("PodMetrics", PodMetrics, "metrics.k8s.io/v1beta1", "pods", revalidated=False)
 EVENTS = Kind("Event", Resource, "events.k8s.io/v1", "events")
 
 LISTED_KINDS = (PODS, NODES, NAMESPACES, BUDGETS, CLAIMS, PRIORITY_CLASSES, NODE_METRICS, POD_METRICS)

@@ -9,8 +9,7 @@ from podsteward.cli import options
 from podsteward.cli.inputs import check_stdin_once, connect, open_cluster, read_inputs, read_now
 from podsteward.cli.options import command, pod_named
 from podsteward.cli.output import print_json, warn, working
-from podsteward.cli.plan_page import render_page
-from podsteward.cli.plan_view import print_explanation, print_plan
+from podsteward.cli.plan_view import print_explanation, print_plan, render_page
 from podsteward.model.durations import show_time
 from podsteward.model.errors import BadInput
 from podsteward.rules.reaper.decisions import pod_report

@@ -13,7 +13,7 @@ from podsteward.documents.variables import Variables
 from podsteward.model.durations import parse_duration
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote
-from podsteward.rules.rooms.autoscaling import RoomUsage, desired_rooms
+from podsteward.rules.rooms.fleet import RoomUsage, desired_rooms
 from podsteward.rules.rooms.scheduler import OccupancyPolicy, Scheduler
 from podsteward.rules.rooms.simulation import Scenario
 

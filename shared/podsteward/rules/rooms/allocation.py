@@ -8,7 +8,7 @@ from random import Random
 import msgspec
 
 from podsteward.model import room_labels
-from podsteward.model.cluster import Node
+from podsteward.model.kinds import Node
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.observe import Heartbeat, Report, read_room
 from podsteward.rules.rooms.scheduler import BufferPolicy, Scheduler

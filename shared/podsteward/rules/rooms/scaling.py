@@ -11,8 +11,7 @@ from podsteward.model.durations import show_duration, show_time
 from podsteward.model.operation import MAX_ADDS, Reason
 from podsteward.model.text import count
 from podsteward.rules.rooms import backoff
-from podsteward.rules.rooms.autoscaling import why_not_shrink
-from podsteward.rules.rooms.fleet import CHOSEN_AS_DEAD, Add, Fleet, Remove, Step, removal_of
+from podsteward.rules.rooms.fleet import CHOSEN_AS_DEAD, Add, Fleet, Remove, Step, removal_of, why_not_shrink
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.silence import Silence, judge_silence

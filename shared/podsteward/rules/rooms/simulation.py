@@ -7,8 +7,7 @@ from itertools import pairwise
 from random import Random
 
 from podsteward.model.operation import Reason
-from podsteward.rules.rooms.autoscaling import RoomUsage, desired_rooms
-from podsteward.rules.rooms.fleet import Add, Step
+from podsteward.rules.rooms.fleet import Add, RoomUsage, Step, desired_rooms
 from podsteward.rules.rooms.observe import NEVER_STARTED, Room, reported_status
 from podsteward.rules.rooms.reconcile import ReconcileInput, reconcile
 from podsteward.rules.rooms.scheduler import Scheduler

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from podsteward.model.cluster import Node, Taint
+from podsteward.model.kinds import Node, Taint
 from podsteward.model.pod import NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodAffinityTerm, Toleration
 
 REPELLING = ("NoSchedule", "NoExecute")  # the effects that keep a new pod off a node

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Generic
 
-from podsteward.model.cluster import Node
-from podsteward.model.kinds import R
+from podsteward.model.kinds import Node, R
 from podsteward.model.pod import NodeSelectorTerm, Pod
 from podsteward.model.selectors import Requirement, Selector
 from podsteward.model.snapshot import group_by

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, tee
 
-from podsteward.model.cluster import Node
+from podsteward.model.kinds import Node
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot, group_by
 from podsteward.model.text import count

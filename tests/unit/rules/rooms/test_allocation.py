@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podsteward.fleet.tokens import is_token_of, room_token
-from podsteward.model.cluster import Node
 from podsteward.model.durations import show_time
+from podsteward.model.kinds import Node
 from podsteward.model.room_labels import LAST_REPORT
 from podsteward.rules.rooms.allocation import candidates, drains_buffer, host_of, is_free
 from podsteward.rules.rooms.manifests import report_patch

@@ -10,7 +10,7 @@ from fractions import Fraction
 import pytest
 
 from podsteward.documents.scheduler.load import load_scheduler
-from podsteward.rules.rooms.autoscaling import RoomUsage, desired_rooms
+from podsteward.rules.rooms.fleet import RoomUsage, desired_rooms
 from podsteward.rules.rooms.manifests import room_manifest
 from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.simulation import Scenario, Totals, simulate

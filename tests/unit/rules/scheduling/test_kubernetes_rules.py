@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from podsteward.model.cluster import Node, Taint
+from podsteward.model.kinds import Node, Taint
 from podsteward.model.pod import Pod, Toleration
 from podsteward.model.quantities import thousandths
 from podsteward.rules.scheduling.affinity import node_requirements, tolerates

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from podsteward.model.cluster import DisruptionBudget
-from podsteward.model.kinds import BUDGETS
+from podsteward.model.kinds import BUDGETS, DisruptionBudget
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot, group_by
 from podsteward.model.text import count

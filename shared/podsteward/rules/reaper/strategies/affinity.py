@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
 
-from podsteward.model.cluster import Node
+from podsteward.model.kinds import Node
 from podsteward.model.pod import Pod, PreferredTerm
 from podsteward.model.snapshot import Reach, partition
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap, reap_if, spare

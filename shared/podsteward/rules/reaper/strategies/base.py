@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar
 
-from podsteward.model.cluster import Node
-from podsteward.model.kinds import NODES
+from podsteward.model.kinds import NODES, Node
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Selector
 from podsteward.model.snapshot import Needs, Reach, Snapshot, partition

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from podsteward.model.cluster import Node, Taint
 from podsteward.model.durations import LONGEST, show_duration
+from podsteward.model.kinds import Node, Taint
 from podsteward.model.meta import Condition
 from podsteward.model.pod import ContainerStatus, Pod
 from podsteward.model.snapshot import Needs, partition

@@ -8,7 +8,7 @@ from itertools import islice
 from math import ceil
 from typing import NamedTuple
 
-from podsteward.model.cluster import Node
+from podsteward.model.kinds import Node
 from podsteward.model.pod import Pod, SpreadConstraint, Toleration
 from podsteward.model.selectors import Requirement, Selector
 from podsteward.model.snapshot import Reach

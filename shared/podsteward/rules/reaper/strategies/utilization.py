@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from math import fsum
 
-from podsteward.model.cluster import Node
-from podsteward.model.kinds import NODE_METRICS, NODES, POD_METRICS
+from podsteward.model.kinds import NODE_METRICS, NODES, POD_METRICS, Node
 from podsteward.model.pod import Pod, Toleration
 from podsteward.model.snapshot import Needs, Reach, Snapshot, group_by, partition
 from podsteward.model.text import count
