@@ -45,9 +45,8 @@ def saved_objects(
     # They are read as a live plan reads them, so both need the same rights and hold the same pods.
     lookups = look_up(kubernetes, controllers, seconds=None)
     yield from (_saved(ref.kind, lookup.found, keep) for ref, lookup in lookups.items() if lookup.found)
-    if failed := [
-        Unreadable(ref.kind.name, ref.name, ref.namespace, one.error) for ref, one in lookups.items() if one.error
-    ]:
+    failed = [Unreadable(ref.kind.name, ref.name, ref.namespace, it.error) for ref, it in lookups.items() if it.error]
+    if failed:
         warn(f"{count(len(failed), 'controller')} could not be read, so plans will hold their pods: {failed[0].error}")
         yield from msgspec.to_builtins(failed)
 

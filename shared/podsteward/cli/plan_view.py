@@ -62,9 +62,8 @@ def _rows(entry: Json) -> list[tuple[str, str, str, str]]:
         for (result, note), codes in sorted(quiet.items(), reverse=True):
             rows.append((title, "", result, ", ".join(codes) + (f" ({note})" if note else "")))
     if entry["verdict"] == "spared":
-        rows.append(
-            ("due", "", "", f"{entry['due']}, if the pod stays as it is" if entry["due"] else "not by time alone")
-        )
+        due = f"{entry['due']}, if the pod stays as it is" if entry["due"] else "not by time alone"
+        rows.append(("due", "", "", due))
     return [*rows, ("schedule", "", "", entry["schedule"])]
 
 

@@ -21,8 +21,6 @@ from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.policy import Policy
 
 SUFFIXES = (".yaml", ".yml", ".json")
-
-
 KINDS: Mapping[str, DocumentKind[Any]] = {kind.name: kind for kind in (REAPER_POLICY, DESCHEDULER_POLICY, SCHEDULER)}
 
 
@@ -74,10 +72,8 @@ def load_files(paths: Iterable[str]) -> list[Document[Any]]:
     for raw in (raw for path in paths for file in attempt(_files_in, path) for raw in attempt(_parse_file, file)):
         for document in attempt(lambda raw: [load_document(raw)], raw):
             if (first := documents.setdefault(document.title, document)) is not document:
-                key = document.kind.name_key
-                problems.append(
-                    document.raw.problem(key, f"{document.title} is also in {first.raw.source}; rename one")
-                )
+                why = f"{document.title} is also in {first.raw.source}; rename one"
+                problems.append(document.raw.problem(document.kind.name_key, why))
     if problems:
         raise BadInput(*problems)
     return list(documents.values())

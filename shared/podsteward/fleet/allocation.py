@@ -51,9 +51,7 @@ class Allocator:
 
     def allocate(self, name: str, idempotency_key: str = "") -> AllocatedRoom:
         if not _KEY.fullmatch(idempotency_key):
-            raise BadInput(
-                "idempotencyKey: must be at most 200 characters of plain ASCII; a match's id or a UUID will do"
-            )
+            raise BadInput("idempotencyKey: must be at most 200 characters of plain ASCII; use a match's id or a UUID")
         record = self.schedulers.get(name).value
         if record.deletion:
             raise Conflict(f"the scheduler {name} is being deleted, and gives out no more rooms")

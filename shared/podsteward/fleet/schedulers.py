@@ -104,9 +104,8 @@ class SchedulerEditor:
         partial = {key: value for key, value in known_keys_only(changes, patch=True).items() if key != "name"}
         if not partial:
             raise Conflict("the patch is empty; name a field to change")
-        return self._add_version(
-            seen, SCHEDULER.read(RawDocument("patch", merged(seen.value.document, partial))), False
-        )
+        document = SCHEDULER.read(RawDocument("patch", merged(seen.value.document, partial)))
+        return self._add_version(seen, document, dry_run=False)
 
     def switch(self, name: str, version: str) -> Change:
         """Activate a stored version, without validation. Its autoscaling and replicas come back with it."""

@@ -95,9 +95,8 @@ def explain(
         check_stdin_once(*files or (), env_file, snapshot)
         inputs = read_inputs(files, env_file)
         with working("Reading the cluster"):
-            explanation = open_cluster(snapshot, kubeconfig, context, read_now(now)).explain(
-                namespace, name, inputs.policies
-            )
+            cluster = open_cluster(snapshot, kubeconfig, context, read_now(now))
+            explanation = cluster.explain(namespace, name, inputs.policies)
         if explanation is None:
             raise BadInput(f"there is no pod {namespace}/{name}; check the name, or ask `podsteward history`")
         for warning in inputs.warnings:
@@ -125,7 +124,5 @@ def snapshot(
     from podsteward.admin.snapshot_export import saved_objects
 
     with working("Reading the cluster"):
-        items = [
-            json.dumps(item) for item in saved_objects(connect(kubeconfig, context), namespace or "", keep or [], warn)
-        ]
+        items = list(map(json.dumps, saved_objects(connect(kubeconfig, context), namespace or "", keep or [], warn)))
     print('{"apiVersion": "v1", "kind": "List", "items": [', ",\n".join(items), "]}", sep="\n")

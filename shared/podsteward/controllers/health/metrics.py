@@ -73,9 +73,8 @@ def record_cycle(
         return replace(last, rollouts=rollouts, failed=dict(islice(failed.items(), MAX_NAMES)))
 
     if results:
-        metrics.emit_by(
-            "Rooms", "Status", by_group(one for status in statuses.values() for one in status.rooms.values())
-        )
+        rooms = by_group(one for status in statuses.values() for one in status.rooms.values())
+        metrics.emit_by("Rooms", "Status", rooms)
     serving = [status for name, status in statuses.items() if name in live]
     metrics.emit({"FailedSchedulers": len(failed), "SchedulersWithoutReadyRooms": sum(map(lacks_ready_rooms, serving))})
     silent = sum(Trouble.MASS_SILENCE in status.trouble_codes for status in serving)

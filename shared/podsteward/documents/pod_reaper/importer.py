@@ -100,9 +100,7 @@ class _Environment:
 
     def _config_map(self, key: str, name: str | None) -> Mapping[str, Any]:
         if name is None:
-            raise BadInput(
-                f"{self._place}: {key}: comes from a source that cannot be read here; write its value instead"
-            )
+            raise BadInput(f"{self._place}: {key}: comes from a source that cannot be read here; write out its value")
         here = (None, self._namespace)
         named = (item for item in self._maps if item["metadata"]["name"] == name)
         found = [item for item in named if not self._namespace or item["metadata"].get("namespace") in here]

@@ -55,9 +55,8 @@ def judge_silence(scheduler: Scheduler, rooms: Sequence[Room], state: ScalingSta
     timeout = scheduler.timeouts.heartbeat
     last = now if is_mass_silence(rooms) else state.last_mass_silence
     if last is None or now - last > timeout:
-        return Silence(
-            rooms, replace(state, silent_since=None, answering_since=None), statuses_stale=most_are_quiet(rooms)
-        )
+        state = replace(state, silent_since=None, answering_since=None)
+        return Silence(rooms, state, statuses_stale=most_are_quiet(rooms))
     since = state.silent_since or max((room.last_seen for room in rooms if is_silent(room)), default=now)
     made_since = [room for room in rooms if room.created_at > since]
     answering = any(room.heard_at and room.quiet is False for room in made_since)
