@@ -1,6 +1,7 @@
 """A live cycle at Kubernetes' limit of 150,000 pods. Recorded pages are replayed, each time under other namespaces."""
 
 import json
+import logging
 import ssl
 import threading
 from collections.abc import Iterator
@@ -72,6 +73,7 @@ def _replaying(sandbox: Sandbox, copies: int) -> Iterator[None]:
 
     certificates, context = sandbox.control_plane.certificates, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificates.server, certificates.server_key)
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)  # otherwise it logs every page
     server = make_server("127.0.0.1", 0, Request.application(answer), threaded=True, ssl_context=context)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     sandbox.aws.cluster["endpoint"] = f"https://127.0.0.1:{server.port}"
