@@ -1,15 +1,12 @@
 """A live cycle at Kubernetes' limit of 150,000 pods. Recorded pages are replayed, each time under other namespaces."""
 
 import json
-import logging
 import ssl
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from werkzeug import Request, Response
-from werkzeug.serving import make_server
 
 from bench import baselines
 from bench.meter import MIB, at_most, heading, measure, show
@@ -19,6 +16,7 @@ from podsteward.clients.kube.field_numbers import Numbers
 from podsteward.clients.kube.protobuf import Decoder
 from podsteward.model.meta import Data
 from podsteward.sandbox import Sandbox
+from podsteward.sandbox.gateway import serve_on_loopback
 
 PODS = 150_000
 CASES = {"2% of the pods flagged": {}, "every pod flagged": {"MaxUnready": ""}}
@@ -73,9 +71,7 @@ def _replaying(sandbox: Sandbox, copies: int) -> Iterator[None]:
 
     certificates, context = sandbox.control_plane.certificates, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificates.server, certificates.server_key)
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)  # otherwise it logs every page
-    server = make_server("127.0.0.1", 0, Request.application(answer), threaded=True, ssl_context=context)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    server = serve_on_loopback(answer, tls=context)
     sandbox.aws.cluster["endpoint"] = f"https://127.0.0.1:{server.port}"
     try:
         yield

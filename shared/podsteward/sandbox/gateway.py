@@ -9,6 +9,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
+from ssl import SSLContext
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -29,12 +30,14 @@ class _SilentHandler(WSGIRequestHandler):
         """Log nothing, since a request line may hold a room's token."""
 
 
-def serve_on_loopback(handle: Callable[[Request], Response], port: int = 0) -> BaseWSGIServer:
+def serve_on_loopback(
+    handle: Callable[[Request], Response], port: int = 0, tls: SSLContext | None = None
+) -> BaseWSGIServer:
     """Serve from a background thread. The socket is opened here, since werkzeug exits if the port is taken."""
     with socket.create_server(("127.0.0.1", port), backlog=512) as listening:
         host, port = listening.getsockname()
         app, fd = Request.application(handle), listening.fileno()
-        server = make_server(host, port, app, threaded=True, request_handler=_SilentHandler, fd=fd)
+        server = make_server(host, port, app, threaded=True, request_handler=_SilentHandler, ssl_context=tls, fd=fd)
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     return server
 
