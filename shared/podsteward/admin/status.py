@@ -7,7 +7,7 @@ from typing import Literal
 
 from podsteward.admin.deployment import Deployment
 from podsteward.clients.aws.sqs import Queue
-from podsteward.controllers.health.metrics import by_group, is_stuck, lacks_ready_rooms
+from podsteward.controllers.health.metrics import by_group, count_old_rooms, is_stuck, lacks_ready_rooms
 from podsteward.model.durations import show_duration, show_time
 from podsteward.model.errors import ExternalError
 from podsteward.model.meta import Json
@@ -30,7 +30,6 @@ from podsteward.store.schedulers import SchedulerRepository
 _CONTROLLERS: dict[Controller, str] = {"reaper": "ReaperFunction", "health": "HealthControllerFunction"}
 _DEAD_LETTERS = {"remove": "RemoveDeadLetterQueueUrl", "add": "AddDeadLetterQueueUrl"}
 RolloutOutcome = Literal["under-way", "complete", "failed"]
-_LIVE = SERVING | {"pending", "unready"}
 
 
 class StatusReport:
@@ -190,12 +189,10 @@ class Progress:
 def rollout_progress(schedulers: SchedulerRepository, fleets: FleetRepository, name: str) -> Progress:
     stored = schedulers.get(name, even_deleted=True)
     record, status = stored.value, fleets.status(stored.value)
-    updated = old = 0
-    for version, rooms in status.rooms.items() if status else ():
-        if major(version) == major(record.active):
-            updated += sum(number for state, number in rooms.items() if state in SERVING)
-        else:
-            old += sum(number for state, number in rooms.items() if state in _LIVE)
+    active = major(record.active)
+    current = [rooms for version, rooms in status.rooms.items() if major(version) == active] if status else []
+    updated = sum(rooms.get(state, 0) for rooms in current for state in SERVING)
+    old = count_old_rooms(status, active) if status else 0
 
     def progress(outcome: RolloutOutcome, message: str) -> Progress:
         trouble = tuple(line for line in status.trouble if line != message) if status else ()

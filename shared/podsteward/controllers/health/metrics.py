@@ -29,6 +29,11 @@ def by_group(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
     return {group: sum(rooms[status] for status in statuses) for group, statuses in GROUPS.items()}
 
 
+def count_old_rooms(status: FleetStatus, active: int) -> int:
+    rooms = by_group(counts for version, counts in status.rooms.items() if major(version) != active)
+    return sum(rooms[group] for group in LIVE_GROUPS)
+
+
 def lacks_ready_rooms(status: FleetStatus) -> bool:
     return status.desired > 0 and not status.count("ready")
 
@@ -45,8 +50,7 @@ def follow_rollout(before: Rollout | None, status: FleetStatus | None, now: date
     if status is None:
         return before
     active = major(status.version)
-    rooms = by_group(counts for version, counts in status.rooms.items() if major(version) != active)
-    old = sum(rooms[group] for group in LIVE_GROUPS)
+    old = count_old_rooms(status, active)
     if not old or status.phase not in ("rolling", "backing-off"):
         return None
     return before if before and before.major == active and before.old <= old else Rollout(active, old, now)
