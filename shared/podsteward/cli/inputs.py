@@ -9,16 +9,17 @@ from podsteward.cli.output import warn
 from podsteward.documents.files import STDIN, source_name
 from podsteward.documents.kinds import load_files
 from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy, read_env_file
-from podsteward.documents.snapshot import LEFT_OUT, read_snapshot_file
+from podsteward.documents.snapshot import SnapshotFile, open_snapshot_file
 from podsteward.model import room_labels
 from podsteward.model.durations import parse_time, show_time
 from podsteward.model.errors import BadInput
-from podsteward.model.kinds import BUDGETS, NAMESPACES, NODES, PODS
+from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NAMESPACES, NODES, PODS
 from podsteward.model.pod import Pod
+from podsteward.model.projection import LEFT_OUT, show_field
 from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.guards.pdb import is_budgeted
 from podsteward.rules.reaper.plan import PolicyPlan, plan_reaping
-from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.reaper.policy import Policy, projection_for
 from podsteward.rules.reaper.state import PlanInput
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
@@ -82,40 +83,47 @@ def connect(kubeconfig: str | None, context: str | None) -> "Kubernetes":
 
 
 class SavedCluster:
-    def __init__(self, path: str, now: datetime) -> None:
-        self._snapshot = read_snapshot_file(path)
-        self._source = source_name(path)
-        self._inputs = PlanInput(now, show_time(now), snapshot=self._snapshot)
+    def __init__(self, file: SnapshotFile, now: datetime, policies: list[Policy]) -> None:
+        """`policies` are all that will be planned, so that the fields that they read are kept."""
+        projection = projection_for(policies)
+        self.snapshot, self._source = file.snapshot(projection), file.source
+        self._saved_fields = file.saved_fields() if projection else None
+        self._lacks_managed_fields = self._saved_fields is None and b'"managedFields"' not in file.data
+        self._inputs = PlanInput(now, show_time(now), snapshot=self.snapshot)
 
     def plan(self, policies: list[Policy], *, spared: bool) -> list[PolicyPlan]:
         return self._plan(policies, replace(self._inputs, trace_all=spared))
 
     def explain(self, namespace: str, name: str, policies: list[Policy]) -> dict[str, Any] | None:
-        pod = self._snapshot.get(PODS, name, namespace)
+        pod = self.snapshot.get(PODS, name, namespace)
         inputs = replace(self._inputs, explained=f"{namespace}/{name}")
         return explain_pod(pod, self._plan(policies, inputs), inputs) if pod else None
 
     def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
-        return self._snapshot.pods
+        return self.snapshot.pods
 
     def _plan(self, policies: list[Policy], inputs: PlanInput) -> list[PolicyPlan]:
         unreadable = {policy.name: f"{self._source} {gap}" for policy in policies for gap in self._gaps(policy)}
         plans = plan_reaping(policies, replace(inputs, unreadable=unreadable))
         # A cluster may really have no PDB, so that is only a warning.
         warning = f"{self._source} has no PDBs, so none is heeded here; if the cluster has some, save them too (pdb)"
-        for plan in () if self._snapshot.has(BUDGETS) else filter(_depends_on_budgets, plans):
+        for plan in () if self.snapshot.has(BUDGETS) else filter(_depends_on_budgets, plans):
             plan.policy = replace(plan.policy, warnings=(*plan.policy.warnings, warning))
         return plans
 
     def _gaps(self, policy: Policy) -> Iterator[str]:
         """Describe each thing that the policy needs and the file lacks."""
-        for kind in (NODES, NAMESPACES):  # every cluster has some
-            if kind in policy.kinds and not self._snapshot.has(kind):
+        for kind in (NODES, NAMESPACES, CONFIG_MAPS):  # every cluster has some
+            if kind in policy.kinds and not self.snapshot.has(kind):
                 yield f"has no {kind.plural}, which the policy needs; save them too"
-        selectors = filter(None, (profile.scope.annotations for profile in policy.profiles))
-        for key in (part.key for selector in selectors for part in selector.match_expressions if part.values):
-            if any(pod.annotations.get(key) == LEFT_OUT for pod in self._snapshot.pods):
-                yield f"lacks the values of the annotation {key}; save it with --keep-annotation {key}"
+        for key in policy.annotation_keys:
+            if any(pod.annotations.get(key) == LEFT_OUT for pod in self.snapshot.pods):
+                yield f"lacks the values of the annotation {key}; save it with -f POLICY, or --keep-annotation {key}"
+        if self._lacks_managed_fields and any("managedFields" in path for path in policy.projection.paths):
+            yield "has no managedFields, which say when an object changed; give kubectl --show-managed-fields"
+        if self._saved_fields is not None and (lacking := policy.projection.not_in(self._saved_fields)):
+            field = show_field(max(lacking, key=len))
+            yield f"was saved without {field}, which the policy reads; save it with `podsteward snapshot -f POLICY`"
 
 
 def _depends_on_budgets(plan: PolicyPlan) -> bool:
@@ -143,8 +151,10 @@ class LiveCluster:
 
 
 def open_cluster(
-    snapshot: str | None, kubeconfig: str | None, context: str | None, now: datetime
+    snapshot: str | None, kubeconfig: str | None, context: str | None, now: datetime, policies: list[Policy]
 ) -> SavedCluster | LiveCluster:
     if snapshot and (kubeconfig or context):
         raise BadInput("--snapshot does not go with --kubeconfig or --context; give one cluster")
-    return SavedCluster(snapshot, now) if snapshot else LiveCluster(kubeconfig, context, now)
+    return (
+        SavedCluster(open_snapshot_file(snapshot), now, policies) if snapshot else LiveCluster(kubeconfig, context, now)
+    )

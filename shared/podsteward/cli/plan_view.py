@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from html import escape
 from importlib.resources import files
@@ -59,6 +59,8 @@ def _rows(entry: Json) -> list[tuple[str, str, str, str]]:
                 rows.append((title, line["code"], line["result"], line["message"]))
             else:
                 quiet.setdefault((line["result"], line["message"]), []).append(line["code"])
+        if key == "rules":
+            rows += _expression_rows(entry.get("expressions", ()))
         for (result, note), codes in sorted(quiet.items(), reverse=True):
             rows.append((title, "", result, ", ".join(codes) + (f" ({note})" if note else "")))
     if refusal := entry.get("refusal"):
@@ -67,6 +69,12 @@ def _rows(entry: Json) -> list[tuple[str, str, str, str]]:
         due = f"{entry['due']}, if the pod stays as it is" if entry["due"] else "not by time alone"
         rows.append(("due", "", "", due))
     return [*rows, ("schedule", "", "", entry["schedule"])]
+
+
+def _expression_rows(expressions: Iterable[Json]) -> Iterator[tuple[str, str, str, str]]:
+    for one in expressions:
+        yield "expression", one["key"], one["result"], one["expression"]
+        yield from (("", "", "", f"  {line}") for line in [*filter(None, [one.get("error")]), *one["values"]])
 
 
 def render_page(report: Json) -> str:

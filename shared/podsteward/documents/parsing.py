@@ -26,6 +26,7 @@ class RawDocument:
     source: str
     data: dict[str, Any]
     lines: dict[KeyPath, int] = field(default_factory=dict)
+    scalars: dict[KeyPath, yaml.ScalarNode] = field(default_factory=dict, compare=False, repr=False)
 
     def problem(self, path: Sequence[str | int], message: str) -> str:
         """`file:line: key.path: message`, with the line of the nearest key that the file has."""
@@ -33,6 +34,30 @@ class RawDocument:
         wanted = tuple(map(_plain, path))
         line = next((written[wanted[:end]] for end in range(len(path), -1, -1) if wanted[:end] in written), None)
         return ": ".join(filter(None, [f"{self.source}:{line}" if line else self.source, show_path(path), message]))
+
+    def problem_in_text(self, path: KeyPath, text: str, offset: int, message: str) -> str:
+        """As `problem`, for one place in the value `text`: `file:line:column: key.path: message`."""
+        if not (node := self.scalars.get(path)):
+            line, column = _line_and_column(text, offset)
+            return self.problem(path, f"at line {line}, column {column}: {message}")
+        line, column = _line_and_column(str(node.start_mark.buffer), _offset_in_file(node, text, offset))
+        return f"{self.source}:{line}:{column}: {show_path(path)}: {message}"
+
+
+def _line_and_column(text: str, offset: int) -> tuple[int, int]:
+    return text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+
+
+def _offset_in_file(node: yaml.ScalarNode, text: str, offset: int) -> int:
+    """Folding changes only white space, and quoting only adds characters, so the value's others come in order."""
+    start, end = node.start_mark.pointer, node.end_mark.pointer
+    written = str(node.start_mark.buffer)[start:end]
+    if node.style == '"':
+        written = re.sub(r"\\.", lambda escape: "  " if escape[0][1] in "nrt" else escape[0], written)
+    position = written.find("\n") if node.style in ("|", ">") else 0 if node.style else -1
+    for character in "".join(text[: offset + 1].split()):
+        position = max(position, written.find(character, position + 1))
+    return int(start + position + (not text[offset : offset + 1].strip()))
 
 
 def show_path(path: Sequence[str | int]) -> str:
@@ -121,6 +146,9 @@ class _Loader(yaml.BaseLoader):
     depth = values = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if isinstance(event, yaml.ScalarEvent) and event.tag == "!" and not event.style:
+            event.tag = "! "  # YAML drops a lone !, which would turn the expression `! a` into `a`
         self.depth += 1
         self.values += 1
         if self.depth > MAX_DEPTH or self.values > 2 * MAX_VALUES:  # keys are nodes too
@@ -152,13 +180,14 @@ class _Reader:
         self.source = source
         self.problems: list[str] = []
         self._lines: dict[KeyPath, int] = {}
+        self._scalars: dict[KeyPath, yaml.ScalarNode] = {}
         self._values = self._characters = 0
 
     def document(self, root: yaml.Node) -> RawDocument:
         if not isinstance(root, yaml.MappingNode):
             raise BadInput(self._at(root, "is not a document; a document is made of `key: value` lines"))
-        self._lines, self._characters = {(): root.start_mark.line + 1}, 0
-        return RawDocument(self.source, self._value(root, (), 0), self._lines)
+        self._lines, self._scalars, self._characters = {(): root.start_mark.line + 1}, {}, 0
+        return RawDocument(self.source, self._value(root, (), 0), self._lines, self._scalars)
 
     def _at(self, node: yaml.Node, message: str) -> str:
         return f"{self.source}:{node.start_mark.line + 1}: {message}"
@@ -172,6 +201,8 @@ class _Reader:
         if isinstance(node, yaml.SequenceNode):
             self._lines |= {(*path, index): item.start_mark.line + 1 for index, item in enumerate(node.value)}
             return [self._value(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
+        assert isinstance(node, yaml.ScalarNode)
+        self._scalars[path] = node
         return self._scalar(node)
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
@@ -207,7 +238,7 @@ class _Reader:
         if kind in ("str", "merge"):
             return text
         if kind not in _PLAIN_TYPES or not re.fullmatch(_PLAIN_TYPES[kind], text):
-            raise BadInput(self._at(node, f"the tag {node.tag} is not supported here; put the value in quotes"))
+            raise BadInput(self._at(node, f"the tag {node.tag.strip()} is not supported here; put the value in quotes"))
         if kind == "int":
             base = 8 if re.fullmatch("0[0-7]+", text) else 10  # as kubectl reads a file mode
             return typed_as(text, int(text, base))

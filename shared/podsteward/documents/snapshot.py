@@ -2,28 +2,35 @@
 
 import json
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from podsteward.documents.files import decode_text, read_bytes, source_name
+from podsteward.model import projection
 from podsteward.model.errors import BadInput
-from podsteward.model.kinds import BUDGETS, PODS, SNAPSHOT_KINDS, Kind
-from podsteward.model.meta import decode_json
+from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, OWNER, PODS, SNAPSHOT_KINDS, Kind, owner_kind
+from podsteward.model.meta import Data
+from podsteward.model.projection import LEFT_OUT, NOTHING, Projection
 from podsteward.model.snapshot import Lookup, ObjectRef, Snapshot
 
-LEFT_OUT = "(left out by podsteward snapshot)"  # stands for an annotation's value
 MAX_SNAPSHOT_BYTES = 2 * 2**30
+SAVED_FIELDS = "podsteward/fields"
+MAY_BE_NONE = {f"{kind.name}List": kind for kind in (BUDGETS, CONFIG_MAPS)}  # an empty list says that there is none
 _HOW = "save one with `kubectl get pods,nodes,namespaces,pdb,pvc,priorityclasses -A -o json`"
+_UNMARKED_START = '{"apiVersion": "v1", "kind": "List", "items": ['
 
 
-class _ObjectList(msgspec.Struct):
+class _ObjectList(Data, frozen=True):
+    api_version: str = ""
     kind: str = ""
     items: list[msgspec.Raw] | None = None
+    saved_fields: frozenset[projection.Path] | None = msgspec.field(default=None, name=SAVED_FIELDS)
 
 
-class Unreadable(msgspec.Struct, tag_field="kind", tag=True):
+class Unreadable(Data, frozen=True, tag_field="kind", tag=True):
     """An item that stands for an object that `podsteward snapshot` failed to read."""
 
     of: str  # the object's kind
@@ -32,34 +39,79 @@ class Unreadable(msgspec.Struct, tag_field="kind", tag=True):
     error: str
 
 
-def read_snapshot_file(path: str | Path) -> Snapshot:
+class MissingOwner(Data, frozen=True, tag_field="kind", tag=True):
+    """An item that stands for an owner that an expression needs: with an error it is unreadable, and else gone."""
+
+    of_version: str
+    of: str
+    name: str
+    namespace: str
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class SnapshotFile:
+    data: bytes
+    source: str
+
+    def saved_fields(self) -> Projection | None:
+        """The fields that expressions may rely on, if `podsteward snapshot` wrote the file. kubectl saves them all."""
+        if (paths := msgspec.json.decode(self.data, type=_ObjectList).saved_fields) is not None:
+            return Projection(paths)
+        # Releases that had no expressions name no fields, but start the file in their own way.
+        first_line = self.data[:100].decode(errors="replace").partition("\n")[0].strip()
+        return NOTHING if first_line == _UNMARKED_START or LEFT_OUT.encode() in self.data else None
+
+    def snapshot(self, wanted: Projection = NOTHING) -> Snapshot:
+        """The objects, each with the fields that expressions read."""
+        reader, place = _Reader(wanted), "the file"
+        try:
+            envelope = msgspec.json.decode(self.data, type=_ObjectList)
+            if envelope.items is None and envelope.kind not in SNAPSHOT_KINDS:
+                raise BadInput(f"{self.source}: has no items, so it is not a snapshot; {_HOW}")
+            for index, item in enumerate([msgspec.Raw(self.data)] if envelope.items is None else envelope.items):
+                place, head = f"items[{index}]", msgspec.json.decode(item, type=_ObjectList)
+                # The API server names the kind once, on the list; kubectl names it on each item.
+                if not (name := head.kind or envelope.kind.removesuffix("List")):
+                    raise BadInput(f"{self.source}: {place}: has no kind; {_HOW}")
+                reader.add(item, head.api_version if head.kind else envelope.api_version, name)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise BadInput(f"{self.source}: {place} is not what Kubernetes writes ({error}); {_HOW}") from error
+        return Snapshot({kind: list(items.values()) for kind, items in reader.objects.items()}, reader.lookups)
+
+
+class _Reader:
+    def __init__(self, wanted: Projection) -> None:
+        self.objects: dict[Kind[Any], dict[str, Any]] = defaultdict(dict, {PODS: {}})
+        self.lookups: dict[ObjectRef, Lookup] = {}
+        self._wanted = {variable: wanted.under(variable) for variable in wanted.steps}
+
+    def add(self, item: msgspec.Raw, api_version: str, name: str) -> None:
+        if name in MAY_BE_NONE:
+            self.objects.setdefault(MAY_BE_NONE[name], {})
+        elif name == Unreadable.__name__:
+            failed = msgspec.json.decode(item, type=Unreadable)
+            if kind := SNAPSHOT_KINDS.get(failed.of):
+                self.objects.setdefault(kind, {})
+                self.lookups[ObjectRef(kind, failed.name, failed.namespace)] = Lookup(error=failed.error)
+        elif name == MissingOwner.__name__:
+            owner = msgspec.json.decode(item, type=MissingOwner)
+            ref = ObjectRef(owner_kind(owner.of_version, owner.of), owner.name, owner.namespace)
+            self.lookups[ref] = Lookup(error=owner.error)
+        elif not name.endswith("List"):
+            as_owner = owner_kind(api_version, name) if OWNER in self._wanted else None
+            for kind in filter(None, (SNAPSHOT_KINDS.get(name), as_owner)):
+                found = self._wanted.get(kind.variable, NOTHING).decode(item, kind.model)
+                self.objects[kind][found.key] = found
+
+
+def open_snapshot_file(path: str | Path) -> SnapshotFile:
     source = source_name(path)
     data = read_bytes(path, MAX_SNAPSHOT_BYTES, "save it with `podsteward snapshot`, which keeps far less, or with -n")
     if json.detect_encoding(data) != "utf-8":  # the usual file is decoded in place, since it may be hundreds of MB
         data = decode_text(data, source).encode()
-    objects: dict[Kind[Any], dict[str, Any]] = defaultdict(dict, {PODS: {}})
-    lookups = {}
-    place = "the file"
-    try:
-        envelope = msgspec.json.decode(data, type=_ObjectList)
-        if envelope.items is None and envelope.kind not in SNAPSHOT_KINDS:
-            raise BadInput(f"{source}: has no items, so it is not a snapshot; {_HOW}")
-        for index, item in enumerate([msgspec.Raw(data)] if envelope.items is None else envelope.items):
-            place = f"items[{index}]"
-            # The API server names the kind once, on the list; kubectl names it on each item.
-            name = msgspec.json.decode(item, type=_ObjectList).kind or envelope.kind.removesuffix("List")
-            if not name:
-                raise BadInput(f"{source}: {place}: has no kind; {_HOW}")
-            if kind := SNAPSHOT_KINDS.get(name):
-                found = decode_json(item, kind.model)
-                objects[kind][found.key] = found
-            elif name == f"{BUDGETS.name}List":  # `podsteward snapshot` looked, and the cluster has none
-                objects.setdefault(BUDGETS, {})
-            elif name == Unreadable.__name__:
-                failed = msgspec.json.decode(item, type=Unreadable)
-                if kind := SNAPSHOT_KINDS.get(failed.of):
-                    objects.setdefault(kind, {})
-                    lookups[ObjectRef(kind, failed.name, failed.namespace)] = Lookup(error=failed.error)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise BadInput(f"{source}: {place} is not what Kubernetes writes ({error}); {_HOW}") from error
-    return Snapshot({kind: list(items.values()) for kind, items in objects.items()}, lookups)
+    return SnapshotFile(data, source)
+
+
+def read_snapshot_file(path: str | Path) -> Snapshot:
+    return open_snapshot_file(path).snapshot()

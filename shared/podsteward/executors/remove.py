@@ -1,5 +1,6 @@
 """What removing the reaper's pods and removing rooms share: read each pod again, revalidate, remove, and record."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
@@ -39,6 +40,9 @@ class PodRemover:
     pause: PauseRepository
     heartbeats: HeartbeatRepository
     seconds_left: Callable[[], float]
+
+    def reading_with(self, kubernetes: Kubernetes) -> "PodRemover":
+        return dataclasses.replace(self, kubernetes=kubernetes)
 
     def remove(
         self,

@@ -13,6 +13,7 @@ from podsteward.executors.remove import FreshPod, PodRemover, RemovalOptions
 from podsteward.model.errors import BadInput, ExternalError, TransientError
 from podsteward.model.kinds import PODS, Kind
 from podsteward.model.operation import Outcome, RemovePods, Result
+from podsteward.model.projection import NOTHING
 from podsteward.model.snapshot import Reach, Snapshot
 from podsteward.rules.reaper.guards.workload import workload_of
 from podsteward.rules.reaper.policy import Policy
@@ -39,8 +40,11 @@ class RemovePodsExecutor:
     def execute(self, operation: RemovePods) -> None:
         policy = self._policy_of(operation)
         options = RemovalOptions(policy.evict, policy.grace_seconds, policy.force) if policy else RemovalOptions()
-        revalidator = PodRevalidator(partial(self._policy_of, operation), self.states, self.kubernetes, self.granted)
-        outcomes = self.remover.remove(operation, options, revalidator.block_reasons, revalidator.after_batch)
+        kubernetes = self.kubernetes.projecting(policy.projection if policy else NOTHING)
+        revalidator = PodRevalidator(partial(self._policy_of, operation), self.states, kubernetes, self.granted)
+        outcomes = self.remover.reading_with(kubernetes).remove(
+            operation, options, revalidator.block_reasons, revalidator.after_batch
+        )
         if policy:
             self.states.change_policy(policy.name, policy.uid, partial(_with_refusals, outcomes))
         if revalidator.error:  # raised last, so that the other workloads' pods have gone
@@ -136,5 +140,5 @@ class PodRevalidator:
         needs = [profile.protections.needs for profile in profiles]
         needs += [guard.needs for guard in policy.guards.active if any(map(guard.applies_to, pods))]
         if any(one.reach > Reach.POD for one in needs):
-            pods = list_in(self.kubernetes, PODS, namespaces)
+            pods = list_in(self.kubernetes.projecting(NOTHING), PODS, namespaces)  # no expression sees these
         return Snapshot({kind: self._listed[kind] for kind in kinds} | {PODS: pods}, live=True)

@@ -108,19 +108,43 @@ class PodMetrics(Resource, frozen=True):
     containers: tuple[ContainerMetrics, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Kind(Generic[R]):
     name: str
     model: type[R]
     api_version: str
-    plural: str
+    plural: str  # empty for a kind that the API server must be asked about
     namespaced: bool = True
     revalidated: bool = True  # whether the executor reads it again before a removal
+    variable: str = ""  # through which expressions see it
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # quicker than hashing every field, and kinds are looked up for each pod
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def metadata_only(self) -> bool:
+        """These hold what podsteward must never read, even when a pod names one as its owner."""
+        return not self.group and self.name in ("ConfigMap", "Secret")
 
 
-PODS = Kind("Pod", Pod, "v1", "pods")
-NODES = Kind("Node", Node, "v1", "nodes", namespaced=False)
-NAMESPACES = Kind("Namespace", Namespace, "v1", "namespaces", namespaced=False)
+OWNER = "owner"
+_USUAL_VERSIONS = dict.fromkeys(("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"), "apps/v1") | {
+    "Job": "batch/v1"
+}
+
+
+def owner_kind(api_version: str, name: str) -> Kind[Resource]:
+    """The kind that an owner reference names, which may be any that the cluster has. A file may omit its version."""
+    return Kind(name, Resource, api_version or _USUAL_VERSIONS.get(name, ""), "", variable=OWNER)
+
+
+PODS = Kind("Pod", Pod, "v1", "pods", variable="object")
+NODES = Kind("Node", Node, "v1", "nodes", namespaced=False, variable="node")
+NAMESPACES = Kind("Namespace", Namespace, "v1", "namespaces", namespaced=False, variable="namespaceObject")
 BUDGETS = Kind("PodDisruptionBudget", DisruptionBudget, "policy/v1", "poddisruptionbudgets")
 CLAIMS = Kind("PersistentVolumeClaim", VolumeClaim, "v1", "persistentvolumeclaims")
 PRIORITY_CLASSES = Kind("PriorityClass", PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False)
@@ -129,10 +153,11 @@ DEPLOYMENTS = Kind("Deployment", Deployment, "apps/v1", "deployments")
 STATEFUL_SETS = Kind("StatefulSet", StatefulSet, "apps/v1", "statefulsets")
 NODE_METRICS = Kind("NodeMetrics", NodeMetrics, "metrics.k8s.io/v1beta1", "nodes", namespaced=False, revalidated=False)
 POD_METRICS = Kind("PodMetrics", PodMetrics, "metrics.k8s.io/v1beta1", "pods", revalidated=False)
+CONFIG_MAPS = Kind("ConfigMap", Resource, "v1", "configmaps", variable="configMaps")
 EVENTS = Kind("Event", Resource, "events.k8s.io/v1", "events")
 
 LISTED_KINDS = (PODS, NODES, NAMESPACES, BUDGETS, CLAIMS, PRIORITY_CLASSES, NODE_METRICS, POD_METRICS)
 # A cluster keeps many old ReplicaSets and a plan needs few, so these are read by name.
 CONTROLLER_KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)}
-SNAPSHOT_KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in LISTED_KINDS} | CONTROLLER_KINDS
+SNAPSHOT_KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in (*LISTED_KINDS, CONFIG_MAPS)} | CONTROLLER_KINDS
 CLUSTER_SCOPED = frozenset(kind.plural for kind in LISTED_KINDS if not kind.namespaced)

@@ -38,6 +38,7 @@ class OwnerReference(Data, frozen=True):
     name: str = ""
     uid: str = ""
     controller: bool = False
+    api_version: str = ""
 
 
 class Metadata(Data, frozen=True):
@@ -65,6 +66,7 @@ class Condition(Data, frozen=True):
 
 class Resource(Data, frozen=True):
     metadata: Metadata
+    projected: bytes = msgspec.field(default=b"", name="podsteward/projected")  # see `model.projection`
 
     @property
     def name(self) -> str:

@@ -7,6 +7,7 @@ from podsteward.model.selectors import Requirement, Selector
 # The annotations with which a pod asks Karpenter and the cluster autoscaler to leave it alone.
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SAFE_TO_EVICT_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
 
 
 class Toleration(Data, frozen=True):
@@ -84,13 +85,17 @@ class VolumeSource(Data, frozen=True):
     """A volume's source whose fields are not read."""
 
 
+class EmptyDir(Data, frozen=True):
+    medium: str = ""  # empty for the node's disk
+
+
 class ClaimSource(Data, frozen=True):
     claim_name: str = ""
 
 
 class Volume(Data, frozen=True):
     name: str = ""
-    empty_dir: VolumeSource | None = None
+    empty_dir: EmptyDir | None = None
     host_path: VolumeSource | None = None
     persistent_volume_claim: ClaimSource | None = None
 

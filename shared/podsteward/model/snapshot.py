@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar, cast
 
-from podsteward.model.kinds import PODS, Kind, R
+from podsteward.model.kinds import OWNER, PODS, Kind, R
 from podsteward.model.pod import Pod
+from podsteward.model.projection import NOTHING, Projection
 
 T = TypeVar("T")
 
@@ -28,9 +29,11 @@ class Needs:
     kinds: tuple[Kind[Any], ...] = ()  # besides pods
     reach: Reach = Reach.POD
     phases: frozenset[str] | None = None  # only pods in these phases can be flagged
+    projection: Projection = NOTHING  # the fields that expressions read
 
     def __or__(self, other: "Needs") -> "Needs":
-        return Needs(self.kinds + other.kinds, max(self.reach, other.reach), self.phases or other.phases)
+        reach, projection = max(self.reach, other.reach), self.projection | other.projection
+        return Needs(self.kinds + other.kinds, reach, self.phases or other.phases, projection)
 
 
 class ObjectRef(NamedTuple):
@@ -72,7 +75,11 @@ class Snapshot:
 
     def look_up(self, ref: ObjectRef) -> Lookup:
         """An object of a kind that a live reader does not list."""
-        return self.lookups.get(ref, NOT_READ if self.live else Lookup(self.get(*ref)))
+        if (lookup := self.lookups.get(ref, NOT_READ if self.live else None)) is not None:
+            return lookup
+        if ref.kind.variable == OWNER and not self.has(ref.kind):
+            return Lookup(error="the snapshot has no object of that kind; save it with `podsteward snapshot -f POLICY`")
+        return Lookup(self.get(*ref) or self.get(ref.kind, ref.name))  # an owner may belong to no namespace
 
     def derived(self, build: Callable[["Snapshot"], T]) -> T:
         """An index that `build` makes from the listed objects, made once and shared by all policies."""

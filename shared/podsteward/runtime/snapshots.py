@@ -50,8 +50,10 @@ def list_in(kubernetes: Kubernetes, kind: Kind[R], namespaces: Iterable[str]) ->
     return [item for name in (namespaces if kind.namespaced else EVERYWHERE) for item in kubernetes.list(kind, name)]
 
 
-def with_lookups(kubernetes: Kubernetes, inputs: PlanInput, refs: Iterable[ObjectRef]) -> PlanInput:
-    lookups = {**inputs.snapshot.lookups, **look_up(kubernetes, refs, LOOKUP_SECONDS)}
+def with_lookups(
+    kubernetes: Kubernetes, inputs: PlanInput, refs: Iterable[ObjectRef], seconds: float | None = None
+) -> PlanInput:
+    lookups = {**inputs.snapshot.lookups, **look_up(kubernetes, refs, seconds or LOOKUP_SECONDS)}
     return replace(inputs, snapshot=replace(inputs.snapshot, lookups=lookups))
 
 

@@ -1,6 +1,5 @@
 """`plan`, `explain` and `snapshot`: what a cycle would do, and why."""
 
-import json
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -44,7 +43,8 @@ def plan(
     """Show what one cycle would do, and why. Changes nothing, and needs no AWS."""
     check_stdin_once(*files or (), env_file, snapshot)
     inputs, moment = read_inputs(files, env_file), read_now(now)
-    cluster = open_cluster(snapshot, kubeconfig, context, moment)  # before the spinner, since logging in may prompt
+    # This comes before the spinner, since logging in may prompt.
+    cluster = open_cluster(snapshot, kubeconfig, context, moment, inputs.policies)
     with working("Reading the cluster"):
         plans = cluster.plan(inputs.policies, spared=spared)
         fleets = [reconcile_offline(scheduler, cluster.rooms(scheduler), moment) for scheduler in inputs.schedulers]
@@ -94,7 +94,7 @@ def explain(
     if any((files, env_file, snapshot, kubeconfig, context, now)):
         check_stdin_once(*files or (), env_file, snapshot)
         inputs = read_inputs(files, env_file)
-        cluster = open_cluster(snapshot, kubeconfig, context, read_now(now))
+        cluster = open_cluster(snapshot, kubeconfig, context, read_now(now), inputs.policies)
         with working("Reading the cluster"):
             explanation = cluster.explain(namespace, name, inputs.policies)
         if explanation is None:
@@ -110,9 +110,14 @@ def explain(
 @command(
     app,
     "podsteward snapshot --context production > cluster.json",
+    "podsteward snapshot -f policies/ > cluster.json",
     "podsteward snapshot -n ci --keep-annotation example.com/expires > ci.json",
 )
 def snapshot(
+    files: Annotated[
+        list[str] | None,
+        typer.Option("-f", "--filename", metavar="FILE", help="Also keep what these policies read. Repeatable."),
+    ] = None,
     keep: Annotated[
         list[str] | None, typer.Option("--keep-annotation", metavar="KEY", help="Keep this annotation's values too.")
     ] = None,
@@ -121,9 +126,10 @@ def snapshot(
     context: options.ContextOption = None,
 ) -> None:
     """Print the cluster for offline plan and explain, without environment values or other secrets."""
-    from podsteward.admin.snapshot_export import saved_objects
+    from podsteward.admin.snapshot_export import export_snapshot
 
+    policies = read_inputs(files, None).policies if files else []
     kubernetes = connect(kubeconfig, context)
     with working("Reading the cluster"):
-        items = list(map(json.dumps, saved_objects(kubernetes, namespace or "", keep or [], warn)))
-    print('{"apiVersion": "v1", "kind": "List", "items": [', ",\n".join(items), "]}", sep="\n")
+        text = export_snapshot(kubernetes, namespace or "", keep or [], policies, warn)
+    print(text)

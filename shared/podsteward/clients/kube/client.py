@@ -5,40 +5,58 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
+from podsteward.clients.kube.discovery import Discovery
 from podsteward.clients.kube.pod_cache import ListOptions, PodCache
-from podsteward.clients.kube.replies import ListHead, accepted_for, decode, decode_items
+from podsteward.clients.kube.replies import JSON, METADATA, ListHead, accepted_for, decode, decode_items, decode_objects
 from podsteward.clients.kube.transport import ApiStatusError, Transport, path_of
 from podsteward.model.kinds import PODS, Kind, R
 from podsteward.model.meta import Resource
 from podsteward.model.pod import Pod
+from podsteward.model.projection import NOTHING, Projection
 
 PAGE_SIZE = 500
 HEAD_START_SECONDS = 0.002
 
 
 class Kubernetes:
-    def __init__(self, transport: Transport, pod_cache: PodCache | None = None) -> None:
+    def __init__(
+        self, transport: Transport, pod_cache: PodCache | None = None, projection: Projection = NOTHING
+    ) -> None:
         self.transport = transport
+        self.discovery = Discovery(transport)
         self._pod_cache = pod_cache
+        self._projection = projection
+
+    def projecting(self, projection: Projection) -> "Kubernetes":
+        """A client whose objects also keep the fields that expressions read."""
+        return Kubernetes(self.transport, self._pod_cache, projection)
 
     def pod_pages(self, namespaces: Sequence[str], labels: str, fields: str) -> Iterator[Sequence[Pod]]:
         """A consistent list of each namespace's pods, through the pod cache if there is one."""
         if self._pod_cache:
             queries = [ListOptions(self.transport.host, namespace, labels, fields) for namespace in namespaces]
-            yield from self._pod_cache.pages(self.transport, queries, partial(self._versioned_pages, PODS))
+            list_pages, projection = partial(self._versioned_pages, PODS), self._projection.under(PODS.variable)
+            yield from self._pod_cache.pages(self.transport, queries, list_pages, projection)
         else:
-            yield from (self.list(PODS, namespace, labels, fields) for namespace in namespaces)
+            for namespace in namespaces:
+                yield from (page for _, page in self._versioned_pages(PODS, namespace, labels, fields))
 
     def list(self, kind: Kind[R], namespace: str = "", labels: str = "", fields: str = "") -> Sequence[R]:
         return [item for _, page in self._versioned_pages(kind, namespace, labels, fields) for item in page]
 
     def get(self, kind: Kind[R], name: str, namespace: str = "") -> R | None:
+        """None if the object does not exist."""
+        path = path_of(kind if kind.plural else self.discovery.served(kind), namespace, name)
         try:
-            return decode(self.transport.call("GET", path_of(kind, namespace, name)), kind.model)
+            data = self.transport.call("GET", path, headers={"Accept": METADATA if kind.metadata_only else JSON})
         except ApiStatusError as error:
-            if error.status == 404:
+            # An API that has just been removed, or a proxy before it, also answers 404, but names no object.
+            if error.status == 404 and (kind.plural or f'"{name}" not found' in error.message):
                 return None
             raise
+        if projection := self._projection.under(kind.variable):
+            return decode_objects([data], kind.model, projection)[0]
+        return decode(data, kind.model)
 
     def create(self, kind: Kind[R], namespace: str, manifest: Mapping[str, Any], *, strict: bool = False) -> Resource:
         """`strict` fails on unknown fields. By default the server drops them, so a misspelt probe would be lost."""
@@ -76,7 +94,8 @@ class Kubernetes:
     ) -> Iterator[tuple[str, Sequence[R]]]:
         """The pages of one consistent list, with its version. The next page downloads while this one is decoded."""
         query: dict[str, str | int] = {"limit": PAGE_SIZE, "labelSelector": labels, "fieldSelector": fields}
-        headers = {"Accept": accepted_for(kind.model)}
+        projection = self._projection.under(kind.variable)
+        headers = {"Accept": accepted_for(kind, projection)}
 
         def fetch(page: str) -> bytes:
             return self.transport.call("GET", path_of(kind, namespace), query | {"continue": page}, headers=headers)
@@ -88,7 +107,7 @@ class Kubernetes:
                 next_page = background.submit(fetch, head.next_page) if head.next_page else None
                 if next_page:  # let the request go out first, since decoding holds the GIL
                     wait([next_page], HEAD_START_SECONDS)
-                yield head.resource_version, decode_items(data, kind.model)
+                yield head.resource_version, decode_items(data, kind.model, projection)
                 data = next_page.result() if next_page else None
 
 

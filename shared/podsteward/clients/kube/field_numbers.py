@@ -7,9 +7,10 @@ from podsteward.model import meta, pod, selectors
 
 # A pair is a field of an embedded message, which JSON shows inline.
 Numbers = dict[str, int | tuple[int, int]]
+NEVER_SENT = 2**29 - 1  # for a field of our own
 
 FIELD_NUMBERS: dict[type, Numbers] = {
-    pod.Pod: {"metadata": 1, "spec": 2, "status": 3},
+    pod.Pod: {"metadata": 1, "spec": 2, "status": 3, "projected": NEVER_SENT},
     meta.Metadata: {
         "name": 1,
         "namespace": 3,
@@ -24,7 +25,7 @@ FIELD_NUMBERS: dict[type, Numbers] = {
         "owner_references": 13,
         "finalizers": 14,
     },
-    meta.OwnerReference: {"kind": 1, "name": 3, "uid": 4, "controller": 6},
+    meta.OwnerReference: {"kind": 1, "name": 3, "uid": 4, "api_version": 5, "controller": 6},
     meta.Condition: {"type": 1, "status": 2, "last_transition_time": 4, "reason": 5, "message": 6},
     pod.PodSpec: {
         "volumes": 1,
@@ -49,6 +50,7 @@ FIELD_NUMBERS: dict[type, Numbers] = {
     pod.ResourceClaim: {"name": 1},
     pod.Volume: {"name": 1, "host_path": (2, 1), "empty_dir": (2, 2), "persistent_volume_claim": (2, 10)},
     pod.VolumeSource: {},
+    pod.EmptyDir: {"medium": 1},
     pod.ClaimSource: {"claim_name": 1},
     pod.PodStatus: {
         "phase": 1,

@@ -15,16 +15,24 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Struct
-from msgspec.structs import astuple
-
-from podsteward.clients.kube.replies import PROTOBUF, Event, ListHead, decode, decode_all, events_in
+from podsteward.clients.kube.replies import (
+    JSON,
+    PROTOBUF,
+    Event,
+    ListHead,
+    decode,
+    decode_objects,
+    events_in,
+    json_events_in,
+    share_parts,
+)
 from podsteward.clients.kube.transport import Transport, path_of
 from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
+from podsteward.model.projection import NOTHING, Projection
 
 BATCH_SIZE = 500
 MAX_WATCHES = 4  # a long backlog may need more than one watch
@@ -55,6 +63,7 @@ class ListVersion(NamedTuple):
 class PodList(NamedTuple):
     version: int
     pods: list[Pod]  # sorted by key; never changed in place, since an earlier snapshot may hold it
+    projection: Projection = NOTHING  # what each pod keeps for expressions
 
 
 class PodCache:
@@ -64,23 +73,31 @@ class PodCache:
         self.lists: dict[ListOptions, PodList] = {}
         self._log = log
 
-    def pages(self, transport: Transport, queries: list[ListOptions], list_pages: ListPages) -> Iterator[Sequence[Pod]]:
-        self.lists = {query: cached for query, cached in self.lists.items() if query in queries}
+    def pages(
+        self, transport: Transport, queries: list[ListOptions], list_pages: ListPages, projection: Projection = NOTHING
+    ) -> Iterator[Sequence[Pod]]:
+        # A list with more fields serves too, so policies on different schedules do not make each other list again.
+        self.lists = {
+            query: cached
+            for query, cached in self.lists.items()
+            if query in queries and not projection.not_in(cached.projection)
+        }
         for query in queries:
             if query in self.lists:
                 self._sync(transport, query)
-            yield from [self.lists[query].pods] if query in self.lists else self._list(query, list_pages)
+            yield from [self.lists[query].pods] if query in self.lists else self._list(query, list_pages, projection)
 
     def _sync(self, transport: Transport, query: ListOptions) -> None:
         """Bring the cached list up to date, or drop it."""
         cached = self.lists.pop(query)
         try:
-            self.lists[query] = _catch_up(cached, _current_version(transport, query), partial(_watch, transport, query))
+            watch = partial(_watch, transport, query, in_json=bool(cached.projection))
+            self.lists[query] = _catch_up(cached, _current_version(transport, query), watch)
             self._log("pods caught up by watch")
         except ExternalError as error:
             self._log(f"listing pods again: {error}")
 
-    def _list(self, query: ListOptions, list_pages: ListPages) -> Iterator[Sequence[Pod]]:
+    def _list(self, query: ListOptions, list_pages: ListPages, projection: Projection) -> Iterator[Sequence[Pod]]:
         pods: list[Pod] = []
         versions = set()
         for version, page in list_pages(query.namespace, query.labels, query.fields):
@@ -88,7 +105,7 @@ class PodCache:
             pods += page
             yield page
         if len(pods) >= MIN_PODS and len(versions) == 1 and version.isdecimal():
-            self.lists[query] = PodList(int(version), sorted(pods, key=_KEY))
+            self.lists[query] = PodList(int(version), sorted(pods, key=_KEY), projection)
 
 
 def _current_version(transport: Transport, query: ListOptions) -> ListVersion:
@@ -98,7 +115,7 @@ def _current_version(transport: Transport, query: ListOptions) -> ListVersion:
     return ListVersion(_parse_version(head.resource_version), None if others is None else others + 1)
 
 
-def _watch(transport: Transport, query: ListOptions, version: int) -> Generator[Event, None, None]:
+def _watch(transport: Transport, query: ListOptions, version: int, *, in_json: bool) -> Generator[Event, None, None]:
     parameters: dict[str, str | int] = {
         "watch": "true",
         "resourceVersion": version,
@@ -107,8 +124,9 @@ def _watch(transport: Transport, query: ListOptions, version: int) -> Generator[
         "labelSelector": query.labels,
         "fieldSelector": query.fields,
     }
-    with transport.stream(path_of(PODS, query.namespace), parameters, PROTOBUF, WATCH_SECONDS) as chunks:
-        yield from events_in(chunks)
+    accept, read_events = (JSON, json_events_in) if in_json else (PROTOBUF, events_in)
+    with transport.stream(path_of(PODS, query.namespace), parameters, accept, WATCH_SECONDS) as chunks:
+        yield from read_events(chunks)
 
 
 def _parse_version(version: str) -> int:
@@ -123,11 +141,12 @@ def _catch_up(cached: PodList, current: ListVersion, watch: Watch) -> PodList:
     pods = cached.pods[:]
     with closing(_changes(cached.version, current.version, watch)) as changes:
         while batch := list(islice(changes, BATCH_SIZE)):
-            for event, pod in zip(batch, decode_all((event.encoded for event in batch), Pod), strict=True):
+            changed = decode_objects((event.encoded for event in batch), Pod, cached.projection)
+            for event, pod in zip(batch, changed, strict=True):
                 _apply(event.type, pod, pods)
     if current.size not in (None, len(pods)):
         raise CacheStale(f"the watch leads to {len(pods)} pods, where the server counts {current.size}")
-    return PodList(current.version, pods)
+    return PodList(current.version, pods, cached.projection)
 
 
 def _changes(reached: int, goal: int, watch: Watch) -> Generator[Event, None, None]:
@@ -155,21 +174,10 @@ def _apply(change: str, pod: Pod, pods: list[Pod]) -> None:
     index = bisect_left(pods, pod.key, key=_KEY)
     cached = pods[index] if index < len(pods) and pods[index].key == pod.key else None
     if change == "ADDED" and not cached:
-        pods.insert(index, _share_parts(pod, pods[index - 1]) if index else pod)  # the neighbour is often a replica
+        pods.insert(index, share_parts(pod, pods[index - 1]) if index else pod)  # the neighbour is often a replica
     elif change == "MODIFIED" and cached and cached.uid == pod.uid:
-        pods[index] = _share_parts(pod, cached)
+        pods[index] = share_parts(pod, cached)
     elif change == "DELETED" and cached and cached.uid == pod.uid:
         del pods[index]
     else:
         raise CacheStale(f"the watch has a gap: {change} does not fit what is known of {pod.key}")
-
-
-def _share_parts(new: Any, old: Any) -> Any:
-    """Rebuild `new` to reuse the equal parts of `old`. Without this, the cache would triple in size as pods change."""
-    if new == old:
-        return old
-    if isinstance(new, Struct) and type(old) is type(new):
-        return type(new)(*map(_share_parts, astuple(new), astuple(old)))
-    if isinstance(new, tuple) and len(new) == len(old):
-        return tuple(map(_share_parts, new, old))
-    return new

@@ -6,15 +6,20 @@ from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import astuple
 
 from podsteward.clients.kube.field_numbers import FIELD_NUMBERS, Numbers
 from podsteward.model.errors import TransientError
+from podsteward.model.kinds import Kind, R
 from podsteward.model.meta import Data, decode_json
+from podsteward.model.projection import NOTHING, Projection
 
 T = TypeVar("T")
 
 JSON = "application/json"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
+METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+METADATA_LIST = METADATA.replace("Metadata", "MetadataList")
 PROTOBUF_PREFIX = b"k8s\0"
 _LENGTH_BYTES = 4  # before each event of a watch
 _MAX_EVENT_BYTES = 16 * 2**20
@@ -51,7 +56,7 @@ class Status(Data, frozen=True):
 class Event(NamedTuple):
     type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
     version: str
-    encoded: bytes  # the object; `decode_all` decodes a batch much faster than one at a time
+    encoded: bytes  # the object; `decode_objects` decodes a batch much faster than one at a time
 
 
 class _Envelope(Data, Generic[T], frozen=True):
@@ -67,6 +72,11 @@ class _Versioned(Data, frozen=True):
     version: str
 
 
+class _JsonEvent(Data, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
 _NUMBERS: dict[type, Numbers] = FIELD_NUMBERS | {
     ListMetadata: {"resource_version": 2, "next_page": 3, "remaining_item_count": 4},
     ListHead: {"metadata": 1},
@@ -80,8 +90,11 @@ _NUMBERS: dict[type, Numbers] = FIELD_NUMBERS | {
 }
 
 
-def accepted_for(model: type) -> str:
-    return f"{PROTOBUF}, {JSON}" if model in FIELD_NUMBERS else JSON
+def accepted_for(kind: Kind[Any], projection: Projection) -> str:
+    """The format for a list. Protobuf is quicker, but only JSON has the shape that expressions see."""
+    if kind.metadata_only:
+        return METADATA_LIST
+    return f"{PROTOBUF}, {JSON}" if kind.model in FIELD_NUMBERS and not projection else JSON
 
 
 def decode(data: bytes, model: type[T]) -> T:
@@ -92,8 +105,21 @@ def decode(data: bytes, model: type[T]) -> T:
         return decode_json(data, model)
 
 
-def decode_items(data: bytes, model: type[T]) -> Sequence[T]:
-    return decode(data, Page[model]).items or ()  # type: ignore[valid-type]
+def decode_items(data: bytes, model: type[R], projection: Projection = NOTHING) -> Sequence[R]:
+    if not projection:
+        return decode(data, Page[model]).items or ()  # type: ignore[valid-type]
+    items: list[R] = []
+    for item in decode_objects(decode(data, Page[msgspec.Raw]).items or (), model, projection):
+        items.append(share_parts(item, items[-1]) if items else item)  # the one before is often a replica
+    return items
+
+
+def decode_objects(encoded: Iterable[Any], model: type[R], projection: Projection) -> list[R]:
+    """Objects of a watch, in the format that was asked for: JSON with a projection, and protobuf without."""
+    if not projection:
+        return decode_all(encoded, model)
+    with _decode_errors():
+        return [projection.decode(data, model) for data in encoded]
 
 
 def decode_all(encoded: Iterable[bytes], model: type[T]) -> list[T]:
@@ -119,12 +145,41 @@ def events_in(chunks: Iterable[bytes]) -> Iterator[Event]:
         raise TransientError("the watch was cut short")
 
 
+def json_events_in(chunks: Iterable[bytes]) -> Iterator[Event]:
+    """As `events_in`, for a JSON watch, which has one event on each line."""
+    unfinished = b""
+    for chunk in chunks:
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        for event in (decode(line, _JsonEvent) for line in lines):
+            encoded = _unless_error(event.type, bytes(event.object))
+            yield Event(event.type, decode(encoded, ListHead).metadata.resource_version, encoded)
+        if len(unfinished) > _MAX_EVENT_BYTES:
+            break
+    if unfinished:
+        raise TransientError("the watch was cut short")
+
+
+def share_parts(new: Any, old: Any) -> Any:
+    """Rebuild `new` to reuse the equal parts of `old`. Without this, many pods would take three times the memory."""
+    if new == old:
+        return old
+    if isinstance(new, msgspec.Struct) and type(old) is type(new):
+        return type(new)(*map(share_parts, astuple(new), astuple(old)))
+    if isinstance(new, tuple) and len(new) == len(old):
+        return tuple(map(share_parts, new, old))
+    return new
+
+
 def _event(data: bytes) -> Event:
     with _decode_errors():
         (frame,) = _decoder(_Frame).decode([data])
-    if frame.type == "ERROR":
-        raise TransientError(f"Kubernetes ended the watch: {decode(frame.encoded, Status).message}")
-    return Event(frame.type, decode(frame.encoded, _Versioned).version, frame.encoded)
+    return Event(frame.type, decode(_unless_error(frame.type, frame.encoded), _Versioned).version, frame.encoded)
+
+
+def _unless_error(event_type: str, encoded: bytes) -> bytes:
+    if event_type == "ERROR":
+        raise TransientError(f"Kubernetes ended the watch: {decode(encoded, Status).message}")
+    return encoded
 
 
 @cache

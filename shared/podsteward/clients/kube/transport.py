@@ -156,12 +156,15 @@ class Transport:
         return reply
 
 
+def root_of(api_version: str) -> str:
+    return "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
+
+
 def path_of(kind: Kind[Any], namespace: str = "", name: str = "") -> str:
-    root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
     parts = [*(["namespaces", namespace] if namespace and kind.namespaced else []), kind.plural, name]
     if {".", ".."} & set(parts):
         raise ApiStatusError(404, f"a request for {kind.plural}", "no object can have that name")
-    return root + "".join(f"/{quote(part, safe='')}" for part in parts if part)
+    return root_of(kind.api_version) + "".join(f"/{quote(part, safe='')}" for part in parts if part)
 
 
 def _target(path: str, query: Mapping[str, str | int]) -> str:

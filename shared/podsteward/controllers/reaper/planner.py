@@ -8,16 +8,17 @@ from typing import Any
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ResourceExpired
 from podsteward.model.errors import ExternalError
-from podsteward.model.kinds import PODS, Kind
+from podsteward.model.kinds import OWNER, PODS, Kind
 from podsteward.model.snapshot import Snapshot
 from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.plan import PolicyPlan, plan_reaping
-from podsteward.rules.reaper.policy import Policy
+from podsteward.rules.reaper.policy import Policy, projection_for
 from podsteward.rules.reaper.state import PlanInput
 from podsteward.runtime.snapshots import list_in, pod_query, with_lookups
 from podsteward.store.reaper_state import ReaperStateRepository
 
 FIRST_BATCH = 32  # a little over the default cap of 25 live pods
+OWNER_SECONDS = 30  # for all the owners that expressions need; the pods of those that are late are spared
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,12 @@ class Planner:
     ) -> dict[str, Any] | None:
         """None if there is no such pod."""
         found = self.kubernetes.list(PODS, namespace, fields=f"metadata.name={name}")
-        return explain_pod(found[0], *self._plan(policies, replace(inputs, explained=found[0].key))) if found else None
+        if not found:
+            return None
+        plans, inputs = self._plan(policies, replace(inputs, explained=found[0].key))
+        # The plan's own copy has the fields that expressions read, and is the one that was judged.
+        judged = next((plan.decisions[found[0].key].pod for plan in plans if found[0].key in plan.decisions), found[0])
+        return explain_pod(judged, plans, inputs)
 
     def _plan(
         self, policies: Sequence[Policy], inputs: PlanInput, *, all_phases: bool = True
@@ -46,8 +52,10 @@ class Planner:
         the next plan asks for more only if its caps still have room. The rounds grow, so there are few.
         """
         inputs, batch = self.read(policies, inputs, all_phases=all_phases), FIRST_BATCH
+        kubernetes = self.kubernetes.projecting(projection_for(policies))
         while True:
             plans = plan_reaping(policies, inputs)
+            owners = [ref for plan in plans for ref in plan.unread if ref.kind.variable == OWNER]
             unread = [ref for plan in plans for ref in plan.unread[:batch]]
             unread_state = [plan.unread_state for plan in plans if plan.unread_state]
             if not unread and not unread_state:
@@ -56,7 +64,10 @@ class Planner:
             if unread_state:
                 assert self.states  # only a state that came from the store is live
                 inputs = replace(inputs, state=self.states.extend(inputs.state, unread_state))
-            inputs, batch = with_lookups(self.kubernetes, inputs, unread), 4 * batch
+            if owners:  # the rules need every one of these, and they decide what the guards need
+                inputs = with_lookups(kubernetes, inputs, owners, OWNER_SECONDS)
+            else:
+                inputs, batch = with_lookups(kubernetes, inputs, unread), 4 * batch
 
     def read(self, policies: Sequence[Policy], inputs: PlanInput, *, all_phases: bool = True) -> PlanInput:
         """`inputs` with a snapshot. If a policy's resources cannot be listed, that policy is skipped."""
@@ -67,15 +78,16 @@ class Planner:
         }
         policies = [policy for policy in policies if policy.name not in unreadable]
         query = pod_query(policies, self.granted, all_phases=all_phases)
+        kubernetes = self.kubernetes.projecting(projection_for(policies))
         listed: dict[Kind[Any], Sequence[Any]] = {}
         for kind in sorted({kind for policy in policies for kind in policy.kinds}, key=lambda kind: kind.name):
             try:
-                listed[kind] = list_in(self.kubernetes, kind, query.namespaces)
+                listed[kind] = list_in(kubernetes, kind, query.namespaces)
             except ExternalError as error:
                 unreadable |= {policy.name: str(error) for policy in policies if kind in policy.kinds}
         if any(policy.name not in unreadable for policy in policies):
             try:
-                listed[PODS] = list(chain.from_iterable(self.kubernetes.pod_pages(*query)))
+                listed[PODS] = list(chain.from_iterable(kubernetes.pod_pages(*query)))
             except ResourceExpired:  # pages of two versions must never be mixed, so start again
-                listed[PODS] = list(chain.from_iterable(self.kubernetes.pod_pages(*query)))
+                listed[PODS] = list(chain.from_iterable(kubernetes.pod_pages(*query)))
         return replace(inputs, snapshot=Snapshot(listed, live=True), unreadable=unreadable)

@@ -17,7 +17,7 @@ from podsteward.documents.pod_reaper.policy import (
     protections_block,
     windows_block,
 )
-from podsteward.documents.reaper.policy import POD_REAPER_DEFAULTS, REAPER_POLICY_DEFAULTS
+from podsteward.documents.reaper.protections import POD_REAPER_DEFAULTS, REAPER_POLICY_DEFAULTS
 from podsteward.documents.schema import NEEDS_QUOTES
 from podsteward.documents.variables import Variables, parse_switch
 from podsteward.model.durations import show_duration

@@ -15,7 +15,8 @@ from dotenv.parser import parse_stream
 from podsteward.documents.files import read_text, source_name
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.policy_blocks import GuardsBlock, WindowsBlock
-from podsteward.documents.reaper.policy import POD_REAPER_DEFAULTS, ProtectionsBlock, whole_seconds
+from podsteward.documents.reaper.policy import whole_seconds
+from podsteward.documents.reaper.protections import POD_REAPER_DEFAULTS, ProtectionsBlock
 from podsteward.documents.schema import S, validate
 from podsteward.documents.statuses import VARIABLES, parser_of, rule_warnings
 from podsteward.documents.variables import LOG_LEVELS, Variables, one_of, parse_switch

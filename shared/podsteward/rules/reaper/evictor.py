@@ -17,7 +17,7 @@ from podsteward.rules.reaper.conditions.results import (
     pod_random,
     spare,
 )
-from podsteward.rules.reaper.conditions.rule_set import RuleSet
+from podsteward.rules.reaper.conditions.rule_set import RuleCheck, RuleSet
 from podsteward.rules.reaper.decisions import PodDecision, ProfileDecision, Verdict
 from podsteward.rules.reaper.guards.table import Candidate, DisruptionLimiter
 from podsteward.rules.reaper.protections import CheckContext, Protections, has_evict_annotation
@@ -65,11 +65,22 @@ class Evictor:
     ) -> None:
         self.inputs = limiter.inputs
         self.random = pod_random(f"{self.inputs.seed}/{limiter.policy}")
+        self.rules = RuleCheck(profile.rules, self.inputs, limiter.unread)
         self._profile = profile
         self._limiter = limiter
         self._decisions = decisions
         self._force = force
         self._context = CheckContext(profile.protections, self.inputs, limiter.usage.victims, limiter.unread_state)
+
+    def run(self, pods: list[Pod]) -> None:
+        """Decide on each pod that the profile's strategy, or else its rules, propose."""
+        if self._profile.source:
+            self._profile.source.propose(pods, self)
+        else:
+            for pod, results in self.rules.candidates(pods, self.random):
+                self.evict(pod, results)
+        if self.rules.when and (trouble := self.rules.when.trouble(len(pods))):
+            self.alert("expression", trouble)
 
     def filter(self, pod: Pod, skip: tuple[str, ...] = ()) -> bool:
         """Whether a strategy should count the pod as evictable. `skip` has the codes of checks to leave out."""
@@ -83,8 +94,8 @@ class Evictor:
         if not is_flagged(reasons):
             self._record_spared(pod, reasons)
             return False
-        if self._profile.source and self._profile.rules.active:
-            by_rules = self._profile.rules.results(pod, self.random, self.inputs.now)
+        if self._profile.source and self._profile.rules:
+            by_rules = self.rules.results(pod, self.random)
             reasons = reasons | by_rules
             if not is_flagged(by_rules):
                 self._record_spared(pod, reasons)

@@ -33,7 +33,9 @@ def _explain_policy(pod: Pod, plan: PolicyPlan, inputs: PlanInput) -> Json:
     if decision is None:
         unmet = dict.fromkeys(miss for missed in misses.values() for miss in missed)
         return header | {"verdict": "out-of-scope", "summary": "; ".join(unmet) or "the policy enables no plugin"}
-    protections = next(one.protections for one in policy.profiles if one.name == decision.deciding.profile)
+    profile = next(one for one in policy.profiles if one.name == decision.deciding.profile)
+    if profile.rules.when:
+        header["expressions"] = profile.rules.when.check(inputs, {}).trace(pod)
     due = min(filter(None, map(_due, decision.by_profile)), default=None)
     return header | {
         "verdict": decision.verdict.value,
@@ -44,7 +46,7 @@ def _explain_policy(pod: Pod, plan: PolicyPlan, inputs: PlanInput) -> Json:
             for one in decision.by_profile
             for code, result in one.results.items()
         ],
-        "protections": list(_protections(pod, protections, decision.deciding)),
+        "protections": list(_protections(pod, profile.protections, decision.deciding)),
         "guards": list(_guards(pod, policy.guards, decision.deciding, snapshot)),
         "due": show_time(due) if due and decision.verdict is Verdict.SPARED else None,
     }

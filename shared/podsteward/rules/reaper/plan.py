@@ -116,12 +116,7 @@ def _choose(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHo
     for profile in policy.profiles:
         pods = profile.scope.select(inputs.snapshot)
         # Rules or a strategy propose candidates. The evictor checks protections, then limits, and decides.
-        evictor = Evictor(profile, limiter, plan.decisions, force=policy.force)
-        if profile.source:
-            profile.source.propose(pods, evictor)
-        else:
-            for pod, results in profile.rules.candidates(pods, inputs, evictor.random):
-                evictor.evict(pod, results)
+        Evictor(profile, limiter, plan.decisions, force=policy.force).run(pods)
         in_scope = list({id(pod): pod for pod in in_scope + pods}.values()) if in_scope else pods
     plan.in_scope = len(in_scope)
     plan.removals = [plan.decisions[pod.key] for pod in plan.usage.victims[len(usage.victims) :]]

@@ -1,9 +1,13 @@
 """The one form that environment variables, a ReaperPolicy and a DeschedulerPolicy all become."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from podsteward.model.kinds import Kind
+from podsteward.model.projection import NOTHING, Projection
 from podsteward.model.snapshot import Needs, Reach
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.guards.table import Guards
@@ -34,6 +38,18 @@ class Policy:
         return {kind for profile in self.profiles for kind in self.needs(profile).kinds}
 
     @property
+    def projection(self) -> Projection:
+        """The fields that its expressions read."""
+        return reduce(or_, (profile.rules.needs.projection for profile in self.profiles), NOTHING)
+
+    @property
+    def annotation_keys(self) -> list[str]:
+        """The annotations whose values its scope and its rules compare, besides those of podsteward and its peers."""
+        selectors = filter(None, (profile.scope.annotations for profile in self.profiles))
+        keys = [part.key for selector in selectors for part in selector.match_expressions if part.values]
+        return keys + [key for profile in self.profiles for key in profile.rules.annotation_keys]
+
+    @property
     def reach(self) -> Reach:
         return max((self.needs(profile).reach for profile in self.profiles), default=Reach.POD)
 
@@ -56,3 +72,7 @@ class Policy:
             wanted = ", or ".join(dict.fromkeys(map(str, scopes)))
             return f"its namespace must be {wanted}, and this stack reads only WATCH_NAMESPACES"
         return None
+
+
+def projection_for(policies: Iterable[Policy]) -> Projection:
+    return reduce(or_, (policy.projection for policy in policies), NOTHING)

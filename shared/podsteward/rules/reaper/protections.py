@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cached_property
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
 
 from podsteward.model import room_labels
 from podsteward.model.durations import show_duration
 from podsteward.model.kinds import BUDGETS, CLAIMS, NAMESPACES, NODES, PRIORITY_CLASSES
 from podsteward.model.meta import is_plausible
-from podsteward.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
+from podsteward.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, SAFE_TO_EVICT_VOLUMES, Pod, Volume
 from podsteward.model.room_reports import noted_report
 from podsteward.model.selectors import Selector
 from podsteward.model.snapshot import Needs, Reach, Snapshot
@@ -32,11 +33,33 @@ class CannotPlan(Exception):
 
 
 @dataclass(frozen=True)
+class LocalStorage:
+    """The local volumes that `local-storage` ignores."""
+
+    names: tuple[str, ...] = ()  # or patterns
+    media: tuple[str, ...] = ()
+    annotated: bool = False  # those that the pod names in the cluster autoscaler's annotation
+
+    def excepts(self, volume: Volume, pod: Pod) -> bool:
+        if volume.empty_dir and volume.empty_dir.medium.partition("-")[0] in self.media:  # as in HugePages-2Mi
+            return True
+        if self.annotated and volume.name in _safe_volumes(pod.annotations.get(SAFE_TO_EVICT_VOLUMES, "")):
+            return True
+        return any(fnmatchcase(volume.name, pattern) for pattern in self.names)
+
+
+@lru_cache(maxsize=16)  # it is asked once for each of a pod's volumes
+def _safe_volumes(annotation: str) -> frozenset[str]:
+    return frozenset(name.strip() for name in annotation.split(","))
+
+
+@dataclass(frozen=True)
 class Protections:
     """`enabled` maps each code that is on to the setting that lifts it. The other fields are the checks' arguments."""
 
     enabled: Mapping[str, str] = field(default_factory=dict)
     priority_threshold: int | str = CRITICAL_PRIORITY  # a number, or a PriorityClass's name
+    local_storage: LocalStorage = LocalStorage()
     storage_classes: tuple[str, ...] = ()  # narrows `pvc`
     labels: Selector = field(default_factory=Selector)
     namespace_labels: Selector = field(default_factory=Selector)
@@ -169,7 +192,8 @@ def _no_owner(pod: Pod, context: CheckContext) -> str | None:
 
 def _local_storage(pod: Pod, context: CheckContext) -> str | None:
     local = (volume for volume in pod.spec.volumes if volume.empty_dir or volume.host_path)
-    volumes = [f"{volume.name} ({'emptyDir' if volume.empty_dir else 'hostPath'})" for volume in local]
+    kept = (volume for volume in local if not context.settings.local_storage.excepts(volume, pod))
+    volumes = [f"{volume.name} ({'emptyDir' if volume.empty_dir else 'hostPath'})" for volume in kept]
     return f"keeps data on its node, in the volume {', '.join(volumes)}" if volumes else None
 
 

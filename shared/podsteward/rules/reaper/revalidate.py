@@ -50,7 +50,7 @@ class Revalidation:
             return str(why)
         results = {profile.source.code: profile.source.revalidate(pod, self._inputs)} if profile.source else {}
         # The plan has made chaos's random choice. With a roll of 0, only a chance of 0 spares the pod now.
-        results |= profile.rules.results(pod, lambda _: 0.0, self._inputs.now)
+        results |= evictor.rules.results(pod, lambda _: 0.0)
         if not is_flagged(results):
             spares = [result.why() for result in results.values() if result.vote is Vote.SPARE]
             return f"it is not flagged any more: {'; '.join(spares) or 'no rule applies'}"

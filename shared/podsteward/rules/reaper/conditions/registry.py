@@ -230,12 +230,39 @@ def expired(pod: Pod, setting: Setting[str], now: datetime) -> RuleResult:
     if text is None:
         return spare(f"has no annotation or label {key}")
     try:
-        whole_day = re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip())
-        expiry = parse_time(f"{text.strip()}T23:59:59Z" if whole_day else text)
+        return _past(text, now)
     except ValueError:
         return spare(f"{key} is {quote(text)}; write 2027-01-31 or 2027-01-31T18:00:00Z", unreadable=True)
+
+
+def _past(text: str, now: datetime) -> RuleResult:
+    whole_day = re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip())
+    expiry = parse_time(f"{text.strip()}T23:59:59Z" if whole_day else text)
     over = now > expiry
     return reap_if(over, lambda: f"{'expired' if over else 'expires'} at {show_time(expiry)}", expiry)
+
+
+def outlived(pod: Pod, setting: Setting[str], now: datetime) -> RuleResult:
+    key = setting.value
+    text = pod.annotations.get(key, pod.labels.get(key))
+    if text is None:
+        return spare(f"has no annotation or label {key}")
+    if text.strip().lower() == "forever":
+        return spare(f"{key} is forever")
+    try:
+        if re.match(r"\s*\d{4}-", text):  # Kyverno's label may hold a date
+            return _past(text, now)
+        lifetime = _lifetime(text)
+    except ValueError:
+        return spare(f"{key} is {quote(text)}; write a lifetime such as 90m, 2d or 1w, or forever", unreadable=True)
+    return longer_than(lifetime, f"has a lifetime of {show_duration(lifetime)}, and has existed", created(pod), now)
+
+
+def _lifetime(text: str) -> timedelta:
+    """Weeks are read only here. In an override, `1w` is unreadable, and an upgrade must not make it flag a pod."""
+    if lifetime := parse_duration(re.sub(r"^\s*([0-9]{1,5})w", lambda weeks: f"{7 * int(weeks[1])}d", text)):
+        return lifetime
+    raise ValueError("0 could mean at once or never")
 
 
 def _telling(pod: Pod, *, with_done_init: bool = False) -> Sequence[ContainerStatus]:
@@ -282,6 +309,8 @@ class Rule(Generic[T]):
 CHAOS = Rule("chaos-chance", chaos, CHANCE, "Chaos")
 PHASE = Rule("pod-status-phases", pod_phase, PHASES, "PodStatusPhase", overridable=False)
 STUCK_TERMINATING = Rule("max-terminating", stuck_terminating, DURATION, overridable=False)
+EXPIRY = Rule("expiry-key", expired, KEY, overridable=False)
+TTL = Rule("ttl-key", outlived, KEY, overridable=False)
 
 # Cheap and selective rules come first, because the first rule that spares a pod ends the check.
 RULES: tuple[Rule[Any], ...] = (
@@ -294,7 +323,8 @@ RULES: tuple[Rule[Any], ...] = (
     Rule("container-statuses", container_status, WORDS, "ContainerStatus"),
     Rule("min-restarts", restarts, NUMBER),
     Rule("exit-codes", exit_code, CODES, overridable=False),
-    Rule("expiry-key", expired, KEY, overridable=False),
+    EXPIRY,
+    TTL,
     Rule("max-duration", duration, DURATION, "Duration"),
     Rule("max-time-in-state", time_in_state, DURATION),
     CHAOS,

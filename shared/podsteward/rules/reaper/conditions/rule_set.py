@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from podsteward.model.pod import Pod
-from podsteward.model.snapshot import Needs
+from podsteward.model.snapshot import Needs, ObjectRef
 from podsteward.model.text import quote
-from podsteward.rules.reaper.conditions.registry import PHASE, Rule, Setting
+from podsteward.rules.reaper.conditions.registry import EXPIRY, PHASE, TTL, Rule, Setting
 from podsteward.rules.reaper.conditions.results import (
     VALUE_ERRORS,
     PodRandom,
@@ -23,6 +23,10 @@ from podsteward.rules.reaper.conditions.results import (
 )
 from podsteward.rules.reaper.state import PlanInput
 
+if TYPE_CHECKING:
+    from podsteward.rules.reaper.conditions.expressions.when import When
+
+WHEN = "when"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _LAST = float("inf")
 
@@ -132,40 +136,63 @@ class RuleSet:
     active: tuple[ActiveRule, ...] = ()
     order: str = "name"
     like_pod_reaper: bool = False
+    when: "When | None" = None
+
+    def __bool__(self) -> bool:
+        return bool(self.active or self.when)
 
     @property
     def needs(self) -> Needs:
         phases = next((active.default for active in self.active if active.rule is PHASE), None)
-        return Needs(phases=frozenset(phases) if phases else None)
+        return Needs(phases=frozenset(phases) if phases else None) | (self.when.needs if self.when else Needs())
+
+    @property
+    def annotation_keys(self) -> list[str]:
+        """The annotations that the policy's author has named."""
+        return [active.default for active in self.active if active.rule in (EXPIRY, TTL)]
 
     def describe(self) -> list[str]:
         defaults = (active for active in self.active if active.default is not None)
-        return [f"{active.origin}={active.rule.value_type.show(active.default)}" for active in defaults]
+        described = [f"{active.origin}={active.rule.value_type.show(active.default)}" for active in defaults]
+        return described + (self.when.describe() if self.when else [])
 
-    def candidates(self, pods: list[Pod], inputs: PlanInput, random: PodRandom) -> Iterator[tuple[Pod, RuleResults]]:
+
+class RuleCheck:
+    """A rule set at work in one pass. The objects that its expressions still need go into `unread`."""
+
+    def __init__(self, rules: RuleSet, inputs: PlanInput, unread: dict[ObjectRef, None]) -> None:
+        self._rules, self._inputs = rules, inputs
+        self.when = rules.when.check(inputs, unread) if rules.when else None
+
+    def candidates(self, pods: list[Pod], random: PodRandom) -> Iterator[tuple[Pod, RuleResults]]:
         """The spared pods that may need a reason, and then the flagged pods in the order in which they should go."""
-        surely_spared = self._fast_path(random, inputs.now)
+        surely_spared = self._fast_path(random)
         flagged = []
         for pod in pods:
-            if surely_spared(pod) and not inputs.is_traced(pod):
+            if surely_spared(pod) and not self._inputs.is_traced(pod):
                 continue
-            results = self.results(pod, random, inputs.now)
+            results = self.results(pod, random)
             if is_flagged(results):
                 flagged.append((pod, results))
             else:
                 yield pod, results
-        rank = ORDERS[self.order]
+        rank = ORDERS[self._rules.order]
         yield from sorted(flagged, key=lambda entry: (rank(entry[0], random), entry[0].key))
 
-    def results(self, pod: Pod, random: PodRandom, now: datetime) -> RuleResults:
-        return {active.rule.code: active.judge(pod, random, now, self.like_pod_reaper) for active in self.active}
+    def results(self, pod: Pod, random: PodRandom) -> RuleResults:
+        now, like_pod_reaper = self._inputs.now, self._rules.like_pod_reaper
+        results = {active.rule.code: active.judge(pod, random, now, like_pod_reaper) for active in self._rules.active}
+        if self.when:
+            results[WHEN] = self.when.judge(pod, decides=all(one.vote is not Vote.SPARE for one in results.values()))
+        return results
 
-    def _fast_path(self, random: PodRandom, now: datetime) -> Callable[[Pod], bool]:
+    def _fast_path(self, random: PodRandom) -> Callable[[Pod], bool]:
         """A cheap test for the common pod: it has no override, and some rule spares it."""
-        annotations = {name for active in self.active for name in active.annotations}
+        rules, now, when = self._rules, self._inputs.now, self.when
+        annotations = {name for active in rules.active for name in active.annotations}
         judges = [
-            (active.rule.judge, Setting(active.default, random, self.like_pod_reaper))
-            for active in self.active
+            (active.rule.judge, Setting(active.default, random, rules.like_pod_reaper))
+            for active in rules.active
             if active.default is not None
         ]
 
@@ -179,6 +206,6 @@ class RuleSet:
                     return False
                 if result.vote is Vote.SPARE:
                     return not result.unreadable
-            return not judges
+            return when.is_false(pod) if when else not judges
 
         return surely_spared

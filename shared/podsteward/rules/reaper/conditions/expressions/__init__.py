@@ -1,0 +1,1 @@
+"""`rules.when`: CEL expressions. Nothing here is imported until a policy has one."""
