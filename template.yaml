@@ -27,6 +27,9 @@ Metadata:
         Parameters:
           - AlarmEmail
           - StoppedAfterMinutes
+      - Label: {default: Channels}
+        Parameters:
+          - WebhookHosts
       - Label: {default: Reaper rules (a pod goes when every rule that is set flags it)}
         Parameters:
           - MaxDuration
@@ -150,6 +153,14 @@ Parameters:
     Description: Raise an alarm after this long without a scheduled cycle. Keep it above twice the slower schedule.
     AllowedPattern: '[3-9]|[1-9][0-9]{1,2}|1[0-3][0-9]{2}|14[0-3][0-9]|1440'
     ConstraintDescription: must be a whole number from 3 to 1440
+
+  # Channels
+  WebhookHosts:
+    Type: String
+    Default: ""
+    Description: Hosts that channels' webhooks may be on, separated by commas, such as hooks.slack.com. Empty means any.
+    AllowedPattern: '([a-z0-9][-a-z0-9.]*( *, *[a-z0-9][-a-z0-9.]*)*)?'
+    ConstraintDescription: must be empty, or host names in lower case, separated by commas
 
   # Reaper rules (a pod goes when every rule that is set flags it)
   MaxDuration:
@@ -372,6 +383,21 @@ Resources:
       CompatibleRuntimes: [python3.13]
       RetentionPolicy: Delete
 
+  ExpressionsLayer: # only for the two functions that evaluate rules.when
+    Type: AWS::Serverless::LayerVersion
+    Metadata:
+      BuildMethod: makefile
+    Properties:
+      LayerName: !Sub ${AWS::StackName}-expressions
+      ContentUri: shared/
+      CompatibleRuntimes: [python3.13]
+      RetentionPolicy: Delete
+
+  EventBus:
+    Type: AWS::Events::EventBus
+    Properties:
+      Name: !Sub ${AWS::StackName}-rooms # it carries pods' events too; another name would replace it, and lose its rules
+
   Table:
     Type: AWS::DynamoDB::Table
     DeletionPolicy: RetainExceptOnCreate
@@ -474,11 +500,13 @@ Resources:
       Description: Decides which pods should go, and queues their removal
       CodeUri: functions/reaper/
       MemorySize: 1769 # one whole vCPU
+      Layers: [!Ref ExpressionsLayer]
       Role: !GetAtt ReaperRole.Arn
       LoggingConfig: {LogGroup: !Ref ReaperLogs}
       Environment:
         Variables:
           REMOVE_QUEUE_URL: !Ref RemoveQueue
+          NOTIFIER_FUNCTION: !Ref NotifierFunction
           WATCH_NAMESPACES: !Ref WatchNamespaces
           MAX_DURATION: !Ref MaxDuration
           MAX_UNREADY: !Ref MaxUnready
@@ -535,7 +563,7 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: [control, history, last-cycle, owner, policy, policy-memory, slot]
+                    dynamodb:LeadingKeys: [control, history, last-cycle, "notice/*", outbox, owner, policy, policy-memory, slot]
               - Effect: Allow
                 Action: [dynamodb:BatchGetItem]
                 Resource: !GetAtt Table.Arn
@@ -548,6 +576,15 @@ Resources:
                 Condition:
                   ForAllValues:StringLike:
                     dynamodb:LeadingKeys: [control, last-cycle, owner, policy-memory, slot]
+              - Effect: Allow
+                Action: [dynamodb:BatchWriteItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["notice/*"]
+              - Effect: Allow
+                Action: [lambda:InvokeFunction]
+                Resource: !GetAtt NotifierFunction.Arn
               - Effect: Allow
                 Action: [sqs:SendMessage]
                 Resource: !GetAtt RemoveQueue.Arn
@@ -727,7 +764,7 @@ Resources:
       LogGroupName: !Sub /aws/lambda/${AWS::StackName}-add-executor
       RetentionInDays: !Ref LogRetentionDays
 
-  # ---- HTTP API and event bus
+  # ---- HTTP API
 
   HttpApi:
     Type: AWS::Serverless::HttpApi
@@ -770,12 +807,6 @@ Resources:
           MetricName: ThrottledRequests
           MetricValue: "1"
           Dimensions: [{Key: Stack, Value: $.stack}]
-
-  EventBus:
-    Type: AWS::Events::EventBus
-    Condition: HasRooms
-    Properties:
-      Name: !Sub ${AWS::StackName}-rooms
 
   # ---- Rooms API: open to the internet, so it writes only heartbeats, and lists and invokes nothing
 
@@ -1020,13 +1051,16 @@ Resources:
     DependsOn: [CheckedSettings, RemoveExecutorAccessEntry]
     Properties:
       FunctionName: !Sub ${AWS::StackName}-remove-executor
-      Description: Checks each queued pod again, then evicts or deletes it
+      Description: Checks each queued pod again, then announces, evicts or deletes it
       CodeUri: functions/remove_executor/
+      Layers: [!Ref ExpressionsLayer]
       Role: !GetAtt RemoveExecutorRole.Arn
       LoggingConfig: {LogGroup: !Ref RemoveExecutorLogs}
       Environment:
         Variables:
           REMOVE_QUEUE_URL: !Ref RemoveQueue
+          EVENT_BUS_NAME: !Ref EventBus
+          NOTIFIER_FUNCTION: !Ref NotifierFunction
           WATCH_NAMESPACES: !Ref WatchNamespaces
       Events:
         Operations:
@@ -1061,7 +1095,7 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["heartbeat/*", owner]
+                    dynamodb:LeadingKeys: ["heartbeat/*", "notice/*", owner]
               - Effect: Allow
                 Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem]
                 Resource: !GetAtt Table.Arn
@@ -1073,7 +1107,13 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: [history]
+                    dynamodb:LeadingKeys: [history, "notice/*", outbox]
+              - Effect: Allow
+                Action: [events:PutEvents]
+                Resource: !GetAtt EventBus.Arn
+              - Effect: Allow
+                Action: [lambda:InvokeFunction]
+                Resource: !GetAtt NotifierFunction.Arn
               - Effect: Allow
                 Action: [sqs:ChangeMessageVisibility, sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage]
                 Resource: !GetAtt RemoveQueue.Arn
@@ -1092,6 +1132,77 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       LogGroupName: !Sub /aws/lambda/${AWS::StackName}-remove-executor
+      RetentionInDays: !Ref LogRetentionDays
+
+  # ---- Notifier: the only function that reads a secret, and it has no way into the cluster
+
+  NotifierFunction:
+    Type: AWS::Serverless::Function
+    DependsOn: CheckedSettings
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-notifier
+      Description: Sends notices and removals to the teams' chat channels
+      CodeUri: functions/notifier/
+      Role: !GetAtt NotifierRole.Arn
+      LoggingConfig: {LogGroup: !Ref NotifierLogs}
+      Timeout: 60
+      MemorySize: 512
+      VpcConfig: !Ref AWS::NoValue # webhooks are on the internet, which a private subnet may not reach
+      Environment:
+        Variables:
+          WEBHOOK_HOSTS: !Ref WebhookHosts
+      EventInvokeConfig: # the next reaper cycle is the retry
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+
+  NotifierRole:
+    Type: AWS::IAM::Role
+    DependsOn: CheckedSettings
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      Policies:
+        - PolicyName: notifier
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [channel, channel-state, outbox, slot]
+              - Effect: Allow
+                Action: [dynamodb:PutItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [channel-state]
+              - Effect: Allow
+                Action: [dynamodb:BatchWriteItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: [outbox]
+              - Effect: Allow
+                Action: [ssm:GetParameter]
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/podsteward/*
+              - Effect: Allow
+                Action: [secretsmanager:GetSecretValue]
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:podsteward/*
+              - Effect: Allow
+                Action: [sns:Publish]
+                Resource: !Sub arn:${AWS::Partition}:sns:${AWS::Region}:${AWS::AccountId}:podsteward-*
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt NotifierLogs.Arn
+
+  NotifierLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-notifier
       RetentionInDays: !Ref LogRetentionDays
 
   # ---- Settings check: invalid reaper settings fail the deploy, before any other function is changed
@@ -1704,6 +1815,9 @@ Outputs:
   RemoveExecutorFunction:
     Description: Removes pods
     Value: !Ref RemoveExecutorFunction
+  NotifierFunction:
+    Description: Sends notices and removals to channels
+    Value: !Ref NotifierFunction
   RoomsApiFunction:
     Condition: HasRooms
     Description: Takes the pings and events of rooms
@@ -1721,8 +1835,7 @@ Outputs:
     Description: The base URL for game servers, matchmakers and operators
     Value: !GetAtt HttpApi.ApiEndpoint
   EventBusName:
-    Condition: HasRooms
-    Description: Carries room, player and status events
+    Description: Carries pods' notices and removals, and the events of rooms
     Value: !Ref EventBus
   AddQueueUrl:
     Condition: HasRooms

@@ -1,3 +1,6 @@
-# `sam build` calls this to make the layer.
+# `sam build` calls these to make the layers.
 build-SharedLayer:
 	python3.13 build_layer.py "$(ARTIFACTS_DIR)/python"
+
+build-ExpressionsLayer:
+	python3.13 build_layer.py "$(ARTIFACTS_DIR)/python" expressions

@@ -1,4 +1,4 @@
-"""Builds the Lambda layer into the folder given, without Docker. Run it with the functions' version of Python.
+"""Builds a Lambda layer into the folder given, without Docker. Run it with the functions' version of Python.
 
 `sam build` runs before `sam deploy --guided` asks for the architecture, so the layer holds the native modules of both.
 Each has its architecture in its file name, and Python picks its own.
@@ -15,18 +15,15 @@ from py_compile import PycInvalidationMode
 SOURCE = Path(__file__).resolve().parent
 MACHINES = ("aarch64", "x86_64")
 GLIBC_MINORS = range(17, 35)  # Lambda's Amazon Linux 2023 has glibc 2.34
-AWS_SERVICES = {"dynamodb", "eks", "events", "lambda", "sqs", "sts"}
+AWS_SERVICES = {"dynamodb", "eks", "events", "lambda", "secretsmanager", "sns", "sqs", "ssm", "sts"}
 NOT_FOR_FUNCTIONS = ("cli", "sandbox", "stack", "__main__.py")
 NEVER_READ = ("bin", "**/__pycache__", "**/*.pyi", "botocore/data/*/*/examples-1.json", "*.dist-info/RECORD")
 # ApiClient needs none of these parts of the kubernetes package, which are 70 MB.
 KUBERNETES_UNUSED = "aio config dynamic informer leaderelection stream watch client/api client/apis client/models/[!_]*"
 
 
-def build(layer: Path) -> None:
-    for machine in MACHINES:
-        with tempfile.TemporaryDirectory() as folder:
-            install(Path(folder), machine)
-            shutil.copytree(folder, layer, dirs_exist_ok=True)
+def build_shared(layer: Path) -> None:
+    install_for_all(layer, "requirements.txt")
     shutil.copytree(SOURCE / "podsteward", layer / "podsteward", dirs_exist_ok=True)
     trim(layer)
     # Lambda cannot cache bytecode, so it is shipped. It is hash-based because zipping changes the files' times.
@@ -35,10 +32,22 @@ def build(layer: Path) -> None:
         sys.exit("error: some of the layer does not compile")
 
 
-def install(target: Path, machine: str) -> None:
+def build_expressions(layer: Path) -> None:
+    install_for_all(layer, "requirements-expressions.txt")
+    shutil.rmtree(layer / "cel_expr_python" / "ext")  # 90 MB; the core module has the extensions that are used
+
+
+def install_for_all(layer: Path, requirements: str) -> None:
+    for machine in MACHINES:
+        with tempfile.TemporaryDirectory() as folder:
+            install(Path(folder), requirements, machine)
+            shutil.copytree(folder, layer, dirs_exist_ok=True)
+
+
+def install(target: Path, requirements: str, machine: str) -> None:
     platforms = [f"manylinux2014_{machine}", *(f"manylinux_2_{minor}_{machine}" for minor in GLIBC_MINORS)]
     command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "--only-binary=:all:"]
-    command += [f"--target={target}", f"--requirement={SOURCE / 'requirements.txt'}"]
+    command += [f"--target={target}", f"--requirement={SOURCE / requirements}"]
     subprocess.run([*command, *(f"--platform={platform}" for platform in platforms)], check=True)
     for module in list(target.rglob("*.abi3.so")):  # these have one name on both architectures
         module.rename(
@@ -64,4 +73,4 @@ def trim(layer: Path) -> None:
 
 
 if __name__ == "__main__":
-    build(Path(sys.argv[1]))
+    (build_expressions if sys.argv[2:] == ["expressions"] else build_shared)(Path(sys.argv[1]))

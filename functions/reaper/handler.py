@@ -7,6 +7,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 import podsteward.clients.kube.protobuf  # noqa: F401
 from podsteward.admin.doctor.entry import with_doctor
+from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.dispatch import Dispatcher
 from podsteward.controllers.reaper.cycle import ReaperCycle
@@ -17,6 +18,7 @@ from podsteward.documents.pod_reaper.policy import policy_variables
 from podsteward.model.operation import RemovePods
 from podsteward.runtime.bootstrap import start
 from podsteward.runtime.replies import Reply
+from podsteward.store.channels import Outbox
 from podsteward.store.control import PauseRepository
 from podsteward.store.cycles import LastCycleRepository
 from podsteward.store.history import HistoryRepository
@@ -47,4 +49,6 @@ def handler(event: object, context: LambdaContext) -> Reply:
         HistoryRepository(table),
         CycleRecorder(LastCycleRepository(table, "reaper"), runtime.metrics),
         settings.dry_run,
+        Outbox(table),
+        LambdaFunction(runtime.aws, settings.notifier_function),
     ).handle(event)

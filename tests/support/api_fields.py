@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kubernetes import client
 
-TABLE = Path(str(files("podsteward.documents.reaper") / "api_fields.json"))
+TABLE = Path(str(files("podsteward.documents") / "api_fields.json"))
 SCALARS = {"str": "string", "datetime": "string", "bytes": "string", "int": "int", "bool": "bool", "float": "double"}
 USUAL_OWNERS = ("V1DaemonSet", "V1Job", "V1ReplicaSet", "V1StatefulSet")
 
@@ -34,6 +34,7 @@ def table():
         models = [getattr(client, owner + part) for owner in USUAL_OWNERS]
         types[f"Owner{part}"] = {name: "any" for model in models for name in model.attribute_map.values()}
     head = {"apiVersion": "string", "kind": "string", "metadata": type_of("V1ObjectMeta")}
+    types["AnyObject"] = head
     types["Owner"] = head | {"spec": "OwnerSpec", "status": "OwnerStatus"}
     types["ConfigMapChange"] = {"name": "string", "changedAt": "string"}
     objects = {"object": "V1Pod", "namespaceObject": "V1Namespace", "node": "V1Node"}

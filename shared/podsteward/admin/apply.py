@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from podsteward.clients.aws.dynamodb import Table
+from podsteward.documents.channel import CHANNEL
 from podsteward.documents.document import Document, ResourceType
 from podsteward.documents.scheduler.load import SCHEDULER, at_version
 from podsteward.fleet.schedulers import MAX_SCHEDULERS, SchedulerEditor
@@ -13,16 +14,22 @@ from podsteward.model.meta import Json
 from podsteward.model.text import quote, suggest
 from podsteward.rules.rooms.scheduler import FIRST_VERSION
 from podsteward.runtime import clock
+from podsteward.store.channels import MAX_CHANNELS, ChannelRepository, StoredChannel
 from podsteward.store.policies import MAX_POLICIES, PolicyRepository, StoredPolicy
+from podsteward.store.records import Stored
 from podsteward.store.schedulers import SchedulerRepository
 
-_PLURALS = {"policies": ResourceType.POLICY, "schedulers": ResourceType.SCHEDULER}
-_LIMITS = {ResourceType.POLICY: MAX_POLICIES, ResourceType.SCHEDULER: MAX_SCHEDULERS}
+_PLURALS = {"policies": ResourceType.POLICY, "schedulers": ResourceType.SCHEDULER, "channels": ResourceType.CHANNEL}
+_LIMITS = {
+    ResourceType.POLICY: MAX_POLICIES,
+    ResourceType.SCHEDULER: MAX_SCHEDULERS,
+    ResourceType.CHANNEL: MAX_CHANNELS,
+}
 
 
 @dataclass(frozen=True)
 class Entry:
-    title: str  # `policy/NAME` or `scheduler/NAME`
+    title: str  # such as `policy/NAME`
     kind: str
     version: str
     state: str
@@ -53,13 +60,14 @@ class Catalog:
         self._types: Mapping[str, StoredDocuments] = {
             ResourceType.POLICY: _Policies(PolicyRepository(table)),
             ResourceType.SCHEDULER: _Schedulers(SchedulerRepository(table)),
+            ResourceType.CHANNEL: _Channels(ChannelRepository(table)),
         }
 
     def entries(self) -> list[Entry]:
         return [entry for documents in self._types.values() for entry in documents.entries()]
 
     def resolve(self, written: str) -> str:
-        """The title that `policy/NAME`, `scheduler/NAME` or a bare name stands for."""
+        """The title that `TYPE/NAME` or a bare name stands for."""
         word, slash, name = written.partition("/")
         if slash and name and (resource_type := resource_type_named(word)):
             return f"{resource_type}/{name}"
@@ -112,7 +120,7 @@ class Catalog:
 
 
 def resource_type_named(word: str) -> ResourceType | None:
-    return ({str(one): one for one in ResourceType} | _PLURALS).get(word.lower())
+    return ({str(one): one for one in _PLURALS.values()} | _PLURALS).get(word.lower())
 
 
 @dataclass(frozen=True)
@@ -204,3 +212,58 @@ class _Schedulers:
 
     def delete(self, name: str) -> str:
         return SchedulerEditor(self.schedulers).delete(name).summary
+
+
+@dataclass(frozen=True)
+class _Channels:
+    """Only a channel's present version is kept."""
+
+    channels: ChannelRepository
+
+    def names(self) -> set[str]:
+        return set(self.channels.documents.each())
+
+    def entries(self) -> list[Entry]:
+        stored = self.channels.documents.each()
+        return [
+            Entry(
+                f"channel/{name}",
+                CHANNEL.name,
+                str(record.value.revision) if isinstance(record := stored.get(name), Stored) else "",
+                f"disabled: {channel}" if isinstance(channel, str) else channel.target,
+            )
+            for name, channel in self.channels.load_all().items()
+        ]
+
+    def versions(self, name: str) -> list[Entry]:
+        self.fetch(name, None)
+        return [entry for entry in self.entries() if entry.title == f"channel/{name}"]
+
+    def fetch(self, name: str, version: str | None) -> Json:
+        stored = self.channels.documents.get(name)
+        if not stored or version not in (None, str(stored.value.revision)):
+            raise NotFound(
+                f"there is no channel/{name}{f' of version {version}' if version else ''}; see `podsteward get`"
+            )
+        return stored.value.document
+
+    def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
+        return document.data
+
+    def apply(self, document: Document[Any], dry_run: bool) -> str:
+        name = document.settings.name
+        stored = self.channels.documents.get(name)
+        revision = stored.value.revision if stored else 0
+        if stored and stored.value.document == document.data:
+            return f"channel {name}: unchanged at version {revision}"
+        if dry_run:
+            return f"channel {name}: {'updated' if stored else 'created'}"
+        if not self.channels.documents.swap(name, stored, StoredChannel(revision + 1, document.data)):
+            raise TransientError(
+                f"someone else has just changed the channel {name}; run `podsteward diff`, and apply again"
+            )
+        return f"channel {name}: {'updated to' if stored else 'created as'} version {revision + 1}"
+
+    def delete(self, name: str) -> str:
+        self.channels.documents.delete_all([name])
+        return f"channel {name}: deleted"

@@ -9,6 +9,7 @@ from typing import Literal
 from podsteward.admin.deployment import Deployment
 from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.health.metrics import by_group, count_old_rooms, is_stuck, lacks_ready_rooms
+from podsteward.model.channels import ChannelState
 from podsteward.model.durations import show_duration, show_time
 from podsteward.model.errors import ExternalError
 from podsteward.model.meta import Json
@@ -22,6 +23,7 @@ from podsteward.rules.rooms.state import FleetStatus, Trouble
 from podsteward.rules.rooms.versions import SchedulerRecord
 from podsteward.runtime import clock
 from podsteward.store import keys
+from podsteward.store.channels import ChannelRepository, Outbox
 from podsteward.store.control import PauseRepository
 from podsteward.store.cycles import Controller, LastCycle, LastCycleRepository, PolicyRun
 from podsteward.store.fleets import FleetRepository, refusals_of, status_of
@@ -34,6 +36,7 @@ from podsteward.store.schedulers import SchedulerRepository
 _CONTROLLERS: dict[Controller, str] = {"reaper": "ReaperFunction", "health": "HealthControllerFunction"}
 _DEAD_LETTERS = {"remove": "RemoveDeadLetterQueueUrl", "add": "AddDeadLetterQueueUrl"}
 REFUSAL_SHOWN_FOR = timedelta(minutes=5)
+CHANNEL_LATE = timedelta(minutes=10)
 RolloutOutcome = Literal["under-way", "complete", "failed"]
 
 
@@ -44,6 +47,7 @@ class StatusReport:
         self._deployment, self._table, self._outputs = deployment, deployment.table, deployment.outputs
         self._now = clock.now()
         self._attention: list[Json] = []
+        self._loaded = PolicyRepository(self._table).load_all()
         self._last = {
             name: LastCycleRepository(self._table, name).get()
             for name, output in _CONTROLLERS.items()
@@ -60,6 +64,7 @@ class StatusReport:
             "cycles": [self._cycle(name, last) for name, last in self._last.items()],
             "policies": list(self._policies()),
             "schedulers": list(self._schedulers()) if "health" in self._last else [],
+            "channels": list(self._channels()),
             "operations": list(self._operations()),
             "deadLetters": dict(self._dead_letters()),
             "attention": self._attention,
@@ -87,7 +92,7 @@ class StatusReport:
         }
 
     def _policies(self) -> Iterator[Json]:
-        loaded = PolicyRepository(self._table).load_all()
+        loaded = self._loaded
         uids = {policy.name: policy.uid for policy in loaded.policies}
         for policy in loaded.policies:
             for warning in policy.lost_text:
@@ -173,6 +178,24 @@ class StatusReport:
             self._note("rollout-stuck", subject, f"{still}; `podsteward rollout undo {name}` goes back")
         if lacks_ready_rooms(status):
             self._note("no-ready-rooms", subject, f"no room is ready; see `podsteward rooms {name}`")
+
+    def _channels(self) -> Iterator[Json]:
+        repository = ChannelRepository(self._table)
+        channels, states = repository.load_all(), repository.states()
+        waiting = Outbox(self._table).by_channel(channels, self._now)
+        for policy in self._loaded.policies:
+            if (name := policy.notify.channel) and name not in channels and name not in waiting:
+                self._note("channel-missing", f"policy/{policy.name}", f"there is no channel {name}; apply one")
+        for name in sorted({*channels, *waiting}):
+            state, digests = states[name].value if name in states else ChannelState(), waiting.get(name, {}).values()
+            pods, oldest = sum(one.total for one in digests), min((one.time for one in digests), default=self._now)
+            broken = channel if isinstance(channel := channels.get(name), str) else ""
+            late = "the notifier has not run; run `podsteward doctor`" if self._now - oldest > CHANNEL_LATE else ""
+            if error := broken or state.error or late:
+                since = f" for {self._ago(state.failing_since)}" if state.failing_since else ""
+                news = f", and news of {count(pods, 'pod')} waits" if pods else ""
+                self._note("channel-failing", f"channel/{name}", f"it has taken no message{since}{news}: {error}")
+            yield {"name": name, "sentAt": _shown(state.sent_at), "waiting": pods, "error": error or None}
 
     def _operations(self) -> Iterator[Json]:
         for lease in LeaseRepository(self._table).all().values():

@@ -9,8 +9,10 @@ from podsteward.cli.output import warn
 from podsteward.documents.files import STDIN, source_name
 from podsteward.documents.kinds import load_files
 from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy, read_env_file
+from podsteward.documents.policy_test import PolicyTest
 from podsteward.documents.snapshot import SnapshotFile, open_snapshot_file
 from podsteward.model import room_labels
+from podsteward.model.channels import Channel
 from podsteward.model.durations import parse_time, show_time
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NAMESPACES, NODES, PODS
@@ -34,18 +36,22 @@ LIVE_READ_SECONDS = 60.0
 class Inputs:
     policies: list[Policy] = field(default_factory=list)
     schedulers: list[Scheduler] = field(default_factory=list)
+    channels: list[Channel] = field(default_factory=list)
+    tests: list[PolicyTest] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def read_inputs(files: list[str] | None, env_file: str | None) -> Inputs:
+def read_inputs(files: list[str] | None, env_file: str | None, *, with_tests: bool = False) -> Inputs:
     """Raises BadInput with the problems of all the files."""
     if not files and not env_file:
         raise BadInput("there is nothing to work from; give -f DOCUMENT or --env-file FILE")
     inputs, problems = Inputs(), list[str]()
     try:
-        settings = [document.settings for document in load_files(files or [])]
+        settings = [document.settings for document in load_files(files or [], with_tests=with_tests)]
         inputs.policies = [item for item in settings if isinstance(item, Policy)]
         inputs.schedulers = [item for item in settings if isinstance(item, Scheduler)]
+        inputs.tests = [item for item in settings if isinstance(item, PolicyTest)]
+        inputs.channels = [item for item in settings if isinstance(item, Channel)]
     except BadInput as error:
         problems += error.problems
     try:

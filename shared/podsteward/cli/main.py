@@ -22,6 +22,7 @@ COMMANDS = {
     "demo": ("demo", "Try and ask", "Reap pods and roll game rooms on this machine."),
     "sandbox": ("sandbox", "Try and ask", "Run a live stack on this machine, until Ctrl-C."),
     "validate": ("documents", "Write documents", "Check documents, without a cluster or AWS."),
+    "test": ("test", "Write documents", "Check policies against the verdicts that their tests expect."),
     "schema": ("documents", "Write documents", "Print the JSON Schema of a kind of document."),
     "import": ("documents", "Write documents", "Turn a pod-reaper Deployment into a ReaperPolicy."),
     "rbac": ("documents", "Manage", "Print the roles and bindings that a stack needs."),

@@ -15,7 +15,7 @@ from podsteward.model.text import printable
 VERDICTS = ("remove", "held", "protected", "spared")
 _STYLES = {
     "red": ("remove", "removed", "reap", "failed", "broken"),
-    "yellow": ("held", "holds", "refused", "unconfirmed", "skipped"),
+    "yellow": ("held", "holds", "refused", "unconfirmed", "skipped", "notice"),
     "cyan": ("protected", "protects"),
     "dim": ("spared", "off", "out-of-scope", "no opinion"),
 }

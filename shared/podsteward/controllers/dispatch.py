@@ -34,10 +34,17 @@ class Dispatcher:
     queues: Mapping[type[Operation], Queue]
 
     def dispatch(self, seen: Lease, operation: Operation) -> bool:
+        if acquired := self.acquire(seen, operation):
+            self.enqueue(operation)
+        return acquired
+
+    def acquire(self, seen: Lease, operation: Operation) -> bool:
         """`seen` was read, and was free, before the cluster was read. False means that another cycle was first."""
-        if not self.leases.acquire(seen, operation, clock.now()):
+        if not (acquired := self.leases.acquire(seen, operation, clock.now())):
             log.info("plan dropped: another cycle took the lease", slot=seen.name)
-            return False
+        return acquired
+
+    def enqueue(self, operation: Operation) -> None:
         try:
             self.queues[type(operation)].send(operation)
         except ExternalError:
@@ -45,5 +52,4 @@ class Dispatcher:
             with suppress(ExternalError):
                 self.leases.release(operation, only_unstarted=True)
             raise
-        log.info("operation enqueued", operation=operation.id, slot=seen.name)
-        return True
+        log.info("operation enqueued", operation=operation.id, slot=operation.lease)

@@ -16,6 +16,8 @@ class ResourceType(StrEnum):
 
     POLICY = "policy"
     SCHEDULER = "scheduler"
+    CHANNEL = "channel"
+    TEST = "test"  # never stored
 
 
 class Settings(Protocol):

@@ -1,6 +1,6 @@
 """The registry of document kinds, and loading documents of any kind.
 
-To add a kind, give it a package beside this module, with a `DocumentKind`, and list that in `KINDS`.
+To add a kind, give it a module or a package beside this module, with a `DocumentKind`, and list that in `KINDS`.
 """
 
 import warnings
@@ -10,10 +10,12 @@ from typing import Any
 
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
+from podsteward.documents.channel import CHANNEL
 from podsteward.documents.descheduler.policy import DESCHEDULER_POLICY, unwrap
 from podsteward.documents.document import Document, DocumentKind
 from podsteward.documents.files import read_text, source_name
 from podsteward.documents.parsing import RawDocument, parse_documents
+from podsteward.documents.policy_test import POLICY_TEST
 from podsteward.documents.reaper.policy import REAPER_POLICY
 from podsteward.documents.scheduler.load import SCHEDULER
 from podsteward.model.errors import BadInput
@@ -21,7 +23,9 @@ from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.policy import Policy
 
 SUFFIXES = (".yaml", ".yml", ".json")
-KINDS: Mapping[str, DocumentKind[Any]] = {kind.name: kind for kind in (REAPER_POLICY, DESCHEDULER_POLICY, SCHEDULER)}
+KINDS: Mapping[str, DocumentKind[Any]] = {
+    kind.name: kind for kind in (REAPER_POLICY, DESCHEDULER_POLICY, SCHEDULER, CHANNEL, POLICY_TEST)
+}
 
 
 def load_document(raw: RawDocument) -> Document[Any]:
@@ -57,8 +61,11 @@ def json_schema(kind: str) -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": kind}
 
 
-def load_files(paths: Iterable[str]) -> list[Document[Any]]:
-    """Every document of these files and folders, or BadInput with the problems of all of them."""
+def load_files(paths: Iterable[str], *, with_tests: bool = False) -> list[Document[Any]]:
+    """Every document of these files and folders, or BadInput with the problems of all of them.
+
+    Tests lie beside their policies, and are passed over unless they are asked for.
+    """
     documents: dict[str, Document[Any]] = {}
     problems: list[str] = []
 
@@ -69,7 +76,11 @@ def load_files(paths: Iterable[str]) -> list[Document[Any]]:
             problems.extend(error.problems)
             return []
 
-    for raw in (raw for path in paths for file in attempt(_files_in, path) for raw in attempt(_parse_file, file)):
+    found = [raw for path in paths for file in attempt(_files_in, path) for raw in attempt(_parse_file, file)]
+    wanted = [raw for raw in found if with_tests or raw.data.get("kind") != POLICY_TEST.name]
+    if found and not wanted:
+        problems.append(f"{found[0].source}: holds only tests; run them with `podsteward test`")
+    for raw in wanted:
         for document in attempt(lambda raw: [load_document(raw)], raw):
             if (first := documents.setdefault(document.title, document)) is not document:
                 why = f"{document.title} is also in {first.raw.source}; rename one"

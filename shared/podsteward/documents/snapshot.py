@@ -11,14 +11,16 @@ import msgspec
 from podsteward.documents.files import decode_text, read_bytes, source_name
 from podsteward.model import projection
 from podsteward.model.errors import BadInput
-from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, OWNER, PODS, SNAPSHOT_KINDS, Kind, owner_kind
+from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NODES, OWNER, PODS, SNAPSHOT_KINDS, Kind, owner_kind
 from podsteward.model.meta import Data
 from podsteward.model.projection import LEFT_OUT, NOTHING, Projection
 from podsteward.model.snapshot import Lookup, ObjectRef, Snapshot
 
 MAX_SNAPSHOT_BYTES = 2 * 2**30
 SAVED_FIELDS = "podsteward/fields"
-MAY_BE_NONE = {f"{kind.name}List": kind for kind in (BUDGETS, CONFIG_MAPS)}  # an empty list says that there is none
+MAY_BE_NONE = {
+    f"{kind.name}List": kind for kind in (BUDGETS, CONFIG_MAPS, NODES)
+}  # an empty list says that there is none
 _HOW = "save one with `kubectl get pods,nodes,namespaces,pdb,pvc,priorityclasses -A -o json`"
 _UNMARKED_START = '{"apiVersion": "v1", "kind": "List", "items": ['
 

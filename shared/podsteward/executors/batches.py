@@ -12,6 +12,7 @@ from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.kinds import EVENTS
+from podsteward.model.meta import OwnerReference
 from podsteward.model.operation import Operation, Outcome, Result
 from podsteward.model.text import clip
 from podsteward.runtime.logging import log
@@ -82,30 +83,48 @@ class OutcomeRecorder:
             if error:
                 raise error
 
-    def create_event(self, outcome: Outcome) -> None:
-        """Tell the pod's owners what was done, and why. A failure is only logged, since the history is the record."""
-        why = "; ".join(filter(None, [outcome.detail, *(reason.message for reason in outcome.reasons)]))
+    def create_event(self, outcome: Outcome, workload: OwnerReference | None = None) -> None:
+        """As `write_event`, but a failure is only logged, since the history is the record."""
+        try:
+            self.write_event(outcome, workload)
+        except ExternalError as error:
+            log.warning("no Event was left", pod=outcome.name, namespace=outcome.namespace, error=str(error))
+
+    def write_event(self, outcome: Outcome, workload: OwnerReference | None = None) -> None:
+        """Tell the pod's owners what was done, and why, on the pod or else on its workload."""
+        detail = outcome.detail.removesuffix(".")
+        why = "; ".join(filter(None, [detail, *(reason.message for reason in outcome.reasons)]))
+        pod = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": outcome.namespace,
+            "name": outcome.name,
+            "uid": outcome.uid,
+        }
         # A second delivery makes the same name, and so no second Event.
-        suffix = sha256(f"{outcome.operation}/{outcome.name}/{outcome.result}".encode()).hexdigest()[:16]
+        identity = f"{outcome.operation}/{outcome.name}/{outcome.result}{'/workload' if workload else ''}"
         event = {
-            "metadata": {"name": f"{outcome.name[:200].rstrip('.-')}.{suffix}"},
+            "metadata": {"name": f"{outcome.name[:200].rstrip('.-')}.{sha256(identity.encode()).hexdigest()[:16]}"},
             "eventTime": outcome.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-            "type": "Warning" if outcome.result in (Result.REFUSED, Result.FINALIZER) else "Normal",
+            "type": "Warning" if outcome.result in (Result.NOTICE, Result.REFUSED, Result.FINALIZER) else "Normal",
             "reason": f"Podsteward{outcome.result.title()}",
             "action": outcome.result.title(),
             "note": clip(f"{outcome.lease}, cycle {outcome.cycle}: {why}", NOTE_BYTES),
             "reportingController": "podsteward.io/executor",
             "reportingInstance": self.stack[:128],
-            "regarding": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": outcome.namespace,
-                "name": outcome.name,
-                "uid": outcome.uid,
-            },
+            "regarding": pod,
         }
+        if workload:
+            about = {
+                "apiVersion": workload.api_version,
+                "kind": workload.kind,
+                "name": workload.name,
+                "uid": workload.uid,
+            }
+            note = clip(f"pod {outcome.name}, {event['note']}", NOTE_BYTES)
+            event |= {"regarding": pod | about, "related": pod, "note": note}
         try:
             self.kubernetes.create(EVENTS, outcome.namespace, event)
-        except ExternalError as error:
-            if not (isinstance(error, ApiStatusError) and error.status == 409):
-                log.warning("no Event was left", pod=outcome.name, namespace=outcome.namespace, error=str(error))
+        except ApiStatusError as error:
+            if error.status != 409:
+                raise

@@ -32,6 +32,7 @@ class Consumer:
     metrics: Metrics
     dry_run: bool
     seconds_left: Callable[[], float]
+    after_release: Callable[[Operation], None] = lambda operation: None
 
     def handle(self, event: dict[str, Any]) -> dict[str, Any]:
         """Run each message's operation, and give Lambda a partial batch response."""
@@ -64,6 +65,7 @@ class Consumer:
                 return
             self._execute(operation)
             self.leases.release(operation)
+            self.after_release(operation)
         except Exception as error:
             wait = LEASE_MARGIN if isinstance(error, AmbiguousWrite) else timedelta()
             with suppress(ExternalError):  # then the lease runs out, and a later cycle plans the work again

@@ -52,18 +52,19 @@ class PodRemover:
         after_batch: AfterBatch = lambda outcomes: None,
     ) -> list[Outcome]:
         """Every target's outcome. A second delivery takes up only the pods that have no final outcome yet."""
-        earlier = {outcome.uid: outcome for outcome in self.recorder.earlier(operation)}
+        uids = {target.uid for target in operation.targets}  # the history also has the operation's notices
+        earlier = {outcome.uid: outcome for outcome in self.recorder.earlier(operation) if outcome.uid in uids}
         removal = _Removal(self.kubernetes, self.recorder, self.heartbeats, operation, options, earlier)
         waiting = [target for target in operation.targets if removal.is_open(target)]
         while waiting:
-            if why := self._why_stop():
+            if why := self.why_stop():
                 removal.record([removal.not_removed(target, Result.SKIPPED, why) for target in waiting])
                 break
             removal.run_batch(waiting[:BATCH_SIZE], revalidate, after_batch)
             waiting = waiting[BATCH_SIZE:]
         return list(removal.outcomes.values())
 
-    def _why_stop(self) -> str | None:
+    def why_stop(self) -> str | None:
         if self.seconds_left() < WRAP_UP_SECONDS:
             return "the function ran out of time; the next cycle plans it again"
         return self.pause.why_paused()

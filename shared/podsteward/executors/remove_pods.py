@@ -1,4 +1,4 @@
-"""Removing the reaper's pods: check each batch against its policy again, and store what the guards remember."""
+"""Removing and announcing the reaper's pods: check each batch again, and store what the guards remember."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,15 +9,18 @@ from msgspec.structs import replace
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.documents.pod_reaper.policy import load_environment_policy
+from podsteward.executors.announce import Announcer
+from podsteward.executors.notices import NoticeWriter
 from podsteward.executors.remove import FreshPod, PodRemover, RemovalOptions
 from podsteward.model.errors import BadInput, ExternalError, TransientError
 from podsteward.model.kinds import PODS, Kind
 from podsteward.model.operation import Outcome, RemovePods, Result
+from podsteward.model.pod import Pod
 from podsteward.model.projection import NOTHING
 from podsteward.model.snapshot import Reach, Snapshot
 from podsteward.rules.reaper.guards.workload import workload_of
 from podsteward.rules.reaper.policy import Policy
-from podsteward.rules.reaper.revalidate import Revalidation, for_revalidation
+from podsteward.rules.reaper.revalidate import Revalidation, for_notices, for_revalidation
 from podsteward.rules.reaper.state import OwnerState, PlanInput, PolicyState, ReaperState, room_key
 from podsteward.runtime import clock
 from podsteward.runtime.snapshots import list_in, namespaces_to_list, with_lookups
@@ -36,19 +39,48 @@ class RemovePodsExecutor:
     states: ReaperStateRepository
     kubernetes: Kubernetes
     granted: tuple[str, ...]  # the only namespaces that may be read; empty means all
+    announcer: Announcer
 
     def execute(self, operation: RemovePods) -> None:
         policy = self._policy_of(operation)
-        options = RemovalOptions(policy.evict, policy.grace_seconds, policy.force) if policy else RemovalOptions()
         kubernetes = self.kubernetes.projecting(policy.projection if policy else NOTHING)
+        error = self._remove(operation, policy, kubernetes)
+        if policy and operation.notices:
+            error = self._write_notices(operation, policy, kubernetes) or error
+        if error:  # raised last, so that the other workloads' pods have gone
+            raise ExternalError(f"some pods were skipped, because a call failed: {error}")
+
+    def _remove(self, operation: RemovePods, policy: Policy | None, kubernetes: Kubernetes) -> str:
+        """Returns the first call that failed for good, if one did."""
+        options = RemovalOptions(policy.evict, policy.grace_seconds, policy.force) if policy else RemovalOptions()
         revalidator = PodRevalidator(partial(self._policy_of, operation), self.states, kubernetes, self.granted)
+
+        def after_batch(outcomes: Sequence[Outcome]) -> None:
+            revalidator.after_batch(outcomes)
+            self.announcer.tell_workloads(_removed(outcomes), revalidator.pods)
+
         outcomes = self.remover.reading_with(kubernetes).remove(
-            operation, options, revalidator.block_reasons, revalidator.after_batch
+            operation, options, revalidator.block_reasons, after_batch
         )
         if policy:
             self.states.change_policy(policy.name, policy.uid, partial(_with_refusals, outcomes))
-        if revalidator.error:  # raised last, so that the other workloads' pods have gone
-            raise ExternalError(f"some pods were skipped, because a call failed: {revalidator.error}")
+        self.announcer.tell_channels(operation, _removed(outcomes), policy.notify.channel if policy else "")
+        self.announcer.tell_bus(operation, _removed(outcomes))
+        return revalidator.error
+
+    def _write_notices(self, operation: RemovePods, policy: Policy, kubernetes: Kubernetes) -> str:
+        def read_policy() -> Policy | None:
+            return for_notices(current) if (current := self._policy_of(operation)) else None
+
+        revalidator, recorder = (
+            PodRevalidator(read_policy, self.states, kubernetes, self.granted),
+            self.remover.recorder,
+        )
+        writer = NoticeWriter(
+            operation, policy, kubernetes, recorder, self.announcer, self.states.notices, revalidator.block_reasons
+        )
+        writer.write(self.remover.why_stop)
+        return writer.error or revalidator.error
 
     def _policy_of(self, operation: RemovePods) -> Policy | None:
         """The policy that made the plan, or None if it has been changed or deleted since."""
@@ -59,6 +91,10 @@ class RemovePodsExecutor:
             return stored.load() if stored and stored.revision == operation.revision else None
         except BadInput:
             return None
+
+
+def _removed(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    return [outcome for outcome in outcomes if outcome.result is Result.REMOVED]
 
 
 def _with_refusals(outcomes: Sequence[Outcome], state: PolicyState) -> PolicyState:
@@ -79,11 +115,12 @@ class PodRevalidator:
     kubernetes: Kubernetes
     granted: tuple[str, ...]
     error: str = ""  # the first call that failed for good
+    pods: dict[str, Pod] = field(default_factory=dict)  # of the last batch, by UID
     _listed: dict[Kind[Any], Sequence[Any]] = field(default_factory=dict)  # cluster-wide kinds serve all batches
     _written: dict[str, tuple[OwnerState, Stored[OwnerState], set[str]]] = field(default_factory=dict)
 
     def block_reasons(self, found: Sequence[FreshPod]) -> Mapping[str, str]:
-        self._written = {}
+        self._written, self.pods = {}, {pod.uid: pod for _, pod in found}
         if not (policy := self.read_policy()):
             return {pod.uid: "the policy was changed or deleted after the plan" for _, pod in found}
         policy = for_revalidation(policy)
@@ -91,8 +128,10 @@ class PodRevalidator:
         stored = self.states.owners(workloads)  # read before the pods, so that the write sees any race
         owners = {name: record.value for name, record in stored.items()}
         reports = self.states.reports(room for _, pod in found if (room := room_key(pod)))
+        notices = self.states.notices.of_pods(policy, self.pods) if policy.guards.notice else {}
+        state = ReaperState(owners, reports=reports, notices={policy.name: notices})
         snapshot, now = self._snapshot(policy, found), clock.now()
-        inputs = PlanInput(now, state=ReaperState(owners, reports=reports), snapshot=snapshot)
+        inputs = PlanInput(now, state=state, snapshot=snapshot)
         chosen = [(pod, target.chosen_as) for target, pod in found]
         while (revalidation := Revalidation(policy, chosen, inputs)).unread:
             inputs = with_lookups(self.kubernetes, inputs, revalidation.unread)
@@ -101,9 +140,10 @@ class PodRevalidator:
                 raise TransientError(lookup.error)
             self.error = self.error or lookup.error
         block_reasons = revalidation.block_reasons
-        for workload, state in revalidation.remembered.items():
+        self.states.notices.withdraw(policy, (notices.keys() & block_reasons) - revalidation.held)
+        for workload, remembered in revalidation.remembered.items():
             going = {pod.uid for _, pod in found if workload_of(pod) == workload and pod.uid not in block_reasons}
-            if why := self._store(workload, stored.get(workload), state, going):
+            if why := self._store(workload, stored.get(workload), remembered, going):
                 block_reasons |= dict.fromkeys(going, why)
         return block_reasons
 

@@ -29,6 +29,7 @@ class Target(Data, frozen=True):
     uid: str
     reasons: tuple[Reason, ...] = ()
     chosen_as: str = ""  # what the planner saw: the profile that flagged a pod, or a room's status
+    channel: str = ""  # the one that is told
 
     @property
     def key(self) -> str:
@@ -48,6 +49,12 @@ class RemovePods(BaseOperation, frozen=True, kw_only=True, tag="remove-pods"):
     targets: tuple[Target, ...]
     revision: int = 0  # of the stored policy that made the plan
     environment: dict[str, str] | None = None  # the settings of the environment policy, which is not stored
+    notices: tuple[Target, ...] = ()  # the pods to announce
+
+    @property
+    def channels(self) -> dict[str, str]:
+        """By the pod's UID, for the pods that have one."""
+        return {target.uid: target.channel for target in self.targets + self.notices if target.channel}
 
 
 class RemoveRooms(BaseOperation, frozen=True, kw_only=True, tag="remove-rooms"):
@@ -79,6 +86,7 @@ def decode_operation(body: str) -> Operation:
 
 class Result(StrEnum):
     CREATED = "created"
+    NOTICE = "notice"  # its removal was announced
     REMOVED = "removed"
     UNCONFIRMED = "unconfirmed"  # a request may have been sent, and no answer is on record
     GONE = "gone"  # someone else was first

@@ -23,6 +23,8 @@ class StackSettings:
     event_bus: str = ""
     health_function: str = ""
     upkeep_function: str = ""
+    notifier_function: str = ""
+    webhook_hosts: tuple[str, ...] = ()  # the only ones that the notifier may call; empty means any
 
 
 def load_stack_settings(environment: Mapping[str, str]) -> StackSettings:
@@ -40,6 +42,8 @@ def load_stack_settings(environment: Mapping[str, str]) -> StackSettings:
         event_bus=variables.read("EVENT_BUS_NAME", str, ""),
         health_function=variables.read("HEALTH_FUNCTION", str, ""),
         upkeep_function=variables.read("UPKEEP_FUNCTION", str, ""),
+        notifier_function=variables.read("NOTIFIER_FUNCTION", str, ""),
+        webhook_hosts=variables.read("WEBHOOK_HOSTS", split_list, ()),
     )
     variables.finish()
     return settings

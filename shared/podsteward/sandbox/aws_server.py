@@ -89,7 +89,7 @@ class AwsServer:
     def reset(self) -> None:
         """Empty the stack's table, queues and bus, restore its triggers, and forget the calls."""
         stack = self._stack()
-        for service in ("dynamodb", "sqs", "events", "scheduler"):
+        for service in ("dynamodb", "sqs", "events", "scheduler", "secretsmanager", "sns", "ssm"):
             get_backend(service)[stack.account][stack.region].reset()
         self.event_source_mappings.clear()
         self.create_resources()

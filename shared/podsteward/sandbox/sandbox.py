@@ -168,6 +168,7 @@ class Sandbox:
             "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(definition.memory),
             **self.aws.variables(function),
             **definition.environment,
+            **({"WEBHOOK_HOSTS": "127.0.0.1"} if "WEBHOOK_HOSTS" in definition.environment else {}),  # dial no other
             **(env or {}),
         }
 

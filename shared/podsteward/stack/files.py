@@ -9,6 +9,7 @@ ROOT = _BUNDLE if _BUNDLE.is_dir() else _PACKAGE.parent.parent
 TEMPLATE = ROOT / "template.yaml"
 REAPER_RBAC = ROOT / "k8s" / "reaper.yaml"
 ROOMS_RBAC = ROOT / "k8s" / "rooms" / "grant.yaml"
+EXPRESSION_RBAC = ROOT / "k8s" / "expressions" / "read.yaml"
 FLOW_SCHEMA = ROOT / "k8s" / "flow-control" / "flow-schema.yaml"
 EVENTS = ROOT / "events"
 

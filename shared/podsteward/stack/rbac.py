@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from podsteward.model.errors import BadInput
-from podsteward.model.kinds import CLUSTER_SCOPED
+from podsteward.model.kinds import CLUSTER_SCOPED, CONFIG_MAPS
 from podsteward.model.text import quote
 from podsteward.stack import files
 
@@ -19,6 +19,7 @@ Manifest = dict[str, Any]
 # A stack's name is also a label value, and the start of function names, which end at 64 characters.
 _STACK_NAME = re.compile(r"[A-Za-z]([-A-Za-z0-9]{0,44}[A-Za-z0-9])?")
 _RESERVED_GROUP_PREFIXES = ("system", "eks", "aws", "amazon", "iam")
+_CORE_OWNERS = ("configmaps", "nodes", "persistentvolumeclaims", "pods", "replicationcontrollers", "services")
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
@@ -42,6 +43,41 @@ def manifests(
         *(_namespaced(manifest, namespace) for namespace in dict.fromkeys(rooms) for manifest in grant),
         *(manifest for manifest in granted if rooms and manifest not in grant),
     ]
+
+
+def expression_reads(
+    stack: str = files.DEFAULT_STACK,
+    *,
+    namespaces: Sequence[str] = (),
+    owners: Sequence[str] = (),
+    config_maps: bool = False,
+) -> list[Manifest]:
+    """A role and a binding for each further kind that expressions may read: in `namespaces`, or else everywhere."""
+    if problems := list(filter(None, map(_owner_problem, owners))):
+        raise BadInput(*problems)
+    granted: list[Manifest] = []
+    for verb, qualified in dict.fromkeys(
+        [("get", one) for one in owners] + [("list", CONFIG_MAPS.plural)] * config_maps
+    ):
+        resource, _, group = qualified.partition(".")
+        role, binding = _load(files.EXPRESSION_RBAC, stack)
+        role["rules"] = [{"apiGroups": [group], "resources": [resource], "verbs": [verb]}]
+        for named in (*_role_names(role), *_role_names(binding)):
+            named["name"] = f"{stack}:{verb}:{qualified}"
+        if namespaces and resource not in CLUSTER_SCOPED:
+            granted += [_namespaced(one, name) for name in dict.fromkeys(namespaces) for one in (role, binding)]
+        else:
+            granted += [role, binding]
+    return granted
+
+
+def _owner_problem(qualified: str) -> str | None:
+    if qualified == "secrets":
+        return "--owners: podsteward takes no right to Secrets; leave the pods that one owns out of the scope"
+    if qualified in _CORE_OWNERS or re.fullmatch(r"[a-z][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)+", qualified):
+        return None
+    fix = "write it as `kubectl api-resources -o name` does, such as jobs.batch, with one flag for each"
+    return f"--owners: {quote(qualified)} is not a resource with its group: {fix}"
 
 
 def flow_schema(stack: str = files.DEFAULT_STACK) -> Manifest:

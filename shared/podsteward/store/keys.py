@@ -19,6 +19,11 @@ FLEETS = "fleet"
 LEASES = "slot"
 REFUSALS = "refusals"
 
+# Partitions whose sort key is a channel's name.
+CHANNELS = "channel"
+CHANNEL_STATES = "channel-state"
+
+OUTBOX = "outbox"
 OWNERS = "owner"  # by workload
 LAST_CYCLES = "last-cycle"  # by controller
 HISTORY = "history"
@@ -26,6 +31,7 @@ DEBOUNCE = "debounce"
 
 # Partitions of one policy or scheduler. Each is a function of its name.
 policy_revisions = "policy#{}".format
+notices = "notice/{}/{}/{}".format  # also of its UID and its revision; the sort key is a pod's UID
 scheduler_versions = "version/{}".format
 operations = "operation/{}".format
 heartbeats = "heartbeat/{}".format

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from podsteward.clients.aws.dynamodb import Item, Table, check_format, epoch
-from podsteward.model.operation import Operation
+from podsteward.model.operation import Operation, RemovePods
 from podsteward.store import keys
 
 FORMAT = 1
@@ -29,6 +29,7 @@ class Lease:
     generation: int = 0  # rises each time the lease is acquired or renewed
     operation: str = ""
     held_until: datetime | None = None
+    notifies: str = ""  # the operation's cycle, if it may have something to tell a channel
 
     def busy(self, now: datetime) -> bool:
         return self.held_until is not None and epoch(self.held_until) >= epoch(now)
@@ -57,7 +58,7 @@ class LeaseRepository:
             "generation": seen.generation + 1,
             "operationId": operation.id,
             "heldUntil": epoch(now + QUEUED_DURATION),
-        }
+        } | ({"notifies": operation.cycle} if isinstance(operation, RemovePods) and operation.channels else {})
         unchanged = "generation = :seen AND (attribute_not_exists(heldUntil) OR heldUntil < :now)"
         # Our own id passes too: botocore repeats a write whose reply was lost.
         condition = f"attribute_not_exists(pk) OR ({unchanged}) OR operationId = :own"
@@ -87,4 +88,4 @@ class LeaseRepository:
 def _lease(item: Item) -> Lease:
     check_format(item, FORMAT)
     held_until = datetime.fromtimestamp(item["heldUntil"], UTC) if "heldUntil" in item else None
-    return Lease(item["sk"], item["generation"], item.get("operationId", ""), held_until)
+    return Lease(item["sk"], item["generation"], item.get("operationId", ""), held_until, item.get("notifies", ""))

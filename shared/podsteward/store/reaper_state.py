@@ -13,6 +13,7 @@ from podsteward.rules.reaper.state import OwnerState, PolicyState, ReaperState, 
 from podsteward.store import keys
 from podsteward.store.control import PauseRepository
 from podsteward.store.heartbeats import HeartbeatRepository
+from podsteward.store.notices import NoticeRepository
 from podsteward.store.records import Records, Stored
 
 OWNER_KEPT_FOR = timedelta(days=7)  # after its last write
@@ -25,11 +26,16 @@ class ReaperStateRepository:
         self._owners = Records(table, keys.OWNERS, OwnerState)
         self._heartbeats = HeartbeatRepository(table)
         self._pause = PauseRepository(table)
+        self.notices = NoticeRepository(table)
 
     def load(self, policies: Sequence[Policy]) -> ReaperState:
         """Without workloads and rooms. A plan says which of those it needs, and `extend` reads them."""
         states = self.of_policies({policy.name: policy.uid for policy in policies})
         return ReaperState(policies=states, paused=self._pause.why_paused(), live=True)
+
+    def with_notices(self, state: ReaperState, policies: Iterable[Policy]) -> ReaperState:
+        notices = {policy.name: self.notices.all(policy) for policy in policies if policy.guards.notice}
+        return dataclasses.replace(state, notices=notices)
 
     def of_policies(self, uids: Mapping[str, str]) -> dict[str, PolicyState]:
         """The policies are given by name and UID."""

@@ -1,6 +1,6 @@
 """Typed records in one partition, with conditional writes. Most repositories are built on these."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, TypeVar
@@ -53,6 +53,15 @@ class Records(Generic[T]):
 
     def put(self, name: str, value: T, expires: datetime | None = None) -> None:
         self._table.put(self._item(name, value, expires))
+
+    def put_all(self, values: Mapping[str, T], expires: datetime) -> None:
+        self._table.put_all([self._item(name, value, expires) for name, value in values.items()])
+
+    def delete_all(self, names: Iterable[str]) -> None:
+        self._table.delete_all([(self._partition, name) for name in names])
+
+    def is_empty(self) -> bool:
+        return next(self._table.query(self._partition), None) is None
 
     def swap(self, name: str, seen: Stored[T] | None, value: T, expires: datetime | None = None) -> Stored[T] | None:
         """Write only if the record is still as `seen`. None means that another writer was first."""

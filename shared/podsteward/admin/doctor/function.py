@@ -11,9 +11,11 @@ from typing import Literal
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor import findings
+from podsteward.admin.doctor.channels import check_channels
 from podsteward.admin.doctor.cluster import ClusterChecks
 from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, CheckRunner, Finding, Hop, Severity, aws_fix
-from podsteward.admin.doctor.needs import NEEDS, REAPER, FunctionNeeds
+from podsteward.admin.doctor.needs import NEEDS, NOTIFIER, REAPER, FunctionNeeds
+from podsteward.admin.doctor.owners import check_owners
 from podsteward.admin.doctor.permissions import DocumentChecks, PermissionChecks
 from podsteward.clients.aws.dynamodb import Table
 from podsteward.clients.aws.eventbridge import EventBus
@@ -24,11 +26,13 @@ from podsteward.controllers.dispatch import header
 from podsteward.documents.pod_reaper.policy import policy_variables
 from podsteward.documents.schema import Schema
 from podsteward.documents.variables import Variables
+from podsteward.model.kinds import OWNER
 from podsteward.model.operation import AddRooms, RemovePods
 from podsteward.runtime import clock
 from podsteward.runtime.replies import Reply, answer
 from podsteward.runtime.settings import StackSettings, load_stack_settings
 from podsteward.store import keys
+from podsteward.store.channels import ChannelRepository
 from podsteward.store.leases import Lease
 
 _CORRECT_SETTINGS = f"correct the stack's parameter of that name (MaxPods for MAX_PODS), and {REDEPLOY}"
@@ -46,10 +50,12 @@ def answer_doctor(function: str, event: object, context: LambdaContext) -> Reply
 
     def reply(asked: DoctorEvent) -> Reply:
         runner.check(Hop.SETTINGS, partial(_check_settings, NEEDS[function], environment), _CORRECT_SETTINGS)
-        if findings.is_healthy(runner.findings):
-            _check_hops(runner, function, asked, environment)
-        else:
+        if not findings.is_healthy(runner.findings):
             runner.findings.append(Finding(Hop.SETTINGS, Severity.SKIPPED, "every other hop waits for settings"))
+        elif function == NOTIFIER:
+            _check_notifier(runner, load_stack_settings(environment))
+        else:
+            _check_hops(runner, function, asked, environment)
         found = findings.in_order(runner.findings)
         return {
             "summary": findings.summary_of(found),
@@ -70,6 +76,14 @@ def _check_settings(needs: FunctionNeeds, environment: Mapping[str, str]) -> str
         variables.require("EVENT_BUS_NAME")
     variables.finish()
     return "the stack's settings are valid"
+
+
+def _check_notifier(runner: CheckRunner, settings: StackSettings) -> None:
+    """It has no way into the cluster, and needs none."""
+    aws = Aws(timeout=findings.CALL_SECONDS)
+    channels = ChannelRepository(Table(aws, settings.table))
+    runner.check_aws(Hop.TABLE_READ, "dynamodb:Query", channels.states, "the table can be read")
+    runner.check(Hop.CHANNELS, partial(check_channels, channels, aws, settings), TRY_AGAIN, after=[Hop.TABLE_READ])
 
 
 def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environment: Mapping[str, str]) -> None:
@@ -97,7 +111,8 @@ def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environm
 
     # These run side by side, so that several unreachable services cost only one time-out.
     check_queues = partial(_check_queues, runner, aws, settings, needs)
-    branches = (partial(cluster.run, runner), check_queues, check_documents, check_next_function, check_bus)
+    branches = [partial(cluster.run, runner), check_queues, check_documents, check_bus]
+    branches += [] if needs.for_every_policy else [check_next_function]
     with ThreadPoolExecutor(len(branches)) as pool:
         list(pool.map(call, branches))
 
@@ -105,6 +120,12 @@ def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environm
         return PermissionChecks(cluster.server, settings, function, documents).findings()
 
     runner.check(Hop.PERMISSIONS, permissions, TRY_AGAIN, after=[Hop.TOKEN])
+    if any(policy.notify for policy in documents.policies):  # otherwise a VPC needs no way to the notifier
+        check_next_function()
+    if reading := [policy for policy in documents.policies if policy.projection.under(OWNER)]:
+        runner.check(
+            Hop.OWNERS, lambda: list(check_owners(cluster.server, settings, reading)), TRY_AGAIN, after=[Hop.TOKEN]
+        )
 
 
 def _check_queues(runner: CheckRunner, aws: Aws, settings: StackSettings, needs: FunctionNeeds) -> None:

@@ -14,7 +14,7 @@ Permissions = frozenset[Permission]
 
 
 def _on(kind: Kind[Any], *verbs: str) -> Permissions:
-    return frozenset(Permission(kind.plural, verb, kind.api_version.rpartition("/")[0]) for verb in verbs)
+    return frozenset(Permission(kind.plural, verb, kind.group) for verb in verbs)
 
 
 def _listing(*listed: Kind[Any]) -> Permissions:
@@ -42,7 +42,7 @@ class FunctionNeeds:
     lists_schedulers: bool = True  # otherwise it may only get one by name
 
 
-REAPER, REMOVE_EXECUTOR = "reaper", "remove-executor"
+REAPER, REMOVE_EXECUTOR, NOTIFIER = "reaper", "remove-executor", "notifier"
 _HEARTBEATS = keys.heartbeats(keys.DOCTOR)
 
 NEEDS = {
@@ -50,13 +50,17 @@ NEEDS = {
         for_every_policy=_on(kinds.PODS, "list", "watch"),
         for_some_policies=_CONTEXT | _listing(kinds.NODE_METRICS, kinds.POD_METRICS),
         sends_to=("remove",),
+        invokes="NOTIFIER_FUNCTION",
     ),
     REMOVE_EXECUTOR: FunctionNeeds(
         for_every_policy=_on(kinds.PODS, "get", "list") | _EVENTS,
         for_some_policies=_CONTEXT | _EVICT | _DELETE,
         for_rooms=_on(kinds.PODS, "get", "list") | _DELETE | _EVENTS,
         fed_by=("remove",),
+        invokes="NOTIFIER_FUNCTION",
+        publishes=True,
     ),
+    NOTIFIER: FunctionNeeds(),
     "health-controller": FunctionNeeds(
         for_rooms=_on(kinds.PODS, "list"), sends_to=("add", "remove"), invokes="UPKEEP_FUNCTION"
     ),
@@ -83,7 +87,7 @@ NEEDS = {
 
 
 def permissions_for(policy: Policy, function: str) -> Permissions:
-    """Which of the function's `for_some_policies` this policy needs."""
+    """Which of the function's `for_some_policies`, and of the opt-in rights, this policy needs."""
     controllers = _CONTROLLERS if policy.guards.workload else frozenset()
     if function == REAPER:
         return controllers | _listing(*policy.kinds)

@@ -1,6 +1,6 @@
 """Loads a function's documents, asks the cluster about each permission that they need, and says how to grant it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from podsteward.admin.doctor.findings import Finding, Hop, Severity
@@ -10,7 +10,7 @@ from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.clients.kube.probes import ApiServer, Permission
 from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy
 from podsteward.model.errors import BadInput
-from podsteward.model.kinds import CLUSTER_SCOPED
+from podsteward.model.kinds import CLUSTER_SCOPED, CONFIG_MAPS
 from podsteward.model.text import clip, count
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.rooms.versions import SchedulerRecord
@@ -110,9 +110,9 @@ class PermissionChecks:
 
     def _for_reaping(self) -> Iterator[Finding]:
         documents, needs, watched = self._documents, self._needs, self._settings.namespaces
-        denied = self._denied(needs.for_every_policy | needs.for_some_policies, watched or [WHOLE_CLUSTER])
         asked = {policy.name: permissions_for(policy, self._function) for policy in documents.policies}
         needed = needs.for_every_policy.union(*asked.values())
+        denied = self._denied(needed | needs.for_some_policies, watched or [WHOLE_CLUSTER])
         missing = {permission: places for permission, places in denied.items() if permission in needed}
         if not missing:
             yield Finding(Hop.PERMISSIONS, Severity.OK, f"may reap {_where(watched or [WHOLE_CLUSTER])}")
@@ -126,11 +126,13 @@ class PermissionChecks:
         status = Severity.WARNING if only_rooms else Severity.FAILED
         yield Finding(Hop.PERMISSIONS, status, f"may not {_describe(missing)}{why}", self._reaping_fix(missing))
 
-    def _reaping_fix(self, missing: Iterable[Permission]) -> str:
+    def _reaping_fix(self, missing: Collection[Permission]) -> str:
+        options = ["--config-maps"] if any(one.resource == CONFIG_MAPS.plural for one in missing) else []
         if not (watched := self._settings.namespaces):
-            return f"{self._command()}; or, if you granted only some namespaces, set WatchNamespaces to them"
-        cluster_reads = ["--cluster-reads"] if any(one.resource in CLUSTER_SCOPED for one in missing) else []
-        return self._command(*(f"-n {namespace}" for namespace in watched), *cluster_reads)
+            command = rbac_command(self._settings, *options)
+            return f"{command}; or, if you granted only some namespaces, set WatchNamespaces to them"
+        options += ["--cluster-reads"] if any(one.resource in CLUSTER_SCOPED for one in missing) else []
+        return rbac_command(self._settings, *(f"-n {namespace}" for namespace in watched), *options)
 
     def _for_rooms(self) -> Iterator[Finding]:
         namespaces = sorted(self._documents.room_namespaces)
@@ -139,7 +141,7 @@ class PermissionChecks:
             here = {namespace, WHOLE_CLUSTER}
             missing = {one: shared for one, places in denied.items() if (shared := [*here & set(places)])}
             if missing:
-                fix = f"{self._command(f'--rooms {namespace}')}; the namespace must exist"
+                fix = f"{rbac_command(self._settings, f'--rooms {namespace}')}; the namespace must exist"
                 yield Finding(Hop.PERMISSIONS, Severity.FAILED, f"may not {_describe(missing)}", fix)
             else:
                 yield Finding(Hop.PERMISSIONS, Severity.OK, f"may run rooms in {namespace}")
@@ -160,8 +162,9 @@ class PermissionChecks:
                     denied.setdefault(permission, []).append(namespace)
         return denied
 
-    def _command(self, *options: str) -> str:
-        return f"run `{' '.join(['podsteward rbac --stack', self._settings.name, *options])} | kubectl apply -f -`"
+
+def rbac_command(settings: StackSettings, *options: str) -> str:
+    return f"run `{' '.join(['podsteward rbac --stack', settings.name, *options])} | kubectl apply -f -`"
 
 
 def _describe(denied: Denied) -> str:

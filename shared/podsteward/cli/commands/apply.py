@@ -84,7 +84,9 @@ def _documents(files: list[str] | None) -> list[Document[Any]]:
     return load_files(files)
 
 
-Names = Annotated[list[str] | None, typer.Argument(metavar="[policy/NAME | scheduler/NAME]", show_default=False)]
+Names = Annotated[
+    list[str] | None, typer.Argument(metavar="[policy/NAME | scheduler/NAME | channel/NAME]", show_default=False)
+]
 DocumentFormat = Literal["table", "yaml", "json"]
 
 

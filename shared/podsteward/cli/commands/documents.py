@@ -13,9 +13,9 @@ from podsteward.documents.kinds import KINDS, json_schema, load_policy
 from podsteward.documents.parsing import RawDocument, parse_documents, write_yaml
 from podsteward.documents.pod_reaper.importer import import_policies
 from podsteward.model.errors import BadInput
-from podsteward.model.text import quote, suggest
+from podsteward.model.text import count, quote, suggest
 from podsteward.stack.files import DEFAULT_STACK
-from podsteward.stack.rbac import as_yaml, flow_schema, manifests
+from podsteward.stack.rbac import as_yaml, expression_reads, flow_schema, manifests
 
 app = typer.Typer()
 
@@ -24,13 +24,17 @@ app = typer.Typer()
 def validate(files: options.FilesOption = None, env_file: options.EnvFileOption = None) -> None:
     """Check documents, without a cluster or AWS. Exits with 2 if any is invalid."""
     check_stdin_once(*files or (), env_file)
-    inputs = read_inputs(files, env_file)
+    inputs = read_inputs(files, env_file, with_tests=True)
     for warning in [*inputs.warnings, *(f"policy {p.name}: {text}" for p in inputs.policies for text in p.warnings)]:
         warn(warning)
     for policy in inputs.policies:
         say(f"policy/{policy.name} is valid")
     for scheduler in inputs.schedulers:
         say(f"scheduler/{scheduler.name} is valid")
+    for channel in inputs.channels:
+        say(f"channel/{channel.name} is valid")
+    if inputs.tests:
+        say(f"{count(len(inputs.tests), 'test')} not run; `podsteward test` does that")
 
 
 @command(app, "podsteward schema ReaperPolicy > reaper-policy.schema.json")
@@ -59,6 +63,7 @@ def import_(files: options.FilesOption = None) -> None:
     "podsteward rbac | kubectl apply -f -",
     "podsteward rbac --flow-schema | kubectl apply -f -",
     "podsteward rbac --stack staging -n ci -n previews",
+    "podsteward rbac --owners jobs.batch --config-maps",
     "podsteward rbac --rooms arena",
 )
 def rbac(
@@ -73,6 +78,15 @@ def rbac(
     cluster_reads: Annotated[
         bool, typer.Option("--cluster-reads", help="With -n: also let it list nodes, namespaces and priority classes.")
     ] = False,
+    owners: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="RESOURCE", help="Let expressions read owners of this kind, as in jobs.batch. Repeatable."
+        ),
+    ] = None,
+    config_maps: Annotated[
+        bool, typer.Option("--config-maps", help="Let expressions see when ConfigMaps changed.")
+    ] = False,
     with_flow_schema: Annotated[
         bool, typer.Option("--flow-schema", help="Add a FlowSchema, so that the stack's lists do not slow kubectl.")
     ] = False,
@@ -84,6 +98,7 @@ def rbac(
     With -n, set the stack's WatchNamespaces to match.
     """
     items = manifests(stack, namespaces=namespaces or (), rooms=rooms or (), cluster_reads=cluster_reads)
+    items += expression_reads(stack, namespaces=namespaces or (), owners=owners or (), config_maps=config_maps)
     if with_flow_schema:
         items.append(flow_schema(stack))
     if output == "json":

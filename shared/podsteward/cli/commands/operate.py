@@ -51,6 +51,7 @@ def _print_status(report: Json) -> None:
     _section(
         ("SCHEDULER", "VERSION", "PHASE", "READY", "IN USE", "DESIRED", "STATUS"), map(_scheduler, report["schedulers"])
     )
+    _section(("CHANNEL", "LAST MESSAGE", "PODS WAITING", "STATUS"), map(_channel, report["channels"]))
     _section(("IN FLIGHT", "OPERATION"), ((one["slot"], one["id"]) for one in report["operations"]))
     _section(("NEEDS ATTENTION", "WHAT", "WHY"), ((n["subject"], n["code"], n["message"]) for n in report["attention"]))
     if not report["attention"]:
@@ -76,6 +77,10 @@ def _policy(policy: Json) -> tuple[object, ...]:
 def _scheduler(one: Json) -> tuple[object, ...]:
     ready, in_use = one["rooms"].get("ready"), one["rooms"].get("in-use")
     return one["name"], one["version"], one["phase"], ready, in_use, one["desired"], one["summary"]
+
+
+def _channel(channel: Json) -> tuple[object, ...]:
+    return channel["name"], _ago(channel["sentAt"]), channel["waiting"], "failing" if channel["error"] else "ok"
 
 
 def _ago(time: str | None) -> str:
@@ -133,7 +138,9 @@ def history(
     policy: Annotated[str | None, typer.Option(help="Only what this policy did.")] = None,
     scheduler: Annotated[str | None, typer.Option(help="Only this scheduler's rooms.")] = None,
     since: Annotated[str, typer.Option(help="How far back to look.")] = "30d",
-    everything: Annotated[bool, typer.Option("--all", help="Also pods that were skipped, refused or added.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also pods that were announced, skipped, refused or added.")
+    ] = False,
     limit: Annotated[int, typer.Option(min=1, help="At most this many, newest first.")] = 100,
     output: options.OutputOption = "table",
 ) -> None:

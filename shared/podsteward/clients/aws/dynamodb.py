@@ -88,9 +88,14 @@ class Table:
         return True
 
     def put_all(self, items: Sequence[Item]) -> None:
-        for start in range(0, len(items), BATCH_SIZE):
-            requests = [{"PutRequest": {"Item": _encode(item)}} for item in items[start : start + BATCH_SIZE]]
-            self._batch("batch_write_item", requests, "UnprocessedItems", "write to")
+        self._write_all([{"PutRequest": {"Item": _encode(item)}} for item in items])
+
+    def delete_all(self, keys: Sequence[tuple[str, str]]) -> None:
+        self._write_all([{"DeleteRequest": {"Key": _encode({"pk": pk, "sk": sk})}} for pk, sk in keys])
+
+    def _write_all(self, requests: Sequence[object]) -> None:
+        for start in range(0, len(requests), BATCH_SIZE):
+            self._batch("batch_write_item", requests[start : start + BATCH_SIZE], "UnprocessedItems", "write to")
 
     def _batch(self, operation: str, request: Any, unprocessed: str, verb: str) -> list[Any]:
         """Send a batch, and then what DynamoDB left unprocessed. Returns every reply."""

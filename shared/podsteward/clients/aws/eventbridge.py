@@ -10,6 +10,7 @@ from podsteward.clients.aws.session import Aws, aws_errors
 from podsteward.model.errors import TransientError
 
 SOURCE = "podsteward"
+BATCH_SIZE = 10
 
 
 class EventBus:
@@ -17,13 +18,17 @@ class EventBus:
         self._aws = aws
         self._name = name
 
-    def put(self, kind: str, detail: Mapping[str, Any]) -> None:
-        body = msgspec.json.encode(detail).decode()
-        entry = {"EventBusName": self._name, "Source": SOURCE, "DetailType": kind, "Detail": body}
-        with aws_errors(f"put an event on the bus {self._name}"):
-            reply = self._aws.client("events", single_attempt=True).put_events(Entries=[entry])
-        if reply.get("FailedEntryCount"):
-            raise TransientError(f"the bus {self._name} did not take an event: {reply['Entries'][0].get('ErrorCode')}")
+    def put(self, kind: str, *details: Mapping[str, Any]) -> None:
+        """Stops at the first request that fails, so that a bus that cannot be reached costs one time-out."""
+        head = {"EventBusName": self._name, "Source": SOURCE, "DetailType": kind}
+        entries = [head | {"Detail": msgspec.json.encode(detail).decode()} for detail in details]
+        for start in range(0, len(entries), BATCH_SIZE):
+            with aws_errors(f"put an event on the bus {self._name}"):
+                client = self._aws.client("events", single_attempt=True)
+                reply = client.put_events(Entries=entries[start : start + BATCH_SIZE])
+            if reply.get("FailedEntryCount"):
+                code = next(filter(None, (entry.get("ErrorCode") for entry in reply["Entries"])), None)
+                raise TransientError(f"the bus {self._name} did not take an event: {code}")
 
     def check_exists(self) -> None:
         """PutEvents does not tell: it accepts events for a bus that is gone."""

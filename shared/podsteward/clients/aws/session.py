@@ -80,7 +80,7 @@ def failure_kind(error: Exception) -> Literal["unreachable", "denied", "missing"
     if isinstance(cause, ConnectionError | HTTPClientError | TimeoutError):
         return "unreachable"
     code = error_code(cause) if isinstance(cause, ClientError) else ""
-    if "AccessDenied" in code:
+    if "AccessDenied" in code or code == "AuthorizationError":  # the second is SNS's
         return "denied"
     return "missing" if any(word in code for word in ("NotFound", "NonExistent", "NotExist")) else "other"
 

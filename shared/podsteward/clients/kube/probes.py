@@ -28,8 +28,12 @@ class Permission:
     verb: str
     group: str = ""
 
+    @property
+    def qualified(self) -> str:
+        return f"{self.resource}.{self.group}" if self.group else self.resource
+
     def __str__(self) -> str:
-        return f"{self.verb} {self.resource}{'.' if self.group else ''}{self.group}"
+        return f"{self.verb} {self.qualified}"
 
 
 def resolve(endpoint: str) -> list[tuple[str, int]]:
@@ -56,7 +60,7 @@ def connect(addresses: list[tuple[str, int]], seconds: float) -> None:
 
 class ApiServer:
     def __init__(self, connection: Connection, seconds: float) -> None:
-        self._connection = connection
+        self.connection = connection
         self._seconds = seconds
 
     def check_tls(self) -> None:
@@ -77,7 +81,7 @@ class ApiServer:
 
     @cached_property
     def _credentials(self) -> dict[str, str]:
-        return {"Authorization": self._connection.authorization() or ""}
+        return {"Authorization": self.connection.authorization() or ""}
 
     def _review(self, api: str, kind: str, **parts: Any) -> Any:
         """Create a self review and return its status. Any user may do so, and the server stores nothing."""
@@ -91,9 +95,9 @@ class ApiServer:
         return json.loads(data)["status"]
 
     def _request(self, method: str, path: str, headers: dict[str, str], body: object = None) -> tuple[int, bytes]:
-        host = self._connection.host
+        host = self.connection.host
         try:
-            reply = self._connection.request(method, path, headers, body, (self._seconds, self._seconds))
+            reply = self.connection.request(method, path, headers, body, (self._seconds, self._seconds))
             return reply.status, reply.data
         except urllib3.exceptions.SSLError as error:
             raise TlsError(f"TLS with {host} failed: {error}") from error

@@ -1,7 +1,8 @@
 """One reaper cycle: find the policies that are due, plan, and enqueue at most one operation for each."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -116,20 +117,22 @@ class ReaperCycle:
                 due.append(policy)
 
         if due:
-            inputs = PlanInput(cycle.now, self.id, cycle.state, trace_all=enabled(logging.DEBUG))
+            state = self.states.with_notices(cycle.state, due)
+            inputs = PlanInput(cycle.now, self.id, state, trace_all=enabled(logging.DEBUG))
             result.plans = self.planner.plan(due, inputs, all_phases=inputs.trace_all or tick is None)
 
         plans = {plan.policy.name: plan for plan in result.plans}
         live = (policy for policy in loaded.policies if not cycle.is_dry(policy))
         result.refused = sum(_standing(cycle.state_of(one), plans.get(one.name)).persistent for one in live)
 
-        errors = []
+        errors: list[ExternalError] = []
+        telling: list[RemovePods] = []
         for plan in result.plans:
-            try:
-                result.policies[plan.policy.name] = self._carry_out(cycle, plan)
-            except ExternalError as error:
-                log.error("policy failed", policy=plan.policy.name, error=str(error))
-                errors.append(error)
+            with _collecting(errors, plan.policy.name):
+                result.policies[plan.policy.name] = self._carry_out(cycle, plan, telling)
+        for operation in telling:
+            with _collecting(errors, operation.source):
+                self.dispatcher.enqueue(operation)
         log.debug("cycle ended", policies={name: str(one) for name, one in result.policies.items()})
         if errors:  # raised last, so that one policy's failure does not stop the others
             raise errors[0]
@@ -137,7 +140,7 @@ class ReaperCycle:
 
     def explain(self, namespace: str, name: str, policies: Sequence[Policy]) -> dict[str, Any] | None:
         """What a cycle would decide for this pod now, or None if there is no such pod."""
-        inputs = PlanInput(clock.now(), self.id, self.states.load(policies))
+        inputs = PlanInput(clock.now(), self.id, self.states.with_notices(self.states.load(policies), policies))
         return self.planner.explain(namespace, name, policies, inputs)
 
     def _postponed(self, cycle: _ReaperInput, policy: Policy) -> PolicyResult | None:
@@ -152,30 +155,40 @@ class ReaperCycle:
             return PolicyResult(PolicyStatus.WAITING, cycle.lease(policy).operation)
         return None
 
-    def _carry_out(self, cycle: _ReaperInput, plan: PolicyPlan) -> PolicyResult:
+    def _carry_out(self, cycle: _ReaperInput, plan: PolicyPlan, telling: list[RemovePods]) -> PolicyResult:
+        """An operation that concerns a channel goes into `telling`, to be enqueued once all of them hold their leases.
+
+        The notifier then sees from the leases when the last has ended.
+        """
         policy = plan.policy
         log_plan(plan, dry_run=cycle.is_dry(policy))
         if plan.skipped:
             return PolicyResult(PolicyStatus.SKIPPED)
         if cycle.mode is not Mode.PREVIEW:
             self._save_state(cycle, plan)
-        if not plan.removals:
+        if not (plan.removals or plan.notices):
             return PolicyResult(PolicyStatus.NOTHING_TO_REMOVE)
         if cycle.is_dry(policy):
             return PolicyResult(PolicyStatus.DRY_RUN)
         operation = RemovePods(
             **header(self.id, cycle.lease(policy), policy.name, clock.now()),
-            targets=tuple(map(target_of, plan.removals)),
+            targets=tuple(target_of(one, plan.channels.get(one.pod.uid, "")) for one in plan.removals),
+            notices=tuple(target_of(one, plan.channels.get(one.pod.uid, "")) for one in plan.notices),
             revision=policy.revision,
             environment=self.variables if policy.name == ENVIRONMENT_POLICY else None,
         )
-        if not self.dispatcher.dispatch(cycle.lease(policy), operation):
+        if not self.dispatcher.acquire(cycle.lease(policy), operation):
             return PolicyResult(PolicyStatus.DROPPED)
+        if operation.channels:
+            telling.append(operation)
+        else:
+            self.dispatcher.enqueue(operation)
         return PolicyResult(PolicyStatus.ENQUEUED, operation=operation.id)
 
     def _save_state(self, cycle: _ReaperInput, plan: PolicyPlan) -> None:
         """This comes before the operation is sent, so that a duplicate tick does not run the policy twice."""
         policy, now = plan.policy, cycle.now
+        self.states.notices.withdraw(policy, plan.withdrawn)
         # An interval that ends outside the time windows stays due until one opens, or it might miss them every day.
         windows = policy.guards.windows
         stays_due = windows and not policy.schedule.cron and not windows.is_open(now)
@@ -194,6 +207,15 @@ class ReaperCycle:
                 self.states.change_owner(owner, partial(replace, stopped_at=now), now)
 
 
+@contextmanager
+def _collecting(errors: list[ExternalError], policy: str) -> Iterator[None]:
+    try:
+        yield
+    except ExternalError as error:
+        log.error("policy failed", policy=policy, error=str(error))
+        errors.append(error)
+
+
 def _standing(state: PolicyState, plan: PolicyPlan | None) -> RefusedRemovals:
     """The policy's refusals, without those that its plan shows to be over."""
     if plan is None or plan.skipped or not state.refusals.operations:
@@ -201,8 +223,10 @@ def _standing(state: PolicyState, plan: PolicyPlan | None) -> RefusedRemovals:
     return state.refusals.after_plan(plan.flagged, removes=bool(plan.removals))
 
 
-def target_of(decision: PodDecision) -> Target:
-    pod, reasons = decision.pod, decision.reasons[:12]
+def target_of(decision: PodDecision, channel: str = "") -> Target:
+    """Its reasons say why the pod is flagged, and not what holds it for now."""
+    holds = {hold for one in decision.by_profile for hold in one.holds}
+    pod, reasons = decision.pod, [reason for reason in decision.reasons if reason not in holds][:12]
     share = min(REASON_BYTES // len(reasons), 400)
     clipped = tuple(Reason(reason.code, clip_for_json(reason.message, share)) for reason in reasons)
-    return Target(pod.namespace, pod.name, pod.uid, clipped, decision.deciding.profile)
+    return Target(pod.namespace, pod.name, pod.uid, clipped, decision.deciding.profile, channel)

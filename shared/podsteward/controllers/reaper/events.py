@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from uuid import uuid4
 
+from podsteward.clients.aws.functions import LambdaFunction
+from podsteward.controllers.notifier import start_notifier
 from podsteward.controllers.reaper.cycle import CycleResult, Mode, PolicyStatus, ReaperCycle
 from podsteward.controllers.reaper.metrics import record_cycle
 from podsteward.controllers.reaper.resume import resume_removal
@@ -26,6 +28,7 @@ from podsteward.runtime import clock
 from podsteward.runtime.logging import log
 from podsteward.runtime.replies import Reply, answer, bounded
 from podsteward.store import keys
+from podsteward.store.channels import Outbox
 from podsteward.store.control import PauseRepository
 from podsteward.store.history import HistoryRepository
 from podsteward.store.policies import LoadedPolicies, PolicyRepository
@@ -53,6 +56,8 @@ class ReaperController:
     history: HistoryRepository
     recorder: CycleRecorder
     dry_run: bool
+    outbox: Outbox
+    notifier: LambdaFunction
 
     def handle(self, event: object) -> Reply:
         log.append_keys(cycle=self.cycle.id)
@@ -79,6 +84,8 @@ class ReaperController:
         mode = Mode.PREVIEW if event.dry_run else Mode.DRY_RUN if self.dry_run else Mode.LIVE
         with nullcontext() if mode is Mode.PREVIEW else self.recorder.running():
             loaded = self._load_policies()
+            if mode is Mode.LIVE and any(policy.notify for policy in loaded.policies):
+                start_notifier(self.notifier, lambda: not self.outbox.is_empty())  # for what a channel has not taken
             result = self.cycle.run(_only(event.policy, loaded), mode, _tick(event))
         if mode is not Mode.PREVIEW:
             record_cycle(self.recorder, loaded, result, scheduled=event.scheduled_time is not None)
@@ -171,12 +178,14 @@ def _headline(result: CycleResult, found: Counter[Verdict], notes: list[str]) ->
         f"{count(found[Verdict.REMOVE], 'pod')} {'would be removed' if result.dry_run else 'to remove'}, "
         f"{found[Verdict.HELD]} held, {found[Verdict.PROTECTED]} protected, {spared} spared"
     )
+    announced = sum(len(plan.notices) for plan in result.plans)
     troubled = sorted(
         {plan.policy.name for plan in result.plans if plan.alerts or plan.skipped}
         | {name for name, one in result.policies.items() if one.status is PolicyStatus.DISABLED}
     )
     parts = [
         ("dry run: " if result.dry_run else "") + (totals if result.plans else "no policy ran"),
+        *([f"{count(announced, 'pod')} {'would be' if result.dry_run else 'to be'} announced"] if announced else []),
         *([result.paused] if result.paused else []),
         *([f"needs attention: {', '.join(troubled[:10])}"] if troubled else []),
         *notes,

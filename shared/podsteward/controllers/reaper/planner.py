@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from podsteward.clients.kube.client import Kubernetes
@@ -69,8 +69,13 @@ class Planner:
             else:
                 inputs, batch = with_lookups(kubernetes, inputs, unread), 4 * batch
 
-    def read(self, policies: Sequence[Policy], inputs: PlanInput, *, all_phases: bool = True) -> PlanInput:
-        """`inputs` with a snapshot. If a policy's resources cannot be listed, that policy is skipped."""
+    def read(
+        self, policies: Sequence[Policy], inputs: PlanInput, *, all_phases: bool = True, most_pods: int | None = None
+    ) -> PlanInput:
+        """`inputs` with a snapshot. If a policy's resources cannot be listed, that policy is skipped.
+
+        `most_pods` is for the doctor, which removes nothing and needs only a sample.
+        """
         unreadable = {
             policy.name: f"{why}; clear that parameter, or change the policy"
             for policy in policies
@@ -87,7 +92,7 @@ class Planner:
                 unreadable |= {policy.name: str(error) for policy in policies if kind in policy.kinds}
         if any(policy.name not in unreadable for policy in policies):
             try:
-                listed[PODS] = list(chain.from_iterable(kubernetes.pod_pages(*query)))
+                listed[PODS] = list(islice(chain.from_iterable(kubernetes.pod_pages(*query)), most_pods))
             except ResourceExpired:  # pages of two versions must never be mixed, so start again
-                listed[PODS] = list(chain.from_iterable(kubernetes.pod_pages(*query)))
+                listed[PODS] = list(islice(chain.from_iterable(kubernetes.pod_pages(*query)), most_pods))
         return replace(inputs, snapshot=Snapshot(listed, live=True), unreadable=unreadable)

@@ -16,6 +16,8 @@ from podsteward.documents.reaper.scope import ScopeBlock
 from podsteward.documents.reaper.when import WhenBlock, load_when
 from podsteward.documents.schema import (
     Duration,
+    LabelKey,
+    Name,
     Schema,
     String,
     from_list,
@@ -29,10 +31,13 @@ from podsteward.model.text import camel_case
 from podsteward.rules.reaper.conditions.registry import KEY, RULES, STUCK_TERMINATING, WORDS, Rule
 from podsteward.rules.reaper.conditions.rule_set import ANYTHING, ORDERS, ActiveRule, Bounds, RuleSet
 from podsteward.rules.reaper.evictor import Profile
+from podsteward.rules.reaper.guards.notice import Notify
 from podsteward.rules.reaper.guards.table import Guards
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.schedule import Schedule
 from podsteward.rules.reaper.strategies.base import NodeFilter
+
+LONGEST_NOTICE = timedelta(days=365)
 
 
 def _field(rule: Rule[Any]) -> str:
@@ -68,6 +73,28 @@ OverridesBlock: Any = pydantic.create_model("Overrides", __base__=Schema, **_OVE
 Order: Any = Literal[tuple(ORDERS)]
 
 
+class NotifyBlock(Schema):
+    """A name alone stands for `channel`."""
+
+    model_config = pydantic.ConfigDict(json_schema_extra={"type": ["object", "string"]})
+
+    channel: Name = ""
+    namespace_label: LabelKey = pydantic.Field("", description="Where a namespace has it, it names the channel")
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        if data == {}:
+            raise ValueError("is empty; give channel or namespaceLabel, or remove the key")
+        return {"channel": data} if isinstance(data, str | int | float) else data
+
+
+def _notice_period(period: timedelta) -> timedelta:
+    if not timedelta(seconds=1) <= period <= LONGEST_NOTICE:
+        raise ValueError(f"must be from 1s to {LONGEST_NOTICE.days}d; for no notice, remove the key")
+    return period
+
+
 class ReaperPolicyDocument(Schema):
     """Which pods to remove, what protects them, and how fast they may go."""
 
@@ -83,6 +110,8 @@ class ReaperPolicyDocument(Schema):
     overrides: OverridesBlock | None = None
     protections: ProtectionsBlock | None = None
     guards: GuardsBlock | None = None
+    notice: Annotated[Duration, pydantic.AfterValidator(_notice_period)] | None = None
+    notify: NotifyBlock | None = None
     order: Order = "oldest-first"
     action: Literal["evict", "delete"] = "evict"
     grace_period: Duration | None = None
@@ -107,7 +136,7 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
         arguments.profile(Profile(name, scope, protections, rule_set), node_filter)
         for name, arguments in strategies_in(document.strategies)
     )
-    guards = Guards(pdb=document.action == "evict", run_duration=document.run_duration)
+    guards = Guards(pdb=document.action == "evict", run_duration=document.run_duration, notice=document.notice)
     return Policy(
         name=document.name,
         profiles=by_strategy or (Profile("rules", scope, protections, rule_set),),
@@ -117,6 +146,7 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
         grace_seconds=whole_seconds(document.grace_period),
         force=document.force,
         dry_run=document.dry_run,
+        notify=Notify(document.notify.channel, document.notify.namespace_label) if document.notify else Notify(),
         warnings=tuple(_warnings(raw, document, rules)),
     )
 

@@ -1,20 +1,18 @@
 """`rules.when` as it is written, and the checks that it gets on loading."""
 
-import json
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
-from functools import cache
-from importlib.resources import files
 from typing import TYPE_CHECKING, Annotated, Any
 
 import pydantic
 
+from podsteward.documents.api_fields import ANY, SCALARS, fields_of, type_at
 from podsteward.documents.numbers import KeyPath, as_text
 from podsteward.documents.parsing import RawDocument, show_path
 from podsteward.documents.schema import Schema, String, Text
 from podsteward.model.kinds import OWNER
-from podsteward.model.projection import EACH, Path, show_field
+from podsteward.model.projection import Path, show_field
 from podsteward.model.text import suggest
 
 if TYPE_CHECKING:
@@ -22,8 +20,6 @@ if TYPE_CHECKING:
     from podsteward.rules.reaper.conditions.expressions.when import When
 
 MAX_EXPRESSIONS = 16
-_SCALARS = ("string", "int", "bool", "double")
-_ANY = "any"
 
 
 def _not_blank(text: str) -> str:
@@ -78,7 +74,9 @@ def load_when(blocks: Sequence[ClauseBlock], raw: RawDocument) -> tuple["When | 
             _check_fields(expression)
             clauses.append(Clause(show_path(path), expression, block.message))
         except Mistake as mistake:
-            path += ("expression",) if isinstance(written[index] if isinstance(written, list) else written, dict) else ()
+            path += (
+                ("expression",) if isinstance(written[index] if isinstance(written, list) else written, dict) else ()
+            )
             problems.append(raw.problem_in_text(path, block.expression, mistake.offset, str(mistake)))
     return When(tuple(clauses)), problems
 
@@ -94,19 +92,19 @@ def _check_fields(expression: "Expression") -> None:
             name = re.compile(rf"\b{re.escape(paths[0][-1])}\b").search(expression.text, offset)
             # has() is given the place of its bracket, which comes before the field.
             raise Mistake(str(problems[0]), name.start() if name else offset)
-    kinds = [_type_at(path) for path in sorted(expression.analysis.results)]
-    if wrong := next((kind for kind in kinds if kind not in ("bool", _ANY)), None):
-        raise not_a_bool("list" if wrong.startswith("[") else wrong if wrong in _SCALARS else "map")
+    kinds = [type_at(path) for path in sorted(expression.analysis.results)]
+    if wrong := next((kind for kind in kinds if kind not in ("bool", ANY)), None):
+        raise not_a_bool("list" if wrong.startswith("[") else wrong if wrong in SCALARS else "map")
 
 
 def _field_problem(path: Path) -> str | None:
     *parent, name = path
-    kind, place = _type_at(tuple(parent)), show_field(tuple(parent))
-    if kind in _SCALARS:
+    kind, place = type_at(tuple(parent)), show_field(tuple(parent))
+    if kind in SCALARS:
         return f"{place} has the type {kind}, and so no field {name}"
     if kind.startswith("["):
         return f"{place} is a list, and has no field {name}; pick an item with [0], or test each with exists() or all()"
-    fields = _types().get(kind)
+    fields = fields_of(kind)
     if fields is None or name in fields:
         return None
     # An owner may be of any kind, so there only a near miss of a usual field counts as a typo.
@@ -115,20 +113,3 @@ def _field_problem(path: Path) -> str | None:
         return None
     fix = suggest(name, fields)
     return f"{place} has no field {name}; {fix} (write ['{name}'] for a field that podsteward does not know)"
-
-
-def _type_at(path: Path) -> str:
-    """`[T]` is a list and `{T}` a map. Any other type is a scalar, or has its fields in the table."""
-    kind = "variables"
-    for step in path:
-        if kind.startswith("{") or (kind.startswith("[") and step == EACH):
-            kind = kind[1:-1]
-        else:
-            kind = _types().get(kind, {}).get(step, _ANY)
-    return kind
-
-
-@cache
-def _types() -> dict[str, dict[str, str]]:
-    """`python -m tests.support.api_fields` writes this from the `kubernetes` package's models, which no layer holds."""
-    return dict(json.loads(files(__package__).joinpath("api_fields.json").read_bytes()))

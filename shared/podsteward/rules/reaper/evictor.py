@@ -10,6 +10,7 @@ from podsteward.model.snapshot import Needs
 from podsteward.rules.reaper.conditions.registry import STUCK_TERMINATING
 from podsteward.rules.reaper.conditions.results import (
     VALUE_ERRORS,
+    PodRandom,
     RuleResult,
     RuleResults,
     cannot_judge,
@@ -19,6 +20,7 @@ from podsteward.rules.reaper.conditions.results import (
 )
 from podsteward.rules.reaper.conditions.rule_set import RuleCheck, RuleSet
 from podsteward.rules.reaper.decisions import PodDecision, ProfileDecision, Verdict
+from podsteward.rules.reaper.guards.notice import NOTICE
 from podsteward.rules.reaper.guards.table import Candidate, DisruptionLimiter
 from podsteward.rules.reaper.protections import CheckContext, Protections, has_evict_annotation
 from podsteward.rules.reaper.scope import Scope
@@ -64,7 +66,11 @@ class Evictor:
         self, profile: Profile, limiter: DisruptionLimiter, decisions: dict[str, PodDecision], *, force: bool
     ) -> None:
         self.inputs = limiter.inputs
-        self.random = pod_random(f"{self.inputs.seed}/{limiter.policy}")
+        roll = pod_random(f"{self.inputs.seed}/{limiter.policy}")
+        # A pod that chance has picked stays picked while its notice runs.
+        self.random: PodRandom = (
+            (lambda pod: 0 if pod.uid in limiter.notices else roll(pod)) if limiter.notices else roll
+        )
         self.rules = RuleCheck(profile.rules, self.inputs, limiter.unread)
         self._profile = profile
         self._limiter = limiter
@@ -102,7 +108,9 @@ class Evictor:
                 return self.filter(pod)  # no other pod takes its place: adding a rule must never widen a policy
         decision = self.decide(pod, reasons, one_of_many=one_of_many)
         self._record(pod, decision)
-        return decision.verdict is Verdict.REMOVE or (pod.terminating and self.filter(pod))
+        # A pod that only waits for its notice will go, so a strategy must not announce another in its place.
+        announced = decision.verdict is Verdict.HELD and [hold.code for hold in decision.holds] == [NOTICE]
+        return decision.verdict is Verdict.REMOVE or announced or (pod.terminating and self.filter(pod))
 
     def decide(self, pod: Pod, reasons: RuleResults, *, one_of_many: bool = False) -> ProfileDecision:
         """The verdict on a flagged pod. A pod that goes is counted against the limits."""

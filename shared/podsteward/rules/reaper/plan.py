@@ -8,15 +8,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from heapq import nsmallest
 from typing import Any
 
-from podsteward.model.operation import Reason
+from podsteward.model.operation import MAX_TARGETS, Reason
 from podsteward.model.pod import Pod
 from podsteward.model.quantities import NotAQuantity
 from podsteward.model.snapshot import ObjectRef
 from podsteward.model.text import clip
+from podsteward.rules.reaper.conditions.results import pod_random
 from podsteward.rules.reaper.decisions import MESSAGE_BYTES, PodDecision, Verdict
 from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.guards.notice import to_announce
 from podsteward.rules.reaper.guards.table import CycleUsage, DisruptionLimiter, PolicyHolds
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.protections import CannotPlan
@@ -31,6 +34,9 @@ class PolicyPlan:
     usage: CycleUsage  # what this policy and the live ones before it have chosen
     decisions: dict[str, PodDecision] = field(default_factory=dict)  # by pod; most spared pods are only counted
     removals: list[PodDecision] = field(default_factory=list)  # in order
+    notices: list[PodDecision] = field(default_factory=list)  # the held pods to announce
+    channels: dict[str, str] = field(default_factory=dict)  # for those pods and the removals, by UID
+    withdrawn: set[str] = field(default_factory=set)  # the UIDs of announced pods that are gone, spared or protected
     in_scope: int = 0
     skipped: str | None = None  # why the policy could not be planned
     mass_match: str | None = None  # what the guard saw, whether or not the operator has accepted it
@@ -90,7 +96,20 @@ def _plan_policy(policy: Policy, inputs: PlanInput, usage: CycleUsage) -> Policy
     plan.mass_match, plan.unread = mass_match, unread or plan.unread
     if held.mass_match:
         plan.alerts.append(Reason("mass-match", held.mass_match))
+    _add_notices(plan, inputs)
     return plan
+
+
+def _add_notices(plan: PolicyPlan, inputs: PlanInput) -> None:
+    policy, standing = plan.policy, inputs.state.notices.get(plan.policy.name, {})
+    if policy.guards.notice:
+        due, room = to_announce(plan.decisions.values(), standing), MAX_TARGETS - len(plan.removals)
+        roll = pod_random(inputs.seed)  # pods whose notices keep failing must not always be the ones that fit
+        plan.notices = due if len(due) <= room else nsmallest(room, due, key=lambda one: roll(one.pod))
+        plan.withdrawn = standing.keys() - plan.flagged
+    if policy.notify:
+        told = (one.pod for one in plan.removals + plan.notices)
+        plan.channels = {pod.uid: policy.notify.channel_for(pod, inputs.snapshot) for pod in told}
 
 
 def _still_held_on_retry(plan: PolicyPlan, refused: Mapping[str, datetime]) -> list[dict[str, datetime]]:
@@ -142,7 +161,10 @@ def policy_report(plan: PolicyPlan) -> dict[str, Any]:
     return {
         "name": plan.policy.name,
         "summary": f"skipped: {plan.skipped}" if plan.skipped else totals,
+        "schedule": plan.policy.schedule.text,
+        "dryRun": plan.policy.dry_run,
         "counts": counts,
+        "notices": len(plan.notices),
         "alerts": [clip(alert.message, MESSAGE_BYTES) for alert in plan.alerts[:20]],
         "warnings": [*plan.policy.warnings, *(clip(why, MESSAGE_BYTES) for why in unreadable[:20])],
     }

@@ -6,10 +6,11 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from podsteward.model.kinds import Kind
+from podsteward.model.kinds import NAMESPACES, Kind
 from podsteward.model.projection import NOTHING, Projection
 from podsteward.model.snapshot import Needs, Reach
 from podsteward.rules.reaper.evictor import Profile
+from podsteward.rules.reaper.guards.notice import Notify
 from podsteward.rules.reaper.guards.table import Guards
 from podsteward.rules.reaper.schedule import Schedule
 
@@ -31,6 +32,7 @@ class Policy:
     fingerprint: str = ""  # changes whenever the settings do
     warnings: tuple[str, ...] = ()
     lost_text: tuple[str, ...] = ()  # those of the warnings that say that a stored number may once have been text
+    notify: Notify = field(default_factory=Notify)
 
     @property
     def kinds(self) -> set[Kind[Any]]:
@@ -54,7 +56,7 @@ class Policy:
         return max((self.needs(profile).reach for profile in self.profiles), default=Reach.POD)
 
     def needs(self, profile: Profile) -> Needs:
-        needs = profile.needs
+        needs = profile.needs | Needs((NAMESPACES,) if self.notify.namespace_label else ())
         only_finished = needs.phases is not None and needs.phases <= {"Succeeded", "Failed"}
         for guard in self.guards.active:
             if not (only_finished and guard.live_only):

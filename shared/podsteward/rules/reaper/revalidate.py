@@ -7,7 +7,8 @@ from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Reach
 from podsteward.rules.reaper.conditions.results import Vote, is_flagged
 from podsteward.rules.reaper.evictor import Evictor, Profile
-from podsteward.rules.reaper.guards.table import Candidate, CycleUsage, DisruptionLimiter, PolicyHolds
+from podsteward.rules.reaper.guards.notice import Notify
+from podsteward.rules.reaper.guards.table import Candidate, CycleUsage, DisruptionLimiter, Guards, PolicyHolds
 from podsteward.rules.reaper.guards.workload import workload_of
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.protections import CannotPlan
@@ -23,7 +24,12 @@ def for_revalidation(policy: Policy) -> Policy:
         return replace(profile, protections=replace(profile.protections, enabled=enabled))
 
     guards = replace(policy.guards, revalidating=True)
-    return replace(policy, profiles=tuple(map(local, policy.profiles)), guards=guards)
+    return replace(policy, profiles=tuple(map(local, policy.profiles)), guards=guards, notify=Notify())
+
+
+def for_notices(policy: Policy) -> Policy:
+    """The policy without its guards: a pod is announced if it is flagged and not protected."""
+    return replace(policy, guards=Guards(pdb=False))
 
 
 class Revalidation:
@@ -35,6 +41,7 @@ class Revalidation:
             policy.name, policy.guards, policy.schedule, inputs, CycleUsage(), PolicyHolds()
         )
         self.remembered: dict[str, OwnerState] = {}  # by workload; it must be stored before any pod is removed
+        self.held: set[str] = set()  # the UIDs of the blocked pods that are still flagged and evictable
         self.block_reasons = {pod.uid: why for pod, profile in chosen if (why := self._block_reason(pod, profile))}
         self.unread = list(self._limiter.unread)  # as in a plan
 
@@ -58,6 +65,7 @@ class Revalidation:
         if decision.protections:
             return f"it has become protected: {'; '.join(reason.message for reason in decision.protections)}"
         if decision.holds:
+            self.held.add(pod.uid)
             return f"it is held: {'; '.join(reason.message for reason in decision.holds)}"
         self._remember(Candidate(pod, results), workload_of(pod))
         return None

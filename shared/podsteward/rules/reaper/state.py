@@ -1,6 +1,6 @@
 """What the reaper remembers between invocations, and the other inputs of a plan.
 
-`OwnerState` and `PolicyState` are stored formats: add only fields that have defaults.
+`OwnerState`, `PolicyState` and `Notice` are stored formats: add only fields that have defaults.
 """
 
 from collections.abc import Mapping
@@ -56,6 +56,10 @@ class PolicyState(Data, frozen=True):
         return {uid: time for uid, time in self.refused.items() if now - time < REFUSAL_REMEMBERED}
 
 
+class Notice(Data, frozen=True):
+    written_at: Time
+
+
 @dataclass(frozen=True)
 class ReaperState:
     """What has been read from the store. It is empty for a plan that is made without a stack."""
@@ -65,6 +69,7 @@ class ReaperState:
     paused: str | None = None
     reports: Mapping[RoomKey, Report | None] = field(default_factory=dict)  # each room's last
     live: bool = False  # its reader can add workloads and rooms, so one that is missing has not been read yet
+    notices: Mapping[str, Mapping[str, Notice]] = field(default_factory=dict)  # by policy, then by the pod's UID
 
 
 @dataclass

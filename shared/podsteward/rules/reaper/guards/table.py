@@ -19,10 +19,11 @@ from podsteward.model.windows import Windows
 from podsteward.rules.reaper.conditions.results import VALUE_ERRORS, RuleResults, cannot_judge
 from podsteward.rules.reaper.guards.loop import LoopGuard, can_loop
 from podsteward.rules.reaper.guards.mass_match import MassMatchGuard
+from podsteward.rules.reaper.guards.notice import NOTICE, notice_block_reason
 from podsteward.rules.reaper.guards.pdb import budgets_over, charged_for, pdb_block_reason
 from podsteward.rules.reaper.guards.workload import Health, WorkloadGuard, health_of, is_serving, workload_of
 from podsteward.rules.reaper.schedule import Schedule
-from podsteward.rules.reaper.state import OwnerState, PlanInput, UnreadState
+from podsteward.rules.reaper.state import Notice, OwnerState, PlanInput, UnreadState
 
 _CAP_GROUPS: dict[str, Callable[[Pod], str]] = {
     "cycle": lambda pod: "this cycle",
@@ -58,6 +59,7 @@ class Guards:
     mass_match: MassMatchGuard | None = None
     windows: Windows | None = None
     run_duration: timedelta | None = None
+    notice: timedelta | None = None
     revalidating: bool = False  # leave out the guards that the executor does not repeat
 
     @cached_property
@@ -115,6 +117,7 @@ class DisruptionLimiter:
         self.alerts: list[Reason] = []
         self.unread: dict[ObjectRef, None] = {}  # an ordered set of what the guards need, and the snapshot lacks
         self.unread_state = UnreadState()
+        self.notices: Mapping[str, Notice] = self.inputs.state.notices.get(self.policy, {})  # by the pod's UID
         self._health: dict[tuple[str, bool], Health] = {}
         self._shared = lru_cache(256)(Reason)  # thousands of pods may be held for one reason
 
@@ -179,6 +182,11 @@ def _finalizer(candidate: Candidate, limiter: DisruptionLimiter) -> str | None:
 def _refused(candidate: Candidate, limiter: DisruptionLimiter) -> str | None:
     time = limiter.held.refused.get(candidate.pod.uid)
     return f"Kubernetes refused its removal at {show_time(time)}, so other pods go first" if time else None
+
+
+def _notice(candidate: Candidate, limiter: DisruptionLimiter) -> str | None:
+    assert limiter.guards.notice
+    return notice_block_reason(limiter.guards.notice, limiter.notices.get(candidate.pod.uid), limiter.inputs.now)
 
 
 def _pdb(candidate: Candidate, limiter: DisruptionLimiter) -> str | None:
@@ -275,6 +283,7 @@ GUARDS = [
     ),
     Guard("finalizer", _finalizer, listed=lambda _: {}),
     Guard("refused", _refused, revalidated=False, listed=lambda _: {}),
+    Guard(NOTICE, _notice, lambda guards: guards.notice, listed=lambda guards: {NOTICE: True} if guards.notice else {}),
     Guard("pdb", _pdb, lambda guards: guards.pdb, Needs((BUDGETS,)), live_only=True, revalidated=False, note=_pdb_note),
     Guard("loop", _loop, lambda guards: guards.loop, live_only=True, remember=_remember_round),
     Guard("cap", _caps, revalidated=False, listed=_cap_codes),
