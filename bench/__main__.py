@@ -11,6 +11,7 @@ MEASURES = {
     "pass": "a reaper pass against plain downloads and the client's models, at 10,000 pods",
     "cold": "a cold cycle against curl, and ten policies against one, at 3,000 and 30,000 pods",
     "warm": "a warm cycle against curl, and memory over many, at 3,000 and 30,000 pods",
+    "expressions": "cold and warm cycles of a policy with rules.when against a built-in rule, at 30,000 pods",
     "limit": "a cycle over 150,000 replayed pods against Lambda's and AWS's limits",
     "health": "a health cycle of 100 schedulers and 10,000 rooms",
     "executors": "adding and removing 1,000 rooms against a bare client",
@@ -18,7 +19,7 @@ MEASURES = {
     "strategies": "how the descheduler's strategies grow with the cluster",
     "budgets": "a plan over 30,000 flagged pods with 3,000 PDBs, against one with none",
 }
-SIZES = {"pass": [10_000], "cold": [3000, 30_000], "warm": [3000, 30_000], "limit": [3000]}
+SIZES = {"pass": [10_000], "cold": [3000, 30_000], "warm": [3000, 30_000], "expressions": [30_000], "limit": [3000]}
 
 
 def main() -> None:
@@ -51,6 +52,8 @@ def _measure_the_reaper(steps: list[tuple[int, str]], options: argparse.Namespac
                     reaper.cold_cycles(sandbox, size, options.runs)
                 case "warm":
                     reaper.warm_cycles(sandbox, population, options.runs, options.cycles)
+                case "expressions":
+                    reaper.expressions(sandbox, population, options.runs, options.cycles)
                 case "limit":
                     limit.at_the_limit(sandbox, size)
 

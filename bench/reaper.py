@@ -34,6 +34,25 @@ MORE_RULES = [
 ]
 
 
+# Policies that differ only in their rule. The second expression reads a time that is another for each pod.
+BUILT_IN = {"containerStatuses": ["CrashLoopBackOff"], "minRestarts": 5}
+_EACH_CONTAINER = (
+    "object.spec.containers.exists(c, c.image.startsWith('example.com/')"
+    " && object.status.?containerStatuses.orValue([]).exists(s, s.name == c.name && {}))"
+)
+EXPRESSIONS = {
+    "containers and their statuses": {
+        "when": _EACH_CONTAINER.format("s.restartCount >= 5 && s.?lastState.?terminated.?reason.orValue('') == 'Error'")
+    },
+    "the same, and each container's start": {
+        "when": _EACH_CONTAINER.format(
+            "(has(s.state.running) ? now - timestamp(s.state.running.startedAt) > duration('87600h')"
+            " : s.restartCount >= 5)"
+        )
+    },
+}
+
+
 def server_of(sandbox: Sandbox) -> Server:
     plane = sandbox.control_plane
     return Server(plane.url, plane.token, str(plane.certificates.authority))
@@ -46,9 +65,11 @@ def imported(sandbox: Sandbox, function: str = "reaper") -> ExecutionEnvironment
     return container
 
 
-def cycle(container: ExecutionEnvironment, pods: int) -> Sample:
+def cycle(container: ExecutionEnvironment, pods: int, policy: str = "") -> Sample:
     def run() -> None:
-        reply = container.invoke({})
+        reply = container.invoke({"policy": policy} if policy else {})
+        if policy and (reply["policies"][0]["warnings"] or not reply["policies"][0]["counts"]["remove"]):
+            raise RuntimeError(f"the policy does not do its work: {reply['policies']}")
         seen = max(sum(policy["counts"].values()) for policy in reply["policies"])
         if seen != pods:
             raise RuntimeError(f"the cycle saw {seen} of {pods} pods: {reply['summary']}")
@@ -56,9 +77,9 @@ def cycle(container: ExecutionEnvironment, pods: int) -> Sample:
     return measure(container.pid, run)
 
 
-def cold_cycle(sandbox: Sandbox, pods: int) -> Sample:
+def cold_cycle(sandbox: Sandbox, pods: int, policy: str = "") -> Sample:
     with imported(sandbox) as container:
-        return cycle(container, pods)
+        return cycle(container, pods, policy)
 
 
 def one_pass(sandbox: Sandbox, pods: int, runs: int) -> None:
@@ -110,12 +131,7 @@ def warm_cycles(sandbox: Sandbox, population: Population, runs: int, cycles: int
     with imported(sandbox) as container:
         cold = cycle(container, pods)
 
-        def warm_cycle(pause: float = 6000 / pods) -> Sample:
-            population.change(pods // 100)
-            sandbox.namespace()  # as in any cluster, the latest write is not a pod's
-            with _changing(population, pause):
-                return cycle(container, pods)
-
+        warm_cycle = partial(_warm_cycle, sandbox, population, container)
         subjects: Subjects = {"curl, protobuf": partial(baselines.curl, server_of(sandbox)), "warm cycle": warm_cycle}
         curl, warm = interleaved(runs, subjects)
         at_most("bytes against curl", 100 * warm.read / curl.read, 3, "%")
@@ -129,6 +145,38 @@ def warm_cycles(sandbox: Sandbox, population: Population, runs: int, cycles: int
         show("resident at the start, half way, the end", [round(sizes[n]) for n in (0, len(sizes) // 2, -1)])
         at_most(f"peak memory over {max(runs, cycles)} warm cycles", warm.peak, 200, " MiB")
         show("cycles that had to list again", container.log.read_text().count("listing pods again"))
+
+
+def expressions(sandbox: Sandbox, population: Population, runs: int, cycles: int) -> None:
+    pods = len(population.pods)
+    heading(f"Expressions against a built-in rule, over {pods:,} pods")
+    subjects = {"a built-in rule": BUILT_IN, **EXPRESSIONS}
+
+    def cold(rules: Any) -> Sample:
+        with _stored(sandbox, [rules]):  # alone, since a cycle loads every stored policy
+            return cold_cycle(sandbox, pods, "policy-0")
+
+    built_in, *others = interleaved(runs, {name: partial(cold, rules) for name, rules in subjects.items()})
+    for name, sample in zip(EXPRESSIONS, others, strict=True):
+        at_most(f"cold: {name}", sample.wall / built_in.wall, 1.7)
+    for name, rules in subjects.items():
+        with _stored(sandbox, [rules]), imported(sandbox) as container:
+            cycle(container, pods, "policy-0")
+            warm_cycle = partial(_warm_cycle, sandbox, population, container, 0.05, "policy-0")
+            (warm,) = interleaved(cycles, {f"warm: {name}": warm_cycle})
+            at_most("its CPU time", warm.cpu, 1, " s")
+            at_most(f"peak memory over {cycles} warm cycles", warm_cycle().peak, 250, " MiB")
+            show("cycles that had to list again", container.log.read_text().count("listing pods again"))
+
+
+def _warm_cycle(
+    sandbox: Sandbox, population: Population, container: ExecutionEnvironment, pause: float = 0, policy: str = ""
+) -> Sample:
+    pods = len(population.pods)
+    population.change(pods // 100)
+    sandbox.namespace()  # as in any cluster, the latest write is not a pod's
+    with _changing(population, pause or 6000 / pods):
+        return cycle(container, pods, policy)
 
 
 @contextmanager

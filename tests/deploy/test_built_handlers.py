@@ -15,8 +15,10 @@ from podsteward.sandbox.builders import pod
 from podsteward.sandbox.functions import ExecutionEnvironment, FunctionError
 from podsteward.sandbox.gateway import serve_on_loopback
 from podsteward.stack import files
-from tests.deploy.built import BUILD, LAYER, MACHINE, install_runtime_client, python_for_machine
+from tests.deploy.built import BUILD, EXPRESSIONS_LAYER, LAYER, MACHINE, install_runtime_client, python_for_machine
 from tests.support.api import ALLOCATE, ArenaApi, http_event, reply_of
+from tests.support.channels import listening, webhook_channel
+from tests.support.reaping import store
 
 pytestmark = pytest.mark.built
 
@@ -63,6 +65,22 @@ def test_the_built_reaper_and_remove_executor_evict_a_pod(sandbox, kube, namespa
     assert kube.names("Pod", namespace) == ["young"]
     # The runtime client gives the root logger a handler of its own, which must not repeat our lines as text.
     assert {len(record) > 1 for record in reaper.logs()} == {True}, reaper.logs()
+
+
+def test_the_built_functions_judge_an_expression_and_tell_a_channel(sandbox, kube, namespace, built):
+    in_berlin = "timestamp('2026-06-10T12:00:00Z').getHours('Europe/Berlin') == 14"
+    rules = {"when": f"object.spec.containers[0].image.find(':.*') == ':2' && {in_berlin}"}
+    store(sandbox, rules=rules, protections={"noOwner": False}, notify="team")
+    sandbox.run(pod("recalled", namespace, image="app:2"), pod("sound", namespace))
+
+    with listening() as listener:
+        webhook_channel(sandbox, "team", listener.url("team"))
+        built("reaper", path=(LAYER, EXPRESSIONS_LAYER)).invoke({})
+        execute_next(sandbox, built("remove_executor", path=(LAYER, EXPRESSIONS_LAYER)))
+        built("notifier").invoke({})
+
+    assert kube.names("Pod", namespace) == ["sound"]
+    assert f"{namespace}/recalled" in listener.take()["team"][0]
 
 
 def test_the_built_health_controller_and_add_executor_make_rooms(sandbox, kube, built):

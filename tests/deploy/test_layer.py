@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from podsteward.stack.template import load_template
-from tests.deploy.built import BUILD, LAMBDA_GLIBC, LAYER, python_for_machine
+from tests.deploy.built import BUILD, EXPRESSIONS_LAYER, LAMBDA_GLIBC, LAYER, python_for_machine
 
 pytestmark = pytest.mark.built
 
@@ -19,7 +19,7 @@ CALLED_BY_LAMBDA_ITSELF = {"logs", "ec2"}
 
 IMPORT_ALL = """
 import importlib, pkgutil, sys
-sys.path.insert(0, sys.argv[1])
+sys.path[:0] = sys.argv[1:]
 import podsteward, kubernetes.client.api_client, google._upb._message, yaml._yaml, zoneinfo
 for module in pkgutil.walk_packages(podsteward.__path__, "podsteward."):
     importlib.import_module(module.name)
@@ -28,9 +28,10 @@ print(zoneinfo.ZoneInfo("Europe/Paris"))
 """
 
 
-def test_every_native_module_is_there_for_both_architectures():
+@pytest.mark.parametrize("layer", [LAYER, EXPRESSIONS_LAYER], ids=["shared", "expressions"])
+def test_every_native_module_is_there_for_both_architectures(layer):
     modules = {machine: set() for machine in ELF_MACHINES}
-    for path in LAYER.rglob("*.so*"):
+    for path in layer.rglob("*.so*"):
         name, machine = re.fullmatch(r"(.+)\.cpython-313-(\w+)-linux-gnu\.so", str(path)).groups()
         content = path.read_bytes()
         assert struct.unpack_from("<4s14xH", content) == (b"\x7fELF", ELF_MACHINES[machine]), path
@@ -52,6 +53,11 @@ def test_every_module_has_bytecode_that_survives_zipping():
 def test_the_layer_is_small_and_holds_nothing_that_is_only_for_people():
     assert not {"cli", "sandbox", "stack"} & {path.name for path in (LAYER / "podsteward").iterdir()}
     assert sum(path.stat().st_size for path in LAYER.rglob("*")) < 80 * 2**20
+
+
+def test_cel_is_in_a_layer_of_its_own_without_the_extension_modules():
+    assert not list(LAYER.glob("cel_expr_python*"))
+    assert sum(path.stat().st_size for path in EXPRESSIONS_LAYER.rglob("*")) < 35 * 2**20
 
 
 def test_the_layer_holds_only_the_api_client_of_the_kubernetes_package():
@@ -78,11 +84,13 @@ def test_the_layer_has_every_package_that_our_code_imports_however_late():
                 imported.add(node.module)
     packages = {name.partition(".")[0] for name in imported if not name.startswith("mypy_boto3")}
 
-    assert packages - sys.stdlib_module_names <= {path.stem for path in LAYER.iterdir()}
+    assert packages - sys.stdlib_module_names <= {
+        path.stem for path in (*LAYER.iterdir(), *EXPRESSIONS_LAYER.iterdir())
+    }
 
 
-def test_every_module_imports_with_only_the_layer_on_the_path(tmp_path):
-    command = [python_for_machine(), "-I", "-S", "-B", "-c", IMPORT_ALL, LAYER]
+def test_every_module_imports_with_only_the_layers_on_the_path(tmp_path):
+    command = [python_for_machine(), "-I", "-S", "-B", "-c", IMPORT_ALL, LAYER, EXPRESSIONS_LAYER]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     assert (ran.stderr, ran.stdout) == ("", "Europe/Paris\n")

@@ -182,7 +182,9 @@ def test_roles_grant_no_wildcards_and_only_their_own_queues():
     stack = deploy()
     for function in stack.functions.values():
         granted = statements(stack, function.key)
-        assert "*" not in json.dumps([(statement["Action"], statement["Resource"]) for statement in granted])
+        rights = json.dumps([(statement["Action"], statement["Resource"]) for statement in granted])
+        # Channels are stored after the deploy, so the notifier's secrets and topics are named by a prefix.
+        assert "*" not in (re.sub(r"podsteward[-/]\*", "", rights) if function.key == "notifier" else rights)
         queues = {stack.queue_url(arn) for arn in re.findall(r"arn:aws:sqs:[^\"]+", json.dumps(granted))}
         assert queues == {url for name, url in function.environment.items() if name.endswith("_QUEUE_URL")}
 
@@ -261,7 +263,7 @@ def test_lambda_may_always_delete_network_interfaces_and_the_functions_code_neve
     assert (deny["Effect"], deny["Action"], deny["Resource"]) == ("Deny", allow["Action"], "*")
     for function in stack.functions.values():
         assert fnmatchcase(function.arn, deny["Condition"]["ArnLike"]["lambda:SourceFunctionArn"])
-        if function.key != "settings_check":  # these references make CloudFormation delete the function first
+        if function.key not in ("notifier", "settings_check"):  # these references order the deletion
             assert roles[function.role]["ManagedPolicyArns"] == [stack.physical_name(name)]
 
 
@@ -301,7 +303,8 @@ def test_the_table_survives_the_stack():
 def test_without_rooms_only_the_reaper_s_half_is_left():
     stack = deploy(Rooms="false")
 
-    assert {"reaper", "remove_executor"} <= stack.functions.keys()
-    assert not re.search(
-        r"(?i)\badd|health|api|upkeep|rooms|bus", " ".join([*given_names(stack), *stack.outputs, *stack.groups])
-    )
+    names = {*given_names(stack), *stack.outputs, *stack.groups}
+
+    assert {"reaper", "remove_executor", "notifier"} <= stack.functions.keys()
+    assert stack.outputs["EventBusName"] == deploy().outputs["EventBusName"]  # another name would replace the bus
+    assert not re.search(r"(?i)\badd|health|api|upkeep|rooms", " ".join(names - {stack.outputs["EventBusName"]}))

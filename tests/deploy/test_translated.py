@@ -52,16 +52,27 @@ def of_type(translated, *prefixes):
 
 def test_no_function_trigger_or_right_changes_before_the_settings_have_passed(translated, waits_for):
     live = of_type(translated, "AWS::Lambda", "AWS::Scheduler", "AWS::ApiGatewayV2", "AWS::IAM", "AWS::EKS")
-    (layer,) = of_type(translated, "AWS::Lambda::LayerVersion")  # a new version, which no function has yet
+    layers = of_type(translated, "AWS::Lambda::LayerVersion")  # new versions, which no function has yet
 
     early = {name for name in live if "CheckedSettings" not in waits_for[name]}
 
-    assert early == {layer, "SettingsCheckFunction", "SettingsCheckRole"}
+    assert early == {*layers, "SettingsCheckFunction", "SettingsCheckRole"}
 
 
 def test_network_interface_rights_are_deleted_after_the_functions(translated, waits_for):
-    for name in of_type(translated, "AWS::Lambda::Function") - {"SettingsCheckFunction"}:
+    for name in of_type(translated, "AWS::Lambda::Function") - {
+        "NotifierFunction",
+        "SettingsCheckFunction",
+    }:  # in no VPC
         assert "ClusterAccessPolicy" in waits_for[name]
+
+
+def test_only_the_functions_that_evaluate_expressions_get_their_layer(translated):
+    functions = of_type(translated, "AWS::Lambda::Function")
+    layers = {name: str(translated["Resources"][name]["Properties"]["Layers"]) for name in functions}
+
+    assert all("SharedLayer" in given for given in layers.values())
+    assert {name for name in layers if "Expressions" in layers[name]} == {"ReaperFunction", "RemoveExecutorFunction"}
 
 
 def test_the_outputs_name_the_schedules_that_sam_makes(translated):

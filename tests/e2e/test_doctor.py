@@ -153,6 +153,7 @@ def test_every_function_is_healthy_and_changes_nothing(sandbox):
     replies = {name: doctor(sandbox, name, schedulers=["arena", "gone"], environment={}) for name in FUNCTIONS}
     deliveries = sandbox.drain()
 
+    assert hops(replies.pop("notifier"), "ok") == {"settings", "table-read", "channels"}
     for name, reply in replies.items():
         assert reply["summary"] == "Nothing failed.", reply
         assert {"settings", "dns", "tls", "token", "permissions", "table-write", "documents"} < hops(reply, "ok")
@@ -406,7 +407,7 @@ def test_the_command_folds_findings_and_reports_on_the_whole_stack(sandbox):
     assert hops(report, "warning") == {"dead-letters", "dry-run", "pause"}
     assert {"event-bus", "schedules", "event-sources"} < hops(report, "ok")
     assert report["functions"] == sorted(NEEDS)
-    assert [f["functions"] for f in report["findings"] if f["hop"] == "tls"] == [sorted(NEEDS)]
+    assert [f["functions"] for f in report["findings"] if f["hop"] == "tls"] == [sorted(NEEDS.keys() - {"notifier"})]
 
     sandbox.aws.cluster["accessConfig"] = {"authenticationMode": "CONFIG_MAP"}
     ran = podsteward("doctor")
@@ -461,7 +462,7 @@ def resources(status, without=()):
     return [f"{one.hop}: {one.detail}; {one.fix}" for one in runner.findings if one.status == status]
 
 
-@pytest.mark.parametrize(("rooms", "checked"), [("true", 5), ("false", 2)])
+@pytest.mark.parametrize(("rooms", "checked"), [("true", 5), ("false", 3)])
 def test_every_trigger_of_the_template_is_checked(sandbox, rooms, checked):
     sandbox.configure(Rooms=rooms)
     functions = sandbox.stack.functions.values()

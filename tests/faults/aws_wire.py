@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.parse import parse_qsl
 
 from botocore.exceptions import ReadTimeoutError
 
@@ -20,7 +21,9 @@ _PARTITION = re.compile(rb'"(?::?pk)": ?\{"S": ?"([a-z-]+)')
 
 class AwsWire(Wire):
     def send(self, request, deliver):
-        action = target_of(request)[1] or ("Invoke" if request.method == "POST" else "DescribeCluster")
+        request.body = request.body.encode() if isinstance(request.body, str) else request.body
+        posted = "Publish" if (request.body or b"").startswith(b"Action=Publish") else "Invoke"
+        action = target_of(request)[1] or (posted if request.method == "POST" else "DescribeCluster")
         partition = _PARTITION.search(request.body or b"")
         site = f"{self.run.lambdas.current.function} {action} {partition[1].decode() if partition else ''}".strip()
         call = Call(site, AWS + _OWN_FAULTS.get(action, ()))
@@ -49,6 +52,8 @@ class AwsWire(Wire):
         if fault == "paged":
             _rewrite(request, json.loads(request.body) | {"Limit": 1})
         answer = None if fault == "hang" else deliver(request)
+        if answer and action == "Publish" and answer.status_code == 200:
+            self.run.story.saw_message(dict(parse_qsl(request.body.decode()))["Message"])
         if answer and action == "SendMessage" and answer.status_code == 200:
             self.run.post.sent(json.loads(request.body), json.loads(answer.content))
         if fault in ("hang", "reply-lost"):

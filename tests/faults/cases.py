@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 
 from tests.faults.match_story import Matches
+from tests.faults.notice_story import Announced
 from tests.faults.odd_story import Odd
 from tests.faults.plans import AtRandom, Scripted
 from tests.faults.reaper_stories import Budget, Crashes, Guard, Litter, Outage, Recovery, Warm, Webhook
@@ -15,7 +16,7 @@ from tests.faults.strategy_story import Rebalance
 # A seed's remainder is an index into this, so another story changes what each seed plays.
 _IN_ORDER = (
     *(Litter, Crashes, Warm, Outage, Guard, Budget, Grow, Roll, Shrink, Matches),
-    *(Autoscale, Rebalance, Webhook, Odd, Recovery, Relabel, OldRooms),
+    *(Autoscale, Rebalance, Webhook, Odd, Recovery, Relabel, OldRooms, Announced),
 )
 STORIES = {story.name: story for story in _IN_ORDER}
 

@@ -40,7 +40,8 @@ class Request:
 
 def _parse(method, url, options):
     parts = urlsplit(url)
-    resource, name, subresource = _PATH.fullmatch(parts.path).groups("")
+    is_discovery = re.fullmatch(r"/apis/[^/]+/[^/]+", parts.path)
+    resource, name, subresource = ("kinds", "", "") if is_discovery else _PATH.fullmatch(parts.path).groups("")
     query = parse_qs(parts.query)
     reading = "get" if name else "watch" if "watch" in query else "list-on" if "continue" in query else "list"
     reading = "peek" if query.get("limit") == ["1"] else reading
@@ -115,6 +116,8 @@ class KubernetesWire(Wire):
         overrides = {} if request.verb == "watch" else {"timeout": SERVER_SECONDS, "preload_content": True}
         with run.network.carrying(invocation):
             reply = pool.request(request.method, request.url, **request.options | overrides)
+        if request.resource == "events" and reply.status < 300:
+            run.story.saw_event(json.loads(request.options["body"]))
         if request.changes_a_pod:
             run.timeline.note(f"    {request.verb} {request.name}: {reply.status}{' (late)' if late else ''}")
             if reply.status < 300:
@@ -127,7 +130,9 @@ class KubernetesWire(Wire):
     def _cut_short(self, reply, request):
         """Truncate the body but end the connection cleanly, so that only the decoder can notice."""
         share = self.run.random.random()
-        if request.verb == "watch":  # after its first event, or within it
+        if request.verb == "watch" and "json" in reply.headers["Content-Type"]:
+            data, share = next(reply.stream()), min(1, 2 * share)
+        elif request.verb == "watch":  # after its first event, or within it
             size = reply.read(4)
             data, share = size + reply.read(int.from_bytes(size)), min(1, 2 * share)
         else:

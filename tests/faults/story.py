@@ -53,6 +53,12 @@ class Story:
         """The same, between the executor's first read and its last. It may be a change that no precondition catches."""
         self.meddle(name)
 
+    def saw_event(self, event):
+        """A function has written this Kubernetes Event."""
+
+    def saw_message(self, text):
+        """The notifier has published this to a topic."""
+
     def judge(self, write):
         """Call `broken` if this write should not have happened."""
         raise NotImplementedError

@@ -18,13 +18,15 @@ from podsteward.executors.remove_rooms import RemoveRoomsExecutor
 from podsteward.fleet.rooms import RoomPods
 from podsteward.model.operation import Result
 from podsteward.model.text import clip
-from podsteward.rules.reaper.guards import workload
+from podsteward.rules.reaper.guards import table, workload
 from podsteward.rules.reaper.guards.table import Cap
 from podsteward.rules.reaper.strategies import duplicates
 from podsteward.rules.rooms import fleet, scaling
+from podsteward.store.channels import Outbox
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.history import HistoryRepository
 from podsteward.store.leases import Lease, LeaseRepository
+from podsteward.store.notices import NoticeRepository
 from tests.faults.cases import STORIES, failure, seeds_of
 from tests.faults.plans import Plan, Scripted
 
@@ -43,8 +45,8 @@ def only_the_first_read(removal, target):
     return vars(removal).setdefault(target.uid, READ(removal, target))
 
 
-def without_the_rest(table, operation, request, _, verb):
-    return BATCH(table, operation, request, "no such field", verb)
+def without_the_rest(store, operation, request, _, verb):
+    return BATCH(store, operation, request, "no such field", verb)
 
 
 def without_matches(rooms):
@@ -55,6 +57,11 @@ def first_page(*given):
     yield next(POD_PAGES(*given))
 
 
+def held_until_announced(period, notice, now):
+    return None if notice else "it has no notice"
+
+
+RECOVERS = {("remove_executor message", 4): "raced"}
 LATE_ADD = {("add_executor message", 1): ("delay", 310)}
 AFTER_FIRST_READ = {("remove_executor get pods", 1): "changes"}
 JUDGED = {("remove_executor BatchWriteItem history", 1): "changes"}
@@ -107,6 +114,9 @@ MUTATIONS = {
     "an even share of replicas": ((duplicates, "ceil", lambda _: 1), "rebalance", {}, "allowed"),
     "a denial is no outage": ((transport, "_DENIED", re.compile("(?!)")), "webhook", {}, "dead-letter"),
     "refusals on record": ((HistoryRepository, "record", without(Result.REFUSED)), "webhook", {}, "history"),
+    "the wait for a notice": ((table, "notice_block_reason", held_until_announced), "notice", {}, "notice"),
+    "a new notice after a recovery": ((NoticeRepository, "withdraw", lambda *_: None), "notice", RECOVERS, "notice"),
+    "channels hear of notices": ((Outbox, "add", lambda *_: None), "notice", {}, "converges"),
     "refused pods go last": ((remove_pods, "MAX_REFUSALS_KEPT", 1), "webhook", {}, "converges"),
     "short keys": ((workload, "MAX_WORKLOAD_BYTES", float("inf")), "odd", {}, "converges"),
     "the last read of a pod": (

@@ -1,5 +1,6 @@
 """Pods, policies and plans for the reaper's unit tests."""
 
+import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import msgspec
 from podsteward.documents.kinds import load_policy
 from podsteward.documents.parsing import document_from
 from podsteward.documents.pod_reaper.policy import load_environment_policy
+from podsteward.documents.snapshot import SnapshotFile
 from podsteward.model.durations import parse_duration, show_time
 from podsteward.model.kinds import PODS, SNAPSHOT_KINDS
 from podsteward.model.snapshot import Snapshot
 from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.plan import plan_reaping
+from podsteward.rules.reaper.policy import projection_for
 from podsteward.rules.reaper.state import PlanInput, ReaperState
 
 ROOT = Path(__file__).parents[2]
@@ -69,6 +72,13 @@ def snapshot(*objects):
     return Snapshot(by_kind)
 
 
+def snapshot_for(policies, objects):
+    """With the fields that the policies' expressions read."""
+    if not (projection := projection_for(policies)):
+        return snapshot(*objects)
+    return SnapshotFile(json.dumps({"items": objects}).encode(), "test").snapshot(projection)
+
+
 def env_policy(**variables):
     return load_environment_policy(variables)
 
@@ -83,7 +93,8 @@ def unguarded(name="test", guards=None, **document):
 
 
 def plans(policies, *objects, now=NOW, state=None, seed=""):
-    return plan_reaping(policies, PlanInput(now, seed, state or ReaperState(), snapshot(*objects), trace_all=True))
+    view = snapshot_for(policies, objects)
+    return plan_reaping(policies, PlanInput(now, seed, state or ReaperState(), view, trace_all=True))
 
 
 def plan(one_policy, *objects, **options):
@@ -97,7 +108,7 @@ def decision(one_policy, subject, *others, **options):
 
 def explained(one_policy, *objects):
     """What `explain` says of the first pod."""
-    view = snapshot(*objects)
+    view = snapshot_for([one_policy], objects)
     inputs = PlanInput(NOW, snapshot=view, explained=view.pods[0].key)
     return explain_pod(view.pods[0], plan_reaping([one_policy], inputs), inputs)["policies"][0]
 

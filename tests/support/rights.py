@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import product
+from urllib.parse import parse_qsl
 
 from podsteward.stack import rbac
 from podsteward.stack.template import Stack
@@ -18,6 +19,7 @@ FOR_LAMBDA = {
     *("ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface", "ec2:DescribeNetworkInterfaces"),
 }
 FOR_EVERYONE = {"selfsubjectreviews", "selfsubjectaccessreviews"}  # Kubernetes grants these to all who sign in
+OPT_IN = rbac.expression_reads(owners=["jobs.batch", "configmaps"], config_maps=True)
 _IN_A_TRANSACTION = {"Put": "PutItem", "Update": "UpdateItem", "Delete": "DeleteItem"}
 
 
@@ -36,8 +38,11 @@ class Statement:
     resources: tuple[str, ...]
     keys: tuple[str, ...]
 
+    def covering(self, use):
+        return [resource for resource in self.resources if fnmatchcase(use.resource, resource)]
+
     def allows(self, use):
-        named = use.function == self.function and use.action in self.actions and use.resource in self.resources
+        named = use.function == self.function and use.action in self.actions and self.covering(use)
         return named and any(fnmatchcase(use.key, key) for key in self.keys)
 
 
@@ -82,7 +87,7 @@ def _short(arn):
 def aws_uses(call):
     """The rights that IAM would ask for: a transaction needs those of its parts, and a batch its own on every key."""
     service, _, operation = call.action.partition(":")
-    body = json.loads(call.body or "{}") if service in ("dynamodb", "sqs", "events") else {}
+    body = json.loads(call.body or "{}") if service in ("dynamodb", "sqs", "events", "ssm", "secretsmanager") else {}
     match service:
         case "dynamodb":
             return {AwsUse(call.caller, f"dynamodb:{o}", f"table/{t}", k) for o, t, k in _items(operation, body)}
@@ -90,6 +95,12 @@ def aws_uses(call):
             return {AwsUse(call.caller, call.action.removesuffix("Batch"), body["QueueUrl"].rpartition("/")[2])}
         case "events":
             return {AwsUse(call.caller, call.action, f"event-bus/{one['EventBusName']}") for one in body["Entries"]}
+        case "ssm":
+            return {AwsUse(call.caller, call.action, f"parameter{body['Name']}")}
+        case "secretsmanager":
+            return {AwsUse(call.caller, call.action, f"secret:{body['SecretId']}")}
+        case "sns":
+            return {AwsUse(call.caller, call.action, _short(dict(parse_qsl(call.body.decode()))["TopicArn"]))}
         case "lambda":
             return {AwsUse(call.caller, call.action, f"function:{call.path.split('/')[3]}")}
         case "eks":
@@ -130,7 +141,7 @@ def unused_in_aws(stack, uses):
             used = [use for use in uses if statement.allows(use)]
             idle = [
                 *sorted(actions - {use.action for use in used}),
-                *sorted(set(statement.resources) - {use.resource for use in used}),
+                *sorted(set(statement.resources) - {resource for use in used for resource in statement.covering(use)}),
                 *(key for key in statement.keys if key != "*" and not any(fnmatchcase(use.key, key) for use in used)),
             ]
             unused += [f"{statement.function}: {part} in {', '.join(statement.actions)}" for part in idle]
@@ -139,7 +150,7 @@ def unused_in_aws(stack, uses):
 
 @cache
 def kube_rights():
-    manifests = rbac.manifests() + rbac.manifests(rooms=["rooms"])
+    manifests = rbac.manifests() + rbac.manifests(rooms=["rooms"]) + OPT_IN
     rules = {one["metadata"]["name"]: one["rules"] for one in manifests if "rules" in one}
     bound = [(subject["name"], one["roleRef"]["name"]) for one in manifests for subject in one.get("subjects", ())]
     return {

@@ -152,7 +152,7 @@ class _ManifestReader:
 
     def complete(self, item: Json, path: KeyPath) -> Json:
         """Add what the API server gives every object, and check that the rest fits."""
-        item, kind = _over({}, item), item.get("kind")
+        item, kind = dict(_over({}, item)), item.get("kind")
         if not isinstance(kind, str) or not isinstance(metadata := item.get("metadata"), dict):
             self._refuse(
                 path, "needs a kind and metadata.name; add them" if path[0] != "pods" else "needs metadata.name"

@@ -102,7 +102,8 @@ class _Reader:
             self.lookups[ref] = Lookup(error=owner.error)
         elif not name.endswith("List"):
             as_owner = owner_kind(api_version, name) if OWNER in self._wanted else None
-            for kind in filter(None, (SNAPSHOT_KINDS.get(name), as_owner)):
+            is_needed = name != CONFIG_MAPS.name or CONFIG_MAPS.variable in self._wanted
+            for kind in filter(None, (SNAPSHOT_KINDS.get(name) if is_needed else None, as_owner)):
                 found = self._wanted.get(kind.variable, NOTHING).decode(item, kind.model)
                 self.objects[kind][found.key] = found
 

@@ -195,7 +195,11 @@ def test_import_refuses_a_switch_as_a_label_value(tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_schema_states_bounds_in_the_words_of_json_schema(kind):
     text = json.dumps(json_schema(kind))
-    assert ('"minimum"' in text, '"ge"' in text, '"le"' in text) == (True, False, False)
+    assert ('"minimum"' in text, '"ge"' in text, '"le"' in text) == (
+        kind not in ("Channel", "PolicyTest"),
+        False,
+        False,
+    )
 
 
 def test_the_schema_allows_the_zero_that_maestro_writes_for_max_matches():

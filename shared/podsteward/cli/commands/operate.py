@@ -10,6 +10,7 @@ import typer
 
 from podsteward.admin.deployment import Deployment
 from podsteward.admin.doctor.findings import Finding, is_healthy, summary_of
+from podsteward.admin.doctor.needs import NOTIFIER
 from podsteward.admin.doctor.stack import check_stack, function_names
 from podsteward.admin.status import StatusReport
 from podsteward.cli import options
@@ -100,7 +101,7 @@ def doctor(deployment: Deployment, output: options.OutputOption = "table") -> No
         findings = [asdict(finding) | {"functions": names} for finding, names in found.items()]
         print_json({"summary": summary, "healthy": is_healthy(found), "functions": functions, "findings": findings})
     else:
-        _print_findings(found, len(functions))
+        _print_findings(found, len(set(functions) - {NOTIFIER}))  # it has few hops, and does not count towards "all"
         say(summary)
     if not is_healthy(found):
         raise typer.Exit(1)
@@ -113,7 +114,7 @@ def _print_findings(found: Mapping[Finding, list[str]], functions: int) -> None:
     def who(names: list[str]) -> str:
         if len(names) <= 1:
             return names[0] if names else "-"
-        return "all" if len(names) == functions else f"{len(names)} of {functions}"
+        return "all" if len(names) >= functions else f"{len(names)} of {functions}"
 
     def lines(finding: Finding, names: list[str]) -> list[str]:
         if not finding.fix:

@@ -1,6 +1,7 @@
 import pytest
 
 from podsteward.documents.kinds import load_files
+from tests.support.cli import podsteward
 from tests.support.pods import ROOT, ago, container, later, plan, pod, removed
 
 FOLDER = ROOT / "examples" / "policies"
@@ -41,7 +42,14 @@ def example(name):
 
 
 def test_every_example_has_a_test():
-    assert {path.stem for path in FOLDER.iterdir()} == {*STORIES, "office-hours-chaos"}
+    with_file = {path.name.removesuffix(".test.yaml") for path in FOLDER.glob("*.test.yaml")}
+    assert {path.name.partition(".")[0] for path in FOLDER.iterdir()} == {*STORIES, *with_file, "office-hours-chaos"}
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.test.yaml")), ids=lambda path: path.stem)
+def test_example_against_its_test_file(path):
+    ran = podsteward("test", path)
+    assert (ran.status, ran.err) == (0, ""), ran.out
 
 
 @pytest.mark.parametrize("name", STORIES)

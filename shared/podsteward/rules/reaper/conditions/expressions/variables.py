@@ -141,17 +141,17 @@ def show_values(name: str, variable: Variable, projection: Projection) -> Iterat
 
 def _lines(place: str, value: Any, projection: Projection) -> Iterator[str]:
     steps = projection.steps
-    if WHOLE in steps or not isinstance(value, dict | list) or (not value and (EACH in steps or value == [])):
+    every = projection if WHOLE in steps else projection.under(EACH)
+    if not isinstance(value, dict | list) or value == [] or (every and not value):
         yield f"{place} = {clip(msgspec.json.encode(value).decode(), VALUE_BYTES)}"
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _lines(f"{place}[{index}]", item, projection.under(EACH))
+            yield from _lines(f"{place}[{index}]", item, every)
     elif not steps:
         yield f"{place} is present"
     else:
-        for key in value if EACH in steps else steps:
+        for key in value if every else steps:
             if key in value:
-                inner = projection.under(key) | projection.under(EACH)
-                yield from _lines(place + show_step(clip(key, VALUE_BYTES)), value[key], inner)
+                yield from _lines(place + show_step(clip(key, VALUE_BYTES)), value[key], projection.under(key) | every)
             else:
                 yield f"{place}{show_step(key)} is absent"
