@@ -56,13 +56,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in headings], anchor
 
 
-@pytest.mark.parametrize("name", ["policies.md", "guards.md"])
+@pytest.mark.parametrize(
+    "name", ["policies.md", "guards.md", "expressions.md", "notices.md", "testing.md", "../README.md"]
+)
 def test_policy_snippets_load(name):
     least = {"kind": "ReaperPolicy", "name": "a", "rules": {"maxDuration": "1h"}}
     for snippet in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL):
         (raw,) = parse_documents(snippet, name)
-        raw.data.update(least | raw.data)
-        assert load_document(raw).kind.name == "ReaperPolicy"
+        raw.data.update({} if "kind" in raw.data else least | raw.data)
+        assert load_document(raw).kind.name == raw.data["kind"]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ class Announced(CappedStory):
     batch_size = 1
     watches = True
     stormy_minutes = 4
+    waiting_minutes = 10
     apps = ("parameter", "secret", "topic")
 
     def __init__(self, run):

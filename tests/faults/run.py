@@ -53,7 +53,7 @@ class Run:
         calm_for = minute - self.story.stormy_minutes
         self.plan.stopped = calm_for >= 0
         finished = minute >= self.story.least_minutes and not (self.lambdas.running or self.story.unfinished())
-        if finished or calm_for > CALM_MINUTES:
+        if finished or calm_for > CALM_MINUTES + self.story.waiting_minutes:
             # What is still on its way arrives all the same, and must undo nothing.
             self.plan.stopped = self.over = True
             return

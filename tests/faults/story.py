@@ -10,6 +10,7 @@ class Story:
     batch_size = 100  # pods that an executor takes at a time
     stormy_minutes = 3
     least_minutes = 2  # it goes on for this long, even if its work is done
+    waiting_minutes = 0  # how much longer than other stories it may take to converge
     watches = False
     variables = {}
 

@@ -1,7 +1,7 @@
 """What a release stored must open whole in every later one.
 
-format-1.json is what the real handlers wrote in the sandbox, whose signing key it holds. Never edit it: a new format
-gets a new file.
+format-1.json is what the real handlers wrote in the sandbox, whose signing key it holds. format-1-notices.json has
+the same for a notice whose channel is down. Never edit either: a new format gets a new file.
 """
 
 import json
@@ -12,6 +12,7 @@ import pytest
 
 from podsteward.clients.aws.dynamodb import UnknownFormat
 from podsteward.fleet.tokens import is_token_of
+from podsteward.model.channels import Channel
 from podsteward.model.durations import parse_time
 from podsteward.model.operation import Outcome, decode_operation, encode_operation
 from podsteward.model.pod import Pod
@@ -20,16 +21,19 @@ from podsteward.rules.rooms.observe import read_room
 from podsteward.rules.rooms.state import FleetState, Refusals
 from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord
 from podsteward.store.allocations import Claim
+from podsteward.store.channels import ChannelRepository, Outbox
 from podsteward.store.control import Pause, PauseRepository, SigningKeyRepository
 from podsteward.store.cycles import LastCycle
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.history import HistoryRepository
 from podsteward.store.leases import LeaseRepository
+from podsteward.store.notices import NoticeRepository
 from podsteward.store.policies import PolicyRepository
 from podsteward.store.schedulers import SchedulerRepository
 from tests.support.reaping import table_of
 
 SAMPLE = json.loads(Path(__file__).with_name("format-1.json").read_text())
+NOTICES = json.loads(Path(__file__).with_name("format-1-notices.json").read_text())
 THEN = parse_time("2026-12-25T11:23:06Z")
 BODIES = {
     "allocation/arena": Claim,
@@ -72,7 +76,7 @@ def test_records_lose_no_field(partition):
 
 
 def test_messages_lose_no_field():
-    for body in SAMPLE["messages"]:
+    for body in SAMPLE["messages"] + NOTICES["messages"]:
         assert keeps(json.loads(encode_operation(decode_operation(body))), json.loads(body))
 
 
@@ -91,6 +95,26 @@ def test_the_table_and_the_rooms_read_as_they_did(table):
     assert [room.status for room in rooms] == ["ready", "allocated"]
     for room in SAMPLE["rooms"]:
         assert is_token_of(SigningKeyRepository(table).get(), "arena", room["metadata"]["name"], room["token"])
+
+
+def test_notices_and_channels_read_as_they_did(sandbox):
+    for item in NOTICES["items"]:
+        sandbox.client("dynamodb").put_item(TableName=sandbox.stack.outputs["TableName"], Item=item)
+    table, operation = table_of(sandbox), decode_operation(NOTICES["messages"][0])
+    (policy,), (target,), channels = (
+        PolicyRepository(table).load_all().policies,
+        operation.notices,
+        ChannelRepository(table),
+    )
+
+    assert NoticeRepository(table).all(policy)[target.uid].written_at > operation.created_at
+    assert channels.load_all() == {"red": Channel("red", parameter="/podsteward/red")}
+    assert "ParameterNotFound" in channels.states()["red"].value.error
+    (digest,) = Outbox(table).by_channel(["red"], operation.created_at)["red"].values()
+    assert (digest.news, digest.pods) == ("notice", ("lab/idle: it is idle (rules.when)",))
+    assert [one.result for one in HistoryRepository(table).of_operation(operation.id, operation.created_at)] == [
+        "notice"
+    ]
 
 
 def test_a_later_format_is_refused(table):

@@ -1,26 +1,50 @@
 """`demo`: a tour of both cycles in the sandbox, through the handlers that `sam deploy` ships."""
 
+import os
 from collections import Counter
 from datetime import timedelta
+from time import sleep
 from typing import Any
+from unittest.mock import patch
 
 import typer
+from werkzeug import Request, Response
 
+from podsteward.admin.apply import Catalog
+from podsteward.admin.deployment import Deployment
 from podsteward.cli.options import command
 from podsteward.cli.output import console, say
 from podsteward.cli.plan_view import print_plan
+from podsteward.documents.kinds import load_document
+from podsteward.documents.parsing import document_from
 from podsteward.model import room_labels
+from podsteward.model.durations import show_time
 from podsteward.model.errors import ExternalError
+from podsteward.runtime import clock
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.builders import deployment, pdb, pod
+from podsteward.sandbox.gateway import serve_on_loopback
 
 app = typer.Typer()
 
-SHOP, ARENA = "shop", "arena"
+SHOP, LAB, ARENA = "shop", "lab", "arena"
 ROOMS = 8
 MAX_CYCLES = 30
 PARAMETERS = {"DryRun": "false", "MaxUnready": "10m", "Evict": "true", "Protections": "local-storage"}
 HOUR = timedelta(hours=1)
+
+NOTICE_SECONDS = 3
+IDLE = "now - timestamp(object.metadata.annotations['last-activity']) > duration('2h')"
+CHANNEL = {"kind": "Channel", "name": LAB, "webhook": {"parameter": "/podsteward/lab"}}
+NOTEBOOKS = {
+    "kind": "ReaperPolicy",
+    "name": "idle-notebooks",
+    "scope": {"namespaces": [LAB]},
+    "rules": {"when": [{"expression": IDLE, "message": "it has been idle for over 2 hours"}]},
+    "notice": f"{NOTICE_SECONDS}s",
+    "notify": LAB,
+    "protections": {"noOwner": False},
+}
 
 
 @command(app)
@@ -29,6 +53,7 @@ def demo() -> None:
     _heading("Starting etcd, the API server, its controllers and moto on 127.0.0.1")
     with Sandbox(PARAMETERS) as sandbox:
         _reap(sandbox)
+        _give_notice(sandbox)
         _roll(sandbox)
         _check(sandbox)
     say()
@@ -63,6 +88,35 @@ def _reap(sandbox: Sandbox) -> None:
     explanation = sandbox.invoke("reaper", {"explain": f"{SHOP}/slow-starter"})["policies"][0]
     say()
     say(f"And slow-starter? It is {explanation['verdict']} until {explanation['due']}: {explanation['summary']}")
+
+
+def _give_notice(sandbox: Sandbox) -> None:
+    _heading(f"A policy with an expression, a notice of {NOTICE_SECONDS} seconds and a channel")
+    say(f"  when: {IDLE}")
+    sandbox.namespace(LAB)
+    activity = {"idle": clock.now() - 3 * HOUR, "busy": clock.now()}
+    sandbox.run(*(pod(name, LAB, annotations={"last-activity": show_time(time)}) for name, time in activity.items()))
+    messages: list[str] = []
+
+    def receive(request: Request) -> Response:
+        messages.append(request.get_json()["text"])
+        return Response()
+
+    webhook = serve_on_loopback(receive)
+    url = f"http://127.0.0.1:{webhook.port}/"
+    sandbox.client("ssm").put_parameter(Name="/podsteward/lab", Value=url, Type="SecureString")
+    with patch.dict(os.environ, sandbox.operator_env, clear=True):
+        for document in (CHANNEL, NOTEBOOKS):
+            Catalog(Deployment(sandbox.stack.name).table).apply(load_document(document_from(document, "the demo")))
+    for wait in (0, NOTICE_SECONDS):
+        sleep(wait)
+        say()
+        print_plan(sandbox.invoke("reaper", {"policy": NOTEBOOKS["name"]}))
+        sandbox.drain()
+        say("The channel's webhook received:")
+        for line in messages.pop().splitlines() if messages else ():
+            console().print(f"  | {line}", soft_wrap=True)
+    webhook.shutdown()
 
 
 def _roll(sandbox: Sandbox) -> None:
@@ -115,6 +169,7 @@ def _fleet(sandbox: Sandbox) -> Counter[str]:
 def _check(sandbox: Sandbox) -> None:
     _heading("Checking the cluster")
     left = set(sandbox.kube.names("Pod", SHOP))
+    announced = [one["regarding"]["name"] for one in sandbox.kube.list("Event", LAB) if one.get("action") == "Notice"]
     queues = [sandbox.queue(executor) for executor in ("add_executor", "remove_executor")]
     checks = {
         "the ill pods are gone": not left & {"crashing", "hung"},
@@ -124,6 +179,8 @@ def _check(sandbox: Sandbox) -> None:
             event["reason"] == "PodstewardRemoved" and event["regarding"]["name"].startswith("db-")
             for event in sandbox.kube.list("Event", SHOP)
         ),
+        "the idle notebook was announced and is gone, and the busy one is there": announced == ["idle"]
+        and sandbox.kube.names("Pod", LAB) == ["busy"],
         f"there are {ROOMS} rooms, all of v2": _fleet(sandbox) == {"v2": ROOMS},
         "no message is left in a queue": not any(queue.depth() or queue.dead_letters() for queue in queues),
     }

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -16,6 +16,7 @@ from podsteward.model.text import clip
 
 VALUE_BYTES = 200
 NULL = b"null"
+_decode = msgspec.json.Decoder().decode
 
 _CONTAINERS = ("containers", "initContainers", "ephemeralContainers")
 _CONFIG_MAP_NAMES = paths_of(
@@ -29,19 +30,19 @@ _CONFIG_MAP_TIMES = paths_of(
 )
 
 
-class Known(NamedTuple):
+class Known(Data, frozen=True):
     json: bytes
     api_version: str = ""  # the items of a list lack these two
     kind: str = ""
 
     def value(self) -> Any:
-        value = msgspec.json.decode(self.json)
+        value = _decode(self.json)
         if self.kind:
             value["apiVersion"], value["kind"] = self.api_version, self.kind
         return value
 
 
-class Unknown(NamedTuple):
+class Unknown(Data, frozen=True):
     why: str
     unread: ObjectRef | None = None  # a live plan can still read it
 

@@ -58,28 +58,31 @@ class Clause:
 
     def evaluate(self, variables: Mapping[str, Variable], now: datetime, *, live: bool) -> bool | str:
         """The result, or why there is none. A variable that is not known matters only if the expression reaches it."""
-        known = {name: one for name in self.reads if isinstance(one := variables[name], Known)}
-        if (problem := self._unfit(known, live=live)) is not None:
+        values: dict[str, Any] = {NOW: now} if self.expression.analysis.reads_time else {}
+        size = 0
+        for name in self.reads:  # this runs for every pod, so it makes one pass
+            if isinstance(one := variables[name], Known):
+                values[name] = one.value()
+                size += len(one.json)
+        if (size > _SURELY_CHEAP or not live) and (problem := self._unfit(variables, live=live)):
             return problem
-        result = self.expression.evaluate({name: one.value() for name, one in known.items()} | {NOW: now})
-        return result if isinstance(result, bool) else self._in_plain_words(result, variables, known)
+        result = self.expression.evaluate(values)
+        return result if isinstance(result, bool) else self._in_plain_words(result, variables)
 
-    def _unfit(self, known: Mapping[str, Known], *, live: bool) -> str | None:
-        data = b"".join(one.json for one in known.values())
-        if len(data) <= _SURELY_CHEAP and (live or LEFT_OUT.encode() not in data):
-            return None
-        data = b"".join(one.json for one in self._own(known).values())
+    def _unfit(self, variables: Mapping[str, Variable], *, live: bool) -> str | None:
+        data = b"".join(one.json for one in self._own(variables))
         if not live and LEFT_OUT.encode() in data:
             return "the snapshot leaves out a value that it reads, such as an environment variable's"
         if self.expression.analysis.cost(len(data), data.count(b",") + 1) > MAX_COST:
             return f"the {len(data) // 1024} KiB that it reads of this pod would cost too much"
         return None
 
-    def _own(self, known: Mapping[str, Known]) -> dict[str, Known]:
+    def _own(self, variables: Mapping[str, Variable]) -> list[Known]:
         """Without the fields that only other expressions read, which must not change this one's result."""
-        return {name: one._replace(json=self.reads[name].cut(one.json)) for name, one in known.items()}
+        known = ((one, paths) for name, paths in self.reads.items() if isinstance(one := variables[name], Known))
+        return [Known(paths.cut(one.json)) for one, paths in known]
 
-    def _in_plain_words(self, error: str, variables: Mapping[str, Variable], known: Mapping[str, Known]) -> str:
+    def _in_plain_words(self, error: str, variables: Mapping[str, Variable]) -> str:
         if (found := _UNBOUND.match(error)) and isinstance(unknown := variables.get(found[1]), Unknown):
             return unknown.why
         if (found := _MISSING_KEY.fullmatch(error)) and any(
@@ -91,7 +94,7 @@ class Clause:
             return f"these types do not go together: {found[1].replace('_', '')}{hint}"
         if error.startswith("Applying SELECT"):
             return "it reads a field of null, or of a value that is no object; test for null first"
-        values = [one.value() for one in self._own(known).values()]
+        values = [one.value() for one in self._own(variables)]
         if without_env_values(values, "") != values:  # the error may quote what it failed on
             return "it fails on a value that is not shown, since that may be an environment variable's"
         return clip(error, TEXT_BYTES)
@@ -132,7 +135,7 @@ class WhenCheck:
     """Judges the pods of one pass. The owners that it still needs go into `unread`."""
 
     def __init__(self, when: When, inputs: PlanInput, unread: dict[ObjectRef, None]) -> None:
-        self._when, self._inputs, self._unread = when, inputs, unread
+        self._when, self._inputs, self._unread, self._live = when, inputs, unread, inputs.snapshot.live
         readers = Variables(inputs.snapshot).readers
         self._readers = [readers[name] for name in when.names]
         self._results = inputs.snapshot.derived(_results).setdefault((when, inputs.now), {})
@@ -175,7 +178,10 @@ class WhenCheck:
         variables = dict(zip(self._when.names, self._variables(pod), strict=True))
         traces = []
         for clause in self._when.clauses:
-            result, lines = self._evaluate(clause, variables), self._values(clause, variables)
+            result, lines = (
+                clause.evaluate(variables, self._inputs.now, live=self._live),
+                self._values(clause, variables),
+            )
             outcome = (
                 {"result": str(result).lower()} if isinstance(result, bool) else {"result": "error", "error": result}
             )
@@ -197,14 +203,11 @@ class WhenCheck:
             result = self._results[variables] = self._result(dict(zip(self._when.names, variables, strict=True)))
         return result
 
-    def _evaluate(self, clause: Clause, variables: Mapping[str, Variable]) -> bool | str:
-        return clause.evaluate(variables, self._inputs.now, live=self._inputs.snapshot.live)
-
     def _result(self, variables: Mapping[str, Variable]) -> RuleResult:
         """As with `&&`, an expression that is false makes an error in another irrelevant."""
         failed = None
         for clause in self._when.clauses:
-            if (result := self._evaluate(clause, variables)) is False:
+            if (result := clause.evaluate(variables, self._inputs.now, live=self._live)) is False:
                 return self._false[clause]
             if result is not True and not failed:
                 failed = RuleResult(Vote.SPARE, f"the expression fails: {result}", unreadable=True, setting=clause.key)
