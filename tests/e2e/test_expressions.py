@@ -5,11 +5,13 @@ import time
 from datetime import timedelta
 
 import pytest
+import urllib3
 
 from podsteward.clients.kube import pod_cache
 from podsteward.clients.kube.transport import Transport
 from podsteward.model.durations import show_time
 from podsteward.runtime import clock
+from podsteward.sandbox import Sandbox
 from podsteward.sandbox.builders import deployment, manifest, pod
 from podsteward.sandbox.kube import KubeError
 from podsteward.stack import rbac
@@ -186,9 +188,11 @@ def test_a_snapshot_keeps_what_the_policy_reads_and_no_variable_s_value(sandbox,
         "object.metadata.annotations.note == 'keep' && object.status.containerStatuses[0].restartCount == 0",
         "object.spec.containers[0].?args.orValue([]) == ['-v']",
         "owner.spec.template.spec.containers[0].env[0].name == 'KEY'",
+        "object.metadata.annotations.exists(key, key.startsWith('priv'))",
         "!has(node.spec.taints) && namespaceObject.status.phase == 'Active'",
     ]
     assert [one["verdict"] for one in plan_of(rules={"when": reads})["pods"]] == ["remove", "spared"]
+    assert "hunter2" not in (tmp_path / "cluster.json").read_text()
     assert not plan_of(rules={"ttlKey": "janitor/ttl"})["policies"][0]["warnings"]
 
     by_value = {"when": "object.spec.containers.all(c, c.?env.orValue([]).all(e, e.value != 'hunter2'))"}
@@ -197,6 +201,31 @@ def test_a_snapshot_keeps_what_the_policy_reads_and_no_variable_s_value(sandbox,
         (tmp_path / "cluster.json").write_text(saved := podsteward("snapshot", *options).out)
         offline = podsteward("plan", "-f", tmp_path / "p.json", "--snapshot", tmp_path / "cluster.json", "-o", "json")
         assert (named(offline.json, "remove"), "hunter2" in saved) == (going, False)
+
+
+def test_pods_that_are_nested_very_deeply_cost_only_their_own_verdicts(monkeypatch):
+    depths = {"deep": 300, "deeper": 900, "deepest": 5000}
+    with Sandbox({"DryRun": "false"}, controllers=False) as sandbox:  # the kubelet stand-in could not read them
+        for name, value in sandbox.operator_env.items():
+            monkeypatch.setenv(name, value)
+        namespace, plane = sandbox.namespace(), sandbox.control_plane
+        sandbox.run(*(pod(name, namespace) for name in (*depths, "plain")))
+        headers = {"Authorization": f"Bearer {plane.token}", "Content-Type": "application/merge-patch+json"}
+        entry = {"manager": "x", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": "@"}
+        with urllib3.PoolManager(ca_certs=str(plane.certificates.authority)) as pool:
+            for name, depth in depths.items():
+                nested = '{"f:}\\"":' * depth + "{}" + "}" * depth
+                patch = json.dumps({"metadata": {"managedFields": [entry]}}).replace('"@"', nested)
+                url = plane.url + sandbox.kube.path("Pod", name, namespace)
+                assert pool.request("PATCH", url, body=patch, headers=headers).status == 200
+        store(sandbox, "a", rules={"when": "object.metadata.managedFields != [{}]"}, dryRun=True, **BARE)
+        store(sandbox, "b", rules={"when": "object.metadata.name != ''"}, **BARE)
+
+        reply = cycle(sandbox)
+
+        assert [one["name"] for one in reply["pods"] if one["policy"] == "a"] == ["plain"]
+        assert ["nested more than 100 levels" in one for one in reply["policies"][0]["warnings"]] == [True] * 3
+        assert outcomes(sandbox) == dict.fromkeys((*depths, "plain"), "removed")
 
 
 def test_a_warm_container_keeps_an_expression_s_fields_current(sandbox, kube, namespace, monkeypatch):

@@ -5,7 +5,9 @@ from datetime import timedelta
 
 import pytest
 
+from podsteward.clients.kube.client import Kubernetes
 from podsteward.model.durations import show_time
+from podsteward.model.errors import TransientError
 from podsteward.runtime import clock
 from podsteward.sandbox.aws_server import error_reply
 from podsteward.sandbox.builders import deployment, pod
@@ -149,6 +151,59 @@ def test_a_notice_that_cannot_be_written_starts_no_time(sandbox, kube, namespace
     travel(monkeypatch, 5 * MINUTE)
     assert (last_codes(cycle(sandbox)), outcomes(sandbox)) == ({"notice"}, {"p": "skipped"})
     assert any(record.get("FailedOperations") for record in sandbox.logs())
+
+
+def test_a_namespace_whose_events_fail_holds_up_no_other(sandbox, namespace, monkeypatch):
+    broken, create = sandbox.namespace(), Kubernetes.create
+
+    def failing(client, kind, place, *rest):
+        if place == broken:
+            raise TransientError('failed calling webhook "events.example.com"')
+        return create(client, kind, place, *rest)
+
+    monkeypatch.setattr(Kubernetes, "create", failing)
+    store(sandbox, **IDLE, **BARE, notice="1m")
+    sandbox.run(idle("untold", broken), idle("told", namespace))
+    cycle(sandbox)
+    assert outcomes(sandbox) == {"untold": "skipped", "told": "notice"}
+
+
+def test_a_stuck_pod_in_a_namespace_that_is_being_deleted_goes_after_its_notice(sandbox, kube, namespace, monkeypatch):
+    sandbox.run(pod("stuck", namespace, behaviour="stuck-terminating"))
+    kube.delete("Pod", "stuck", namespace, grace=1)
+    kube.delete("Namespace", namespace)
+    store(sandbox, rules={"maxTerminating": "1m"}, force=True, notice="5m", **BARE)
+    for expected in ("notice", "removed"):
+        travel(monkeypatch, 10 * MINUTE)
+        cycle(sandbox, settle=False)
+        assert outcomes(sandbox) == {"stuck": expected}
+
+
+def test_news_of_a_removal_survives_a_failure_of_the_outbox(sandbox, namespace, listener):
+    def fail_the_outbox(call, carry_out):
+        if b'"outbox"' in call.body and call.action == "dynamodb:BatchWriteItem":
+            return error_reply(500, "InternalServerError")
+        return carry_out()
+
+    webhook_channel(sandbox, "red", listener.url("red"))
+    store(sandbox, **IDLE, **BARE, notify="red")
+    sandbox.run(idle("p", namespace))
+    on_bus, _ = overhear_bus(sandbox), sandbox.invoke("reaper", {})
+    sandbox.aws.intercept, records = fail_the_outbox, sandbox.receive("remove_executor")
+    assert sandbox.deliver("remove_executor", records).failed
+    sandbox.aws.intercept = None
+    sandbox.deliver("remove_executor", records)
+    sandbox.drain()
+    assert (len(on_bus()), ["removed 1 pod" in text for text in listener.take()["red"]]) == (1, [True])
+
+
+def test_an_odd_reply_does_not_put_the_url_into_a_log(sandbox, namespace, listener, caplog):
+    listener.headers = {"Not A Name": "1"}
+    webhook_channel(sandbox, "red", listener.url("red"))
+    store(sandbox, **IDLE, **BARE, notify="red")
+    sandbox.run(idle("p", namespace))
+    cycle(sandbox)
+    assert (list(listener.take()), TOKEN in caplog.text) == (["red"], False)
 
 
 def test_a_pod_that_recovers_in_the_queue_is_not_announced(sandbox, kube, namespace):

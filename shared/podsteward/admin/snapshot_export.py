@@ -117,7 +117,7 @@ def _merged(saved: Any, read: Any) -> Any:
         return saved | {key: _merged(saved.get(key), value) for key, value in read.items()}
     if isinstance(saved, list | tuple) and isinstance(read, list) and len(saved) == len(read):
         return list(map(_merged, saved, read))
-    return read
+    return saved if read is None else read  # an annotation of which only the key is read has no value
 
 
 def _is_read(annotation: str) -> bool:

@@ -1,5 +1,6 @@
 """Sending a message to a channel. A webhook's URL is a secret, so no error and no log line may quote it."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -22,6 +23,7 @@ class Webhook:
     hosts: tuple[str, ...]  # the only ones that may be called; empty means any
 
     def send(self, title: str, text: str) -> None:
+        logging.getLogger("urllib3").setLevel(logging.CRITICAL)  # its warning about an odd reply has the URL
         url, timeout = self._url(), urllib3.Timeout(total=WEBHOOK_SECONDS)
         try:
             with urllib3.PoolManager(retries=False, timeout=timeout) as pool:  # without retries, it follows no redirect

@@ -89,7 +89,9 @@ class Notifier:
             return "waiting"
         try:
             if not isinstance(channel, Channel):
-                raise ExternalError(channel or f"there is no channel {name}; apply one, or name another")
+                namespace = next(iter(digests.values())).pods[0].partition("/")[0]
+                fix = f"apply one, or name another for the namespace {namespace}"
+                raise ExternalError(channel or f"there is no channel {name}; {fix}")
             self.sender_for(channel).send(f"podsteward on {self.cluster}", chat_text(name, list(digests.values())))
         except ExternalError as error:
             log.error("channel failed", channel=name, error=str(error))

@@ -11,15 +11,20 @@ from podsteward.documents.parsing import RawDocument
 from podsteward.documents.schema import Name, Schema, String, Text, validate
 from podsteward.model.channels import Channel
 
-_IS_SECRET = "a URL is a secret; keep it in SSM or Secrets Manager, and give webhook.parameter or webhook.secret"
+_IS_SECRET = "a URL is a secret; keep it in SSM or Secrets Manager, and name that in a Channel's webhook"
+
+
+def without_url(data: Any) -> Any:
+    """Refuse a URL that was pasted into the wrong place, before another message can quote it."""
+    if "://" in str(data):
+        raise ValueError(_IS_SECRET)
+    return data
 
 
 def _like(pattern: str, form: str) -> pydantic.AfterValidator:
-    """The message does not repeat the value, which may be a URL that was pasted into the wrong place."""
-
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise ValueError(_IS_SECRET if "://" in text else f"must be {form}")
+            raise ValueError(f"must be {form}")
         return text
 
     return pydantic.AfterValidator(check)
@@ -44,7 +49,7 @@ class WebhookBlock(Schema):
     def _not_a_url(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             raise ValueError(_IS_SECRET)
-        return data
+        return without_url(data)
 
     @pydantic.model_validator(mode="after")
     def _has_one_place(self) -> Self:
@@ -61,7 +66,7 @@ class ChannelDocument(Schema):
     name: Name
     description: String = ""
     webhook: WebhookBlock | None = None
-    topic: Topic = ""
+    topic: Annotated[Topic, pydantic.BeforeValidator(without_url)] = ""
 
     @pydantic.model_validator(mode="after")
     def _has_one_target(self) -> Self:

@@ -36,6 +36,15 @@ def _pod_pattern(text: str) -> str:
     return text
 
 
+def _file_name(text: str) -> str:
+    if not text.isprintable() or any(len(part.encode()) > 255 for part in text.split("/")) or len(text) > 1000:
+        raise ValueError(f"{quote(text)} cannot be a file's name; check the path")
+    return text
+
+
+FileName = Annotated[Text, pydantic.AfterValidator(_file_name)]
+
+
 class Expectation(Schema):
     pod: Annotated[str, from_text(_pod_pattern)]
     verdict: Literal["remove", "held", "protected", "spared", "out-of-scope"]
@@ -53,9 +62,9 @@ class PolicyTestDocument(Schema):
     api_version: Literal["podsteward/v1"] = "podsteward/v1"
     kind: Literal["PolicyTest"]
     name: Text = ""
-    policy: Text = pydantic.Field("", description="The policy's file; for NAME.test.yaml, the default is NAME.yaml")
+    policy: FileName = pydantic.Field("", description="The policy's file; for NAME.test.yaml, the default is NAME.yaml")
     now: Annotated[datetime, from_text(parse_time)]
-    snapshot: Text = ""
+    snapshot: FileName = ""
     defaults: dict[str, Any] = pydantic.Field({}, description="What every pod has, unless it says otherwise")
     pods: tuple[dict[str, Any], ...] = ()
     objects: tuple[dict[str, Any], ...] = pydantic.Field((), description="Namespaces, nodes, owners, PDBs and so on")
@@ -134,6 +143,7 @@ class _ManifestReader:
     def __init__(self, raw: RawDocument, new_fields: Collection[str]) -> None:
         self.problems: list[str] = []
         self._raw, self._new_fields = raw, new_fields
+        self._owner_versions: dict[str, str] = {}  # by kind, from the pods, which are read first
         self._seen: set[tuple[str, str]] = set()
 
     def read(self, value: Any, type_name: str, path: KeyPath) -> Any:
@@ -148,6 +158,8 @@ class _ManifestReader:
             return {key: self.read(item, type_of_step(type_name, key), (*path, key)) for key, item in value.items()}
         if type_name == "string" and not isinstance(value := as_text(value), str | None):
             self._refuse(path, NEEDS_QUOTES)
+        if type_name in ("bool", "int") and isinstance(value, str):
+            self._refuse(path, f"has the type {type_name}, not text; leave out any quotes")
         return resolved(value)
 
     def complete(self, item: Json, path: KeyPath) -> Json:
@@ -159,7 +171,10 @@ class _ManifestReader:
             )
             return item
         known = SNAPSHOT_KINDS.get(kind)
-        item.setdefault("apiVersion", known.api_version if known else owner_kind("", kind).api_version)
+        if not known and kind not in self._owner_versions:
+            fix = suggest(kind, [*SNAPSHOT_KINDS, *self._owner_versions])
+            self._refuse((*path, "kind"), f"no pod's owner is a {kind}, and no rule reads one; {fix}")
+        item.setdefault("apiVersion", self._owner_versions.get(kind) or (known or owner_kind("", kind)).api_version)
         if not known or known.namespaced:
             metadata.setdefault("namespace", DEFAULT_NAMESPACE)
         if known is PODS:
@@ -172,6 +187,8 @@ class _ManifestReader:
         if (kind, found.key) in self._seen:
             self._refuse(path, f"the {kind} {found.key.lstrip('/')} is listed twice; rename one")
         self._seen.add((kind, found.key))
+        if known is PODS:
+            self._owner_versions |= {owner.kind: owner.api_version for owner in found.metadata.owner_references}
         return item
 
     def _refuse(self, path: KeyPath, problem: str) -> None:
@@ -187,6 +204,7 @@ def _implied(pods: list[Json], objects: list[Json]) -> Iterator[Any]:
         yield {"apiVersion": "v1", "kind": NAMESPACES.name, "metadata": {"name": pod.namespace, "labels": labels}}
         if pod.spec.node_name:
             yield {"apiVersion": "v1", "kind": NODES.name, "metadata": {"name": pod.spec.node_name}}
+            listed.add((NODES.name, "", pod.spec.node_name))
         if (owner := pod.controller) and listed.isdisjoint((owner.kind, at, owner.name) for at in (pod.namespace, "")):
             yield msgspec.to_builtins(MissingOwner(owner.api_version, owner.kind, owner.name, pod.namespace))
 

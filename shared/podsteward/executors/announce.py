@@ -67,13 +67,13 @@ class Announcer:
         except ExternalError as error:
             log.warning("event lost", policy=operation.source, pods=len(outcomes), error=str(error))
 
-    def tell_channels(self, operation: RemovePods, outcomes: Sequence[Outcome], fallback: str) -> None:
-        """Leave a digest for each channel. The outcomes have one result."""
+    def tell_channels(self, operation: RemovePods, outcomes: Sequence[Outcome], fallback: str, part: str = "") -> None:
+        """Leave a digest for each channel, in place of any for the same `part`. The outcomes have one result."""
         channels, digests = operation.channels, {}
         for channel, own in group_by(outcomes, lambda outcome: channels.get(outcome.uid, "")).items():
             if channel:
-                is_notice, first = own[0].result is Result.NOTICE, min(outcome.uid for outcome in own)
-                digests[f"{operation.id}/{own[0].result}/{first}"] = Digest(
+                is_notice = own[0].result is Result.NOTICE
+                digests[f"{operation.id}/{channel}/{part}"] = Digest(
                     channel=channel,
                     fallback=fallback,
                     cycle=operation.cycle,

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from podsteward.clients.kube.client import Kubernetes
-from podsteward.clients.kube.transport import ApiStatusError
+from podsteward.clients.kube.transport import ApiStatusError, NamespaceTerminating
 from podsteward.executors.announce import Announcer
 from podsteward.executors.batches import OutcomeRecorder, in_parallel
 from podsteward.executors.remove import BATCH_SIZE, FreshPod, Revalidate
 from podsteward.model.durations import show_time
-from podsteward.model.errors import ExternalError, TransientError
+from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import PODS
 from podsteward.model.operation import Outcome, RemovePods, Result, Target
 from podsteward.model.pod import Pod
@@ -54,18 +54,18 @@ class NoticeWriter:
             for target, pod in found
             if pod.uid not in blocked
         ]
-        attempts, write_error = in_parallel(self._write_event, outcomes)
+        attempts, _ = in_parallel(self._write_event, outcomes)
         written = [outcome for outcome in attempts if outcome.result is Result.NOTICE]
 
         self.announcer.tell_workloads(written, {pod.uid: pod for _, pod in found})
         self.announcer.tell_bus(self.operation, written, {"notBefore": show_time(end)})
         for alike in group_by(written, lambda outcome: outcome.detail).values():
-            self.announcer.tell_channels(self.operation, alike, self.policy.notify.channel)
+            self.announcer.tell_channels(self.operation, alike, self.policy.notify.channel, part=alike[0].uid)
         # This comes after all the telling. If the function dies before it, the pod is announced again.
         self.notices.add(self.policy, (outcome.uid for outcome in written), clock.now())
         self.recorder.record(self.operation, attempts)
-        if error := read_error or write_error:
-            raise error
+        if read_error:
+            raise read_error
 
     def _read(self, target: Target) -> FreshPod | None:
         try:
@@ -79,9 +79,9 @@ class NoticeWriter:
         """The Event on the pod is the notice. Without it, the pod's time does not start."""
         try:
             self.recorder.write_event(outcome)
-        except TransientError:
-            raise
-        except ExternalError as error:
+        except NamespaceTerminating:  # it takes no Event, and its owners have asked for all its pods to go
+            pass
+        except ExternalError as error:  # also one that may pass, since a namespace's webhook can fail for good
             self.error = self.error or str(error)
             target = Target(outcome.namespace, outcome.name, outcome.uid, outcome.reasons)
             why = f"its notice could not be written: {error}"
@@ -91,5 +91,7 @@ class NoticeWriter:
     def _terms(self, pod: Pod, end: datetime) -> str:
         protections = self.policy.profiles[0].protections
         may_ask = "no-eviction" in protections.enabled and "no-eviction" not in protections.waivers(pod)
-        other_way = f"give it the annotation {PREFER_NO_EVICTION}=true" if may_ask else "ask whoever owns the policy"
-        return f"Removal follows at {show_time(end)} or later. To keep a pod, end the cause, or {other_way}."
+        other_way = f"give it the annotation `{PREFER_NO_EVICTION}=true`" if may_ask else "ask whoever owns the policy"
+        return (
+            f"Removal by this policy can follow from {show_time(end)} on. To keep a pod, end the cause, or {other_way}."
+        )

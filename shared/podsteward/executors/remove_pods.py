@@ -54,18 +54,22 @@ class RemovePodsExecutor:
         """Returns the first call that failed for good, if one did."""
         options = RemovalOptions(policy.evict, policy.grace_seconds, policy.force) if policy else RemovalOptions()
         revalidator = PodRevalidator(partial(self._policy_of, operation), self.states, kubernetes, self.granted)
+        fallback, told = policy.notify.channel if policy else "", list[Outcome]()
 
         def after_batch(outcomes: Sequence[Outcome]) -> None:
             revalidator.after_batch(outcomes)
-            self.announcer.tell_workloads(_removed(outcomes), revalidator.pods)
+            if removed := _removed(outcomes):
+                self.announcer.tell_workloads(removed, revalidator.pods)
+                self.announcer.tell_bus(operation, removed)
+                told.extend(removed)
+                self.announcer.tell_channels(operation, told, fallback)
 
-        outcomes = self.remover.reading_with(kubernetes).remove(
-            operation, options, revalidator.block_reasons, after_batch
-        )
+        remover = self.remover.reading_with(kubernetes)
+        outcomes = remover.remove(operation, options, revalidator.block_reasons, after_batch)
+        if len(_removed(outcomes)) > len(told):  # an earlier delivery has removed some
+            self.announcer.tell_channels(operation, _removed(outcomes), fallback)
         if policy:
             self.states.change_policy(policy.name, policy.uid, partial(_with_refusals, outcomes))
-        self.announcer.tell_channels(operation, _removed(outcomes), policy.notify.channel if policy else "")
-        self.announcer.tell_bus(operation, _removed(outcomes))
         return revalidator.error
 
     def _write_notices(self, operation: RemovePods, policy: Policy, kubernetes: Kubernetes) -> str:

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from html import escape
 from typing import Literal
 
+from msgspec.structs import replace
+
 from podsteward.model.meta import Data, Time
+from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, count, printable
 
 PODS_LISTED = 20
@@ -62,12 +65,25 @@ class ChannelState(Data, frozen=True):
 
 def chat_text(channel: str, digests: Sequence[Digest]) -> str:
     """One message. Every policy is named before any pod is, so that a long list cannot push a notice out."""
-    for listed in (PODS_LISTED, 5, 1, 0):
+    digests = _merged(digests)
+    for listed in (5 * PODS_LISTED, PODS_LISTED, 5, 1, 0):
         text = "\n".join(line for digest in digests for line in _lines(channel, digest, listed))
         if len(text.encode()) <= MESSAGE_BYTES:
             return text
     kept = clip(text, MESSAGE_BYTES).rpartition("\n")[0]
     return f"{kept}\nThere is more; `podsteward history --all` has it."
+
+
+def _merged(digests: Sequence[Digest]) -> list[Digest]:
+    """Notices first, and one digest for all that differ only in their pods and their time. It gives the earliest."""
+
+    def kind(digest: Digest) -> str:
+        return f"{digest.news}/{digest.policy}/{digest.channel}/{re.sub('[0-9]', '', digest.detail)}"
+
+    return [
+        replace(alike[0], total=sum(one.total for one in alike), pods=tuple(pod for one in alike for pod in one.pods))
+        for _, alike in sorted(group_by(digests, kind).items())
+    ]
 
 
 def _lines(channel: str, digest: Digest, listed: int) -> Iterator[str]:

@@ -16,12 +16,31 @@ OUT_OF_RANGE = datetime.min.replace(tzinfo=UTC)
 _YEAR_OUT_OF_RANGE = re.compile(rb'"(?:0000|-[0-9]+|[0-9]{5,})-[0-9]{2}-[0-9]{2}T[0-9:.]+Z"')
 
 
+# The API server also accepts JSON that is nested 10,000 levels deep, in managedFields and in custom kinds.
+MAX_DEPTH = 100
+TOO_DEEP = b'"(nested too deeply)"'
+_STRING_OR_BRACKET = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|([\[{])|([\]}])')
+
+
 def decode_json(data: bytes | msgspec.Raw, model: type[T]) -> T:
-    """Decode what Kubernetes wrote. One object's odd time does not fail the list that it is in."""
+    """Decode what Kubernetes wrote. One object's odd time or depth does not fail the list that it is in."""
     try:
         return msgspec.json.decode(data, type=model)
-    except msgspec.ValidationError:
-        return msgspec.json.decode(_YEAR_OUT_OF_RANGE.sub(msgspec.json.encode(OUT_OF_RANGE), bytes(data)), type=model)
+    except (msgspec.ValidationError, RecursionError):
+        tamed = _YEAR_OUT_OF_RANGE.sub(msgspec.json.encode(OUT_OF_RANGE), without_deep_values(bytes(data)))
+        return msgspec.json.decode(tamed, type=model)
+
+
+def without_deep_values(data: bytes) -> bytes:
+    """The JSON, with `TOO_DEEP` in place of each object or list that lies deeper than `MAX_DEPTH`."""
+    parts, depth, kept_from = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(data):
+        if token[1] and (depth := depth + 1) == MAX_DEPTH + 1:
+            parts += [data[kept_from : token.start()], TOO_DEEP]
+            kept_from = len(data)
+        elif token[2] and (depth := depth - 1) == MAX_DEPTH:
+            kept_from = token.end()
+    return b"".join([*parts, data[kept_from:]])
 
 
 def is_plausible(time: datetime) -> bool:

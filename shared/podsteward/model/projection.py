@@ -5,7 +5,7 @@ the fields that some expression names. An expression gives the same result on th
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -13,19 +13,22 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import force_setattr
 
-from podsteward.model.meta import Resource, decode_json
+from podsteward.model.meta import MAX_DEPTH, Resource, decode_json, without_deep_values
 
 R = TypeVar("R", bound=Resource)
 
-# A path is made of keys and these two steps. It keeps the text, number or bool that it ends at. Of an object or a
+# A path is made of keys and these steps. It keeps the text, number or bool that it ends at. Of an object or a
 # list, it keeps only what longer paths name.
-EACH = "[]"  # every item of a list, or every entry of a map
+EACH = "[]"  # every item of a list, or every key of a map
+VALUES = "{}"  # every value of a map
 WHOLE = "**"  # everything from here on
 Path = tuple[str, ...]
 
 LEFT_OUT = "(left out by podsteward snapshot)"  # stands for a value that may be secret
+_ANNOTATIONS = "annotations"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # it also holds a ConfigMap's data
 _ENV_KEY = re.compile(r"(?i)env(s|_?vars|ironment)?$")
-_MANIFEST_WITH_ENV = re.compile(r'"env\\*" *:')  # as in kubectl's annotation last-applied-configuration
+_MANIFEST_WITH_ENV = re.compile(r'"env\\*" *:')
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def paths_of(*dotted: str) -> Projection:
 
 def show_field(path: Path) -> str:
     """As an expression would spell it."""
-    steps = (step if step == EACH else show_step(step) for step in path if step != WHOLE)
+    steps = (step if step == EACH else show_step(step) for step in path if step not in (VALUES, WHOLE))
     return "".join(steps).removeprefix(".")
 
 
@@ -87,6 +90,7 @@ def without_env_values(value: Any, stand_in: str) -> Any:
         return [without_env_values(item, stand_in) for item in value]
     if isinstance(value, dict):
         hidden = {key: _hide(item, stand_in) if _ENV_KEY.search(key) else item for key, item in value.items()}
+        hidden |= {_LAST_APPLIED: stand_in} if value.get(_LAST_APPLIED) else {}
         return {key: without_env_values(item, stand_in) for key, item in hidden.items()}
     return stand_in if isinstance(value, str) and _MANIFEST_WITH_ENV.search(value) else value
 
@@ -111,7 +115,15 @@ def _keeps(kept: Path, wanted: Path) -> bool:
 def _cutter(projection: Projection) -> Callable[[bytes | msgspec.Raw], bytes]:
     """msgspec skips the fields that a type lacks, so the cutting is done by a type that has only these paths."""
     decode, encode = msgspec.json.Decoder(_type_of(projection)).decode, msgspec.json.Encoder().encode
-    return lambda data: encode(decode(data))
+
+    def cut(data: bytes | msgspec.Raw) -> bytes:
+        try:
+            kept = encode(decode(data))
+        except RecursionError:
+            return encode(decode(without_deep_values(bytes(data))))
+        return kept if kept.count(b"{") + kept.count(b"[") <= 2 * MAX_DEPTH else without_deep_values(kept)
+
+    return cut
 
 
 _Scalar = str | int | float | bool | None
@@ -123,11 +135,22 @@ def _type_of(projection: Projection, *, in_list: bool = False) -> Any:
     if WHOLE in steps:
         return Any
     items = list[Any] if in_list and EACH not in steps else list[_type_of(projection.under(EACH), in_list=True)]  # type: ignore[misc]
-    if EACH in steps:
-        return dict[str, Any] | items | _Scalar
-    return msgspec.defstruct("Fields", list(_fields(projection)), gc=False) | items | _Scalar
+    return (dict[str, Any] if EACH in steps else _struct_of(projection)) | items | _Scalar
 
 
-def _fields(projection: Projection) -> Iterator[tuple[str, Any, Any]]:
-    for number, key in enumerate(projection.steps):
-        yield f"field_{number}", _type_of(projection.under(key)), msgspec.field(default=msgspec.UNSET, name=key)
+def _struct_of(projection: Projection) -> Any:
+    names = {key: f"field_{number}" for number, key in enumerate(projection.steps)}
+    fields = [
+        (name, _type_of(projection.under(key)), msgspec.field(default=msgspec.UNSET, name=key))
+        for key, name in names.items()
+    ]
+    named = set(projection.under(_ANNOTATIONS).steps)
+
+    def keep_only_named_values(struct: Any) -> None:
+        """An annotation may be large or secret, so a loop over the keys does not keep the values."""
+        if isinstance(annotations := getattr(struct, names[_ANNOTATIONS]), dict):
+            annotations.update(dict.fromkeys(annotations.keys() - named))
+
+    only_keys = EACH in named and named.isdisjoint((VALUES, WHOLE))
+    namespace = {"__post_init__": keep_only_named_values} if only_keys else {}
+    return msgspec.defstruct("Fields", fields, namespace=namespace, gc=False)

@@ -9,7 +9,7 @@ from podsteward.rules.reaper.state import Notice
 from podsteward.store import keys
 from podsteward.store.records import Records
 
-KEPT_FOR = timedelta(days=30)  # after its end; a pod that is still held then is announced again
+KEPT_FOR = timedelta(days=400)  # after its end, so that even a yearly schedule finds it; most are withdrawn long before
 
 
 class NoticeRepository:

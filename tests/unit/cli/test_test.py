@@ -91,6 +91,10 @@ RED = {"pod": "red", "verdict": "remove"}
         ({"pods": [{"metadata": {"name": "red"}, "spec": []}]}, "pods[0]: is not what Kubernetes writes"),
         ({"pods": PODS[:1] * 2}, "the Pod default/red is listed twice"),
         ({"objects": [{"metadata": {"name": "a"}}]}, "objects[0]: needs a kind"),
+        ({"objects": [{"kind": "Namespce", "metadata": {"name": "a"}}]}, "did you mean Namespace?"),
+        ({"pods": [{"metadata": {"name": "red"}, "spec": {"hostPID": "true"}}]}, "has the type bool, not text"),
+        ({"policy": "a" * 300}, "cannot be a file's name"),
+        ({"pods": None, "snapshot": "a\0b"}, "cannot be a file's name"),
         ({"pods": None}, "either pods"),
         ({"snapshot": "cluster.json"}, "either pods"),
         ({"pods": None, "snapshot": "cluster.json"}, "cluster.json: cannot be read"),
@@ -111,6 +115,19 @@ def test_text_that_looks_like_a_number_stays_text(folder):
     path = folder(RED, rules={"when": "object.metadata.labels.team == '1.10'"})
     (path / "p.test.yaml").write_text((path / "p.test.yaml").read_text().replace("team: red", "team: 1.10"))
     assert podsteward("test", path).status == 0
+
+
+def test_a_listed_owner_of_a_custom_kind_and_a_pod_s_node_exist(folder):
+    owners = [{"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow"}, {"apiVersion": "v1", "kind": "Node"}]
+    pods = [
+        {"metadata": {"name": f"p{at}", "ownerReferences": [one | {"name": "a"}]}, "spec": {"nodeName": "a"}}
+        for at, one in enumerate(owners)
+    ]
+    objects = [{"kind": "Workflow", "metadata": {"name": "a"}}]
+    ran = podsteward(
+        "test", folder({"pod": "*", "verdict": "spared"}, rules={"when": "owner == null"}, pods=pods, objects=objects)
+    )
+    assert ran.status == 0, ran.out
 
 
 def test_a_folder_without_a_test_does_not_pass(folder):

@@ -36,6 +36,8 @@ def validate(tmp_path, rules):
         ("!has(object.stauts)", "stauts", "did you mean status?"),
         ("object.?spec.?hostNetwrk.orValue(false)", "hostNetwrk", "did you mean hostNetwork?"),
         ("object.spec.containers.filter(c, true).exists(c, c.imgae == '')", "imgae", "did you mean image?"),
+        ("object.spec.containers.sortBy(c, c.name).slice(0, 1).all(c, !has(c.imgae))", "imgae", "did you mean image?"),
+        ("!has(object.spec.containers.distinct().reverse()[0].imgae)", "imgae", "did you mean image?"),
         ("object.spec.containers.image == 'a'", "image", "object.spec.containers is a list"),
         ("object.metadata.name.first == 'a'", "first", "has the type string, and so no field first"),
         ("has(node.spec.unscheduleable)", "unscheduleable", "did you mean unschedulable?"),

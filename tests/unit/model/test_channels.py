@@ -32,6 +32,13 @@ def test_a_message_lists_each_policy_s_pods():
     ]
 
 
+def test_a_backlog_keeps_every_pod_and_puts_notices_first():
+    notices = [digest(f"a/p{n}: idle", news="notice", detail=f"From 12:{n:02} on.") for n in range(45)]
+    lines = chat_text("red", [digest("a/gone: idle"), *notices]).splitlines()
+    assert lines[0] == "The policy old gives notice to 45 pods. From 12:00 on."
+    assert sum(line.startswith("a/") for line in lines) == 46
+
+
 PIECES = ["<!channel>", "<@U1>", "@here", "<https://a.example|b>", "[b](http://a)", "www.example.com", "mailto:a"]
 PIECES += ["10.0.0.1", "//a", "```", "`", "\n", "\r", "&lt;", " ", "a", ".", ":", "/"]
 
@@ -58,7 +65,10 @@ URL = "https://hooks.example.com/hunter2"
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        *(({"webhook": given}, "a URL is a secret") for given in (URL, {"url": URL}, {"parameter": URL}, [URL])),
+        *(
+            ({"webhook": given}, "a URL is a secret")
+            for given in (URL, {"url": URL}, {"parameter": [URL]}, {URL: None}, [URL])
+        ),
         ({"topic": URL}, "a URL is a secret"),
         ({"webhook": {"parameter": "/other/a"}}, "such as /podsteward/team-a"),
         ({"webhook": {"secret": "database"}}, "such as podsteward/team-a"),

@@ -49,6 +49,10 @@ class BudgetExceeded(ApiStatusError):
     """A PodDisruptionBudget refused an eviction."""
 
 
+class NamespaceTerminating(ApiStatusError):
+    """Nothing can be created in a namespace that is being deleted."""
+
+
 class ResourceExpired(TransientError):
     """410 Gone: the server has dropped the version that a list or watch was reading. List from the start."""
 
@@ -187,6 +191,8 @@ def _error_from(reply: urllib3.BaseHTTPResponse, request: str) -> ExternalError:
     # An eviction gets 429 when a PDB blocks it, and 500 when several PDBs match. A retry helps with neither.
     if budgets or "more than one PodDisruptionBudget" in message:
         return BudgetExceeded(reply.status, request, message)
+    if any(cause.reason == "NamespaceTerminating" for cause in status.details.causes):
+        return NamespaceTerminating(reply.status, request, message)
     if reply.status == 410:
         return ResourceExpired(described)
     if reply.status == 401:

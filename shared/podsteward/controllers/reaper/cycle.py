@@ -30,6 +30,7 @@ from podsteward.store.policies import LoadedPolicies
 from podsteward.store.reaper_state import ReaperStateRepository
 
 REASON_BYTES = 1200  # for all of a pod's reasons together, so that a full operation fits one message
+REASON_FRAME_BYTES = 50  # a reason's code and keys
 STOP_RENEWED_EVERY = timedelta(hours=1)
 
 
@@ -227,6 +228,6 @@ def target_of(decision: PodDecision, channel: str = "") -> Target:
     """Its reasons say why the pod is flagged, and not what holds it for now."""
     holds = {hold for one in decision.by_profile for hold in one.holds}
     pod, reasons = decision.pod, [reason for reason in decision.reasons if reason not in holds][:12]
-    share = min(REASON_BYTES // len(reasons), 400)
+    share = min(REASON_BYTES // len(reasons) - REASON_FRAME_BYTES, 400)
     clipped = tuple(Reason(reason.code, clip_for_json(reason.message, share)) for reason in reasons)
     return Target(pod.namespace, pod.name, pod.uid, clipped, decision.deciding.profile, channel)

@@ -9,7 +9,7 @@ from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ResourceExpired
 from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import OWNER, PODS, Kind
-from podsteward.model.snapshot import Snapshot
+from podsteward.model.snapshot import ObjectRef, Snapshot, group_by
 from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.plan import PolicyPlan, plan_reaping
 from podsteward.rules.reaper.policy import Policy, projection_for
@@ -65,7 +65,7 @@ class Planner:
                 assert self.states  # only a state that came from the store is live
                 inputs = replace(inputs, state=self.states.extend(inputs.state, unread_state))
             if owners:  # the rules need every one of these, and they decide what the guards need
-                inputs = with_lookups(kubernetes, inputs, owners, OWNER_SECONDS)
+                inputs = with_lookups(kubernetes, inputs, _in_turns(owners), OWNER_SECONDS)
             else:
                 inputs, batch = with_lookups(kubernetes, inputs, unread), 4 * batch
 
@@ -96,3 +96,10 @@ class Planner:
             except ResourceExpired:  # pages of two versions must never be mixed, so start again
                 listed[PODS] = list(islice(chain.from_iterable(kubernetes.pod_pages(*query)), most_pods))
         return replace(inputs, snapshot=Snapshot(listed, live=True), unreadable=unreadable)
+
+
+def _in_turns(refs: Sequence[ObjectRef]) -> list[ObjectRef]:
+    """One of each namespace, then the next of each, so that a namespace with thousands does not use up the time."""
+    by_namespace = group_by(refs, lambda ref: ref.namespace).values()
+    turns = ((turn, ref) for own in by_namespace for turn, ref in enumerate(own))
+    return [ref for _, ref in sorted(turns, key=lambda entry: entry[0])]

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
+from podsteward.documents.channel import without_url
 from podsteward.documents.descheduler.plugins import StrategiesBlock, strategies_in
 from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument
@@ -84,7 +85,7 @@ class NotifyBlock(Schema):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _from_name(cls, data: Any) -> Any:
-        if data == {}:
+        if without_url(data) == {}:
             raise ValueError("is empty; give channel or namespaceLabel, or remove the key")
         return {"channel": data} if isinstance(data, str | int | float) else data
 

@@ -7,10 +7,9 @@ from typing import ClassVar, Protocol
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Needs
-from podsteward.rules.reaper.conditions.registry import STUCK_TERMINATING
+from podsteward.rules.reaper.conditions.registry import CHAOS, STUCK_TERMINATING
 from podsteward.rules.reaper.conditions.results import (
     VALUE_ERRORS,
-    PodRandom,
     RuleResult,
     RuleResults,
     cannot_judge,
@@ -66,11 +65,10 @@ class Evictor:
         self, profile: Profile, limiter: DisruptionLimiter, decisions: dict[str, PodDecision], *, force: bool
     ) -> None:
         self.inputs = limiter.inputs
-        roll = pod_random(f"{self.inputs.seed}/{limiter.policy}")
-        # A pod that chance has picked stays picked while its notice runs.
-        self.random: PodRandom = (
-            (lambda pod: 0 if pod.uid in limiter.notices else roll(pod)) if limiter.notices else roll
-        )
+        self.random = pod_random(f"{self.inputs.seed}/{limiter.policy}")
+        if limiter.notices and any(active.rule is CHAOS for active in profile.rules.active):
+            # The pods that chance has picked stay picked, and it picks no more meanwhile, or they would pile up.
+            self.random = lambda pod: 0 if pod.uid in limiter.notices else 1
         self.rules = RuleCheck(profile.rules, self.inputs, limiter.unread)
         self._profile = profile
         self._limiter = limiter
@@ -108,8 +106,10 @@ class Evictor:
                 return self.filter(pod)  # no other pod takes its place: adding a rule must never widen a policy
         decision = self.decide(pod, reasons, one_of_many=one_of_many)
         self._record(pod, decision)
-        # A pod that only waits for its notice will go, so a strategy must not announce another in its place.
-        announced = decision.verdict is Verdict.HELD and [hold.code for hold in decision.holds] == [NOTICE]
+        # A strategy must not announce another pod in place of one that only has to wait. A PDB may hold for good.
+        codes = {hold.code for hold in decision.holds}
+        will_go = codes == {NOTICE} or (pod.uid in self._limiter.notices and "pdb" not in codes)
+        announced = decision.verdict is Verdict.HELD and will_go
         return decision.verdict is Verdict.REMOVE or announced or (pod.terminating and self.filter(pod))
 
     def decide(self, pod: Pod, reasons: RuleResults, *, one_of_many: bool = False) -> ProfileDecision:

@@ -19,7 +19,7 @@ from podsteward.model.text import clip
 from podsteward.rules.reaper.conditions.results import pod_random
 from podsteward.rules.reaper.decisions import MESSAGE_BYTES, PodDecision, Verdict
 from podsteward.rules.reaper.evictor import Evictor
-from podsteward.rules.reaper.guards.notice import to_announce
+from podsteward.rules.reaper.guards.notice import let_off, to_announce
 from podsteward.rules.reaper.guards.table import CycleUsage, DisruptionLimiter, PolicyHolds
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.protections import CannotPlan
@@ -106,7 +106,7 @@ def _add_notices(plan: PolicyPlan, inputs: PlanInput) -> None:
         due, room = to_announce(plan.decisions.values(), standing), MAX_TARGETS - len(plan.removals)
         roll = pod_random(inputs.seed)  # pods whose notices keep failing must not always be the ones that fit
         plan.notices = due if len(due) <= room else nsmallest(room, due, key=lambda one: roll(one.pod))
-        plan.withdrawn = standing.keys() - plan.flagged
+        plan.withdrawn = standing.keys() - (plan.flagged - let_off(plan.decisions.values()))
     if policy.notify:
         told = (one.pod for one in plan.removals + plan.notices)
         plan.channels = {pod.uid: policy.notify.channel_for(pod, inputs.snapshot) for pod in told}

@@ -21,6 +21,7 @@ from podsteward.executors.remove_pods import PodRevalidator
 from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.operation import Target
+from podsteward.model.snapshot import ObjectRef
 from podsteward.rules.reaper.guards.workload import DESIRED_REPLICAS
 from podsteward.rules.reaper.plan import plan_reaping
 from podsteward.rules.reaper.state import PlanInput
@@ -215,3 +216,8 @@ def test_the_snapshot_is_freed_without_the_garbage_collector(monkeypatch):
         assert [snapshot() for snapshot in seen] == [None, None]
     finally:
         gc.enable()
+
+
+def test_namespaces_take_turns_when_owners_are_read():
+    refs = [ObjectRef(PODS, name, namespace) for namespace, names in (("big", "abc"), ("small", "d")) for name in names]
+    assert [ref.name for ref in planner._in_turns(refs)] == ["a", "d", "b", "c"]

@@ -12,6 +12,7 @@ from podsteward.model.durations import show_duration, show_time
 from podsteward.model.kinds import NAMESPACES
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Snapshot
+from podsteward.rules.reaper.conditions.registry import CHAOS
 from podsteward.rules.reaper.decisions import PodDecision, Verdict
 from podsteward.rules.reaper.state import Notice
 
@@ -53,3 +54,9 @@ def to_announce(decisions: Iterable[PodDecision], notices: Mapping[str, Notice])
         return NOTICE in codes and codes.isdisjoint(_NOT_YET)
 
     return [one for one in decisions if one.verdict is Verdict.HELD and one.pod.uid not in notices and is_due(one)]
+
+
+def let_off(decisions: Iterable[PodDecision]) -> set[str]:
+    """The UIDs of chaos's pods that a guard holds when their notice has run. Without a notice, they would stay too."""
+    held = (one for one in decisions if one.verdict is Verdict.HELD and CHAOS.flagged_in(one.deciding.results))
+    return {one.pod.uid for one in held if all(hold.code != NOTICE for hold in one.deciding.holds)}

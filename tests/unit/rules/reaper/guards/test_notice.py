@@ -64,6 +64,12 @@ def test_a_pod_that_chance_picked_stays_picked():
     assert removed(plan(rarely, pod("picked"), pod("other"), state=standing(picked=30))) == ["picked"]
 
 
+def test_chaos_picks_no_more_while_notices_stand_and_lets_off_a_pod_that_a_guard_holds():
+    often = unguarded(rules={"chaosChance": 0.9}, notice="30m", guards={"caps": {"perCycle": 1}}, order="name")
+    found = plan(often, *map(pod, "abcdefgh"), state=standing(a=30, b=30, c=5))
+    assert (removed(found), announced(found), found.withdrawn) == (["a"], [], {"ns-b"})
+
+
 def test_a_strategy_announces_only_the_pods_that_it_would_remove():
     nodes = [{"kind": "Node", "metadata": {"name": name}} for name in "ab"]
     for node in nodes:
@@ -73,6 +79,9 @@ def test_a_strategy_announces_only_the_pods_that_it_would_remove():
     going = removed(plan(unguarded(strategies=strategies), *cluster))
     assert announced(plan(unguarded(strategies=strategies, notice="30m"), *cluster)) == going
     assert len(going) == 3
+    capped = unguarded(strategies=strategies, notice="30m", guards={"caps": {"perCycle": 1}})
+    later = plan(capped, *cluster, state=standing(**dict.fromkeys(going, 30)))
+    assert (removed(later), announced(later), later.flagged) == (going[:1], [], {f"ns-{name}" for name in going})
 
 
 def test_the_channel_is_the_namespace_s_or_else_the_policy_s():
@@ -102,7 +111,8 @@ def test_a_pod_goes_only_after_every_cycle_of_a_whole_notice_has_flagged_it(cycl
         ({"notice": "0"}, "notice: must be from 1s to 365d"),
         ({"notice": 30}, "is not a duration"),
         ({"notify": {}}, "notify: is empty"),
-        ({"notify": "https://example.com/hook"}, "notify.channel"),
+        ({"notify": "https://example.com/hook"}, r"notify: a URL is a secret[^/]*$"),
+        ({"notify": {"namespaceLabel": "https://example.com/hook"}}, r"notify: a URL is a secret[^/]*$"),
         ({"notify": {"namespaceLable": "team"}}, "did you mean namespaceLabel"),
     ],
 )

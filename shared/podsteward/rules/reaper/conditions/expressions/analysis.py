@@ -6,12 +6,13 @@ look at all of an argument, so the argument is read whole.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from math import ceil
+from typing import Any
 
-from podsteward.model.projection import EACH, WHOLE, Path, Projection
+from podsteward.model.projection import EACH, VALUES, WHOLE, Path, Projection
 from podsteward.rules.reaper.conditions.expressions.syntax import (
     Call,
     Comprehension,
@@ -34,8 +35,15 @@ _PLAIN_KEY = re.compile(r"[-\w./:]+")
 _SAME_VALUE = ("dyn", "optional.of", "or", "orValue", "value")
 _OUTSIDE_ONLY = ("hasValue", "type", "@not_strictly_false")
 _MAKE_ITEMS = ("split", "findAll", "lists.range")
-_QUADRATIC = ("distinct", "sets.contains", "sets.equivalent", "sets.intersects")
-_PATTERNS = ("matches", "find", "findAll")
+_REARRANGE = (
+    "distinct",
+    "reverse",
+    "slice",
+    "sort",
+    "@sortByAssociatedKeys",
+)  # their items come from the first argument
+_QUADRATIC = ("sets.contains", "sets.equivalent", "sets.intersects")
+_PATTERNS = ("matches", "_matches", "find", "findAll")
 
 
 class Mistake(ValueError):
@@ -65,6 +73,7 @@ class Analysis:
     fields: list[tuple[list[Path], int]] = field(default_factory=list)  # each name after a dot, and about where it is
     results: frozenset[Path] = frozenset()  # the fields that may be the expression's result
     literals: list[tuple[str, int, Literal]] = field(default_factory=list)  # a function, a position and its argument
+    calls_of_matches: list[int] = field(default_factory=list)  # where the bracket of each is
     loop_depth: int = 0
     growth: float = 1
     makes_items: bool = False  # its loops may be longer than any list in the data
@@ -75,10 +84,21 @@ class Analysis:
     def projection(self) -> Projection:
         return Projection(frozenset(self.paths))
 
-    def cost(self, size: int, items: int) -> float:
-        """About the most bytes that an evaluation touches, on data of this size that holds this many values."""
-        steps = min((MAX_STEPS if self.makes_items else items) ** self.loop_depth, MAX_STEPS)
-        return size * max(steps, self.growth, size if self.quadratic else 1)
+    def cost(self, data: Any) -> float:
+        """About the most bytes that an evaluation on these values touches: each step may go through the largest."""
+        sizes = list(_sizes(data))
+        steps = min((MAX_STEPS if self.makes_items else len(sizes)) ** self.loop_depth, MAX_STEPS)
+        return max(sizes) * max(steps, self.growth, max(sizes) if self.quadratic else 1)
+
+
+def _sizes(value: Any) -> Iterator[int]:
+    """The length of each text, and the same for each list or map at 8 bytes an item."""
+    if isinstance(value, dict | list):
+        yield 8 * len(value)
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _sizes(item)
+    else:
+        yield len(value) if isinstance(value, str) else 0
 
 
 def analyze(tree: Node, variables: Iterable[str]) -> Analysis:
@@ -127,7 +147,7 @@ class _Walker:
 
     def _loop(self, node: Comprehension, scope: Scope) -> _Value:
         over, start = self.visit(node.over, scope), self.visit(node.start, scope)
-        item = self._items(over)
+        item = self._items(over, with_values=len(node.variables) > 1)
         names = {name: _Value(growth=item.growth) for name in node.variables} | {node.variables[-1]: item}
         self._depth += 1
         self.found.loop_depth = max(self.found.loop_depth, self._depth)
@@ -150,8 +170,8 @@ class _Walker:
                 return _Value()
             case "@in", _:
                 return self._whole(values[0], self._items(values[1]))
-            case "_[_]" | "_[?_]" | "first" | "last" | "size", _:
-                return self._items(values[0])
+            case "_[_]" | "_[?_]" | "first" | "last" | "size" as name, _:
+                return self._items(values[0], with_values=name != "size")
             case "_?_:_", _:
                 return values[1] | values[2]
             case "_+_", _:
@@ -163,10 +183,16 @@ class _Walker:
                 return reduce(_Value.__or__, values)
             case name, _ if name in _OUTSIDE_ONLY:
                 return _Value()
-        return self._function(node, self._whole(*values), values)
+        return self._function(node, values)
 
-    def _function(self, node: Call, result: _Value, values: list[_Value]) -> _Value:
+    def _function(self, node: Call, values: list[_Value]) -> _Value:
+        if node.function in _REARRANGE:
+            self._whole(self._items(values[0]) if node.function == "distinct" else _Value(), *values[1:])
+            self.found.quadratic |= node.function == "distinct"
+            return values[0]
+        result = self._whole(*values)
         name, texts = node.function, [one.value if isinstance(one, Literal) else None for one in node.arguments]
+        self.found.calls_of_matches += [node.offset] if name == "matches" else []
         self.found.makes_items |= name in _MAKE_ITEMS
         self.found.quadratic |= name in _QUADRATIC or (name in _PATTERNS and texts[1] is None)
         match name, texts:
@@ -188,15 +214,16 @@ class _Walker:
 
     def _field(self, value: _Value, key: str, offset: int | None = None) -> _Value:
         if not _PLAIN_KEY.fullmatch(key):
-            return self._items(value)
+            return self._items(value, with_values=True)
         paths = frozenset((*path, key) for path in value.paths)
         if paths and offset is not None:
             self.found.fields.append((sorted(paths), offset))
         return _Value(paths, growth=value.growth)
 
-    def _items(self, value: _Value) -> _Value:
+    def _items(self, value: _Value, *, with_values: bool = False) -> _Value:
+        """A list's items. Of a map, its keys, or `with_values` its entries."""
         paths = frozenset((*path, EACH) for path in value.paths)
-        self.found.paths |= paths
+        self.found.paths |= paths | {(*path, VALUES) for path in value.paths if with_values}
         from_data = _Value(paths, growth=value.growth if paths or not value.items else 0)
         return from_data | value.items if value.items else from_data
 

@@ -76,7 +76,16 @@ def compile_expression(text: str) -> Expression:
     for function, position, literal in analysis.literals:
         if probe := _PROBES.get((function, position)):
             _check_literal(function, probe, literal)
+    if analysis.calls_of_matches:
+        serialized = _checker().compile(_with_own_matches(text, analysis.calls_of_matches)).serialize()
     return Expression(text, analysis, _runner().deserialize(serialized))
+
+
+def _with_own_matches(text: str, brackets: Iterable[int]) -> str:
+    """CEL's `matches` compiles its pattern at every call, which can take milliseconds, and it cannot be replaced."""
+    for start in sorted({text.rindex("matches", 0, bracket) for bracket in brackets}, reverse=True):
+        text = text[:start] + library.MATCHES + text[start + len("matches") :]
+    return text
 
 
 def not_a_bool(type_name: str) -> Mistake:

@@ -10,18 +10,22 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, timedelta
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from operator import add, sub
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, parse_qs, quote, urlsplit
 
+import re2
 from cel_expr_python import cel
 from google.protobuf import duration_pb2, timestamp_pb2  # type: ignore[import-untyped]
 
 from podsteward.model.durations import parse_time
 from podsteward.model.quantities import LARGEST, parse_quantity
 from podsteward.model.selectors import check_dns_label, check_key, check_value
+from podsteward.rules.reaper.conditions.expressions.analysis import MAX_STEPS
+
+MATCHES = "_matches"  # runs in place of `matches`
 
 Boxed = dict[str, Any]
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -80,31 +84,34 @@ def _lists() -> Iterator[Function]:
     yield Function(".lastIndexOf", [LIST, DYN], INT, partial(index_of, last=True))
 
 
-# An escape or a character class, which stay as they are, or else the start of a capturing group.
-_GROUP = re.compile(r"(\\Q.*?\\E|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\])|\((?:\?P?<\w+>|(?!\?))", re.DOTALL)
+@lru_cache(maxsize=256)
+def _pattern(text: str) -> Any:
+    """RE2, since Python's own engine can take hours on a tenant's text."""
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(text, options)
+    except re2.error as error:
+        raise ValueError(f"invalid regular expression: {error.args[0].decode(errors='replace')}") from None
 
 
 def _patterns() -> Iterator[Function]:
-    """These use the library's RE2. Python's own engine can take hours on text that a tenant has chosen."""
-    config = cel.NewEnvConfigFromYaml("extensions: [{name: optional, version: latest}, {name: regex}]")
-    environment = cel.NewEnv(config=config, variables={"text": STRING, "pattern": STRING})
-    first, every = map(
-        environment.compile, ("regex.extract(text, pattern).orValue('')", "regex.extractAll(text, pattern)")
-    )
+    def find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
+        found, end = list[str](), -1
+        for match in _pattern(pattern).finditer(text):
+            if len(found) == limit:
+                break
+            if len(found) == MAX_STEPS:
+                raise ValueError(f"findAll finds more than {MAX_STEPS:,} matches")
+            if match.end() > end:  # as in Go, an empty match does not count where another has just ended
+                found.append(match[0])
+            end = match.end()
+        return found
 
-    def search(program: cel.Expression, text: str, pattern: str) -> Any:
-        # With a capturing group, these two would give the group and not the whole match.
-        found = program.eval(data={"text": text, "pattern": _GROUP.sub(lambda part: part[1] or "(?:", pattern)})
-        if found.type() == cel.Type.ERROR:
-            raise ValueError(found.value().partition(": ")[2])
-        return found.plain_value()
-
-    def find_some(text: str, pattern: str, limit: int) -> Any:
-        return search(every, text, pattern)[: limit if limit >= 0 else None]
-
-    yield Function(".find", [STRING, STRING], STRING, partial(search, first))
-    yield Function(".findAll", [STRING, STRING], STRINGS, partial(search, every))
-    yield Function(".findAll", [STRING, STRING, INT], STRINGS, find_some)
+    for name in (MATCHES, f".{MATCHES}"):
+        yield Function(name, [STRING, STRING], BOOL, lambda text, pattern: _pattern(pattern).search(text) is not None)
+    yield Function(".find", [STRING, STRING], STRING, lambda text, pattern: "".join(find_all(text, pattern, 1)))
+    yield from (Function(".findAll", given, STRINGS, find_all) for given in ([STRING, STRING], [STRING, STRING, INT]))
 
 
 def _quantities() -> Iterator[Function]:

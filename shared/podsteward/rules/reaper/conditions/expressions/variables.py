@@ -10,7 +10,7 @@ import msgspec
 from podsteward.model.kinds import CONFIG_MAPS, NAMESPACES, NODES, OWNER, PODS, Kind, owner_kind
 from podsteward.model.meta import Data, Resource, Time
 from podsteward.model.pod import Pod
-from podsteward.model.projection import EACH, WHOLE, Projection, paths_of, show_step, without_env_values
+from podsteward.model.projection import EACH, VALUES, WHOLE, Projection, paths_of, show_step, without_env_values
 from podsteward.model.snapshot import NOT_READ, ObjectRef, Snapshot
 from podsteward.model.text import clip
 
@@ -141,7 +141,7 @@ def show_values(name: str, variable: Variable, projection: Projection) -> Iterat
 
 
 def _lines(place: str, value: Any, projection: Projection) -> Iterator[str]:
-    steps = projection.steps
+    steps = [step for step in projection.steps if step != VALUES]
     every = projection if WHOLE in steps else projection.under(EACH)
     if not isinstance(value, dict | list) or value == [] or (every and not value):
         yield f"{place} = {clip(msgspec.json.encode(value).decode(), VALUE_BYTES)}"
@@ -152,7 +152,9 @@ def _lines(place: str, value: Any, projection: Projection) -> Iterator[str]:
         yield f"{place} is present"
     else:
         for key in value if every else steps:
-            if key in value:
+            if key in value and key not in steps and {VALUES, WHOLE}.isdisjoint(projection.steps):
+                yield f"{place}{show_step(clip(key, VALUE_BYTES))} is present"
+            elif key in value:
                 yield from _lines(place + show_step(clip(key, VALUE_BYTES)), value[key], projection.under(key) | every)
             else:
                 yield f"{place}{show_step(key)} is absent"

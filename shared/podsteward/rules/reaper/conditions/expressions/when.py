@@ -11,6 +11,7 @@ from typing import Any
 
 from podsteward.model.durations import show_time
 from podsteward.model.kinds import CONFIG_MAPS, NAMESPACES, NODES
+from podsteward.model.meta import MAX_DEPTH, TOO_DEEP
 from podsteward.model.pod import Pod
 from podsteward.model.projection import LEFT_OUT, Projection, without_env_values
 from podsteward.model.snapshot import Needs, ObjectRef, Snapshot
@@ -33,6 +34,8 @@ _SURELY_CHEAP = 2**14  # bytes; even the square of this is within the cost
 VALUES_SHOWN = 40
 TEXT_BYTES = 300
 
+_NUL = rb"\u0000"
+_STAND_IN = b'"('  # how LEFT_OUT and TOO_DEEP start
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"', re.DOTALL)
 _NO_OVERLOAD = re.compile(r"No matching overloads found : ([^\"]*)")
 _UNBOUND = re.compile(r'No value with name "(\w+)"')
@@ -59,21 +62,28 @@ class Clause:
     def evaluate(self, variables: Mapping[str, Variable], now: datetime, *, live: bool) -> bool | str:
         """The result, or why there is none. A variable that is not known matters only if the expression reaches it."""
         values: dict[str, Any] = {NOW: now} if self.expression.analysis.reads_time else {}
-        size = 0
+        data = b""
         for name in self.reads:  # this runs for every pod, so it makes one pass
             if isinstance(one := variables[name], Known):
                 values[name] = one.value()
-                size += len(one.json)
-        if (size > _SURELY_CHEAP or not live) and (problem := self._unfit(variables, live=live)):
+                data += one.json
+        if (len(data) > _SURELY_CHEAP or _NUL in data or _STAND_IN in data) and (
+            problem := self._unfit(variables, live=live)
+        ):
             return problem
         result = self.expression.evaluate(values)
         return result if isinstance(result, bool) else self._in_plain_words(result, variables)
 
     def _unfit(self, variables: Mapping[str, Variable], *, live: bool) -> str | None:
-        data = b"".join(one.json for one in self._own(variables))
+        own = self._own(variables)
+        data = b"".join(one.json for one in own)
         if not live and LEFT_OUT.encode() in data:
             return "the snapshot leaves out a value that it reads, such as an environment variable's"
-        if self.expression.analysis.cost(len(data), data.count(b",") + 1) > MAX_COST:
+        if _NUL in data:  # the library would end the text there, and take "dev\0prod" for "dev"
+            return "a value that it reads holds the character NUL"
+        if TOO_DEEP in data:
+            return f"a value that it reads is nested more than {MAX_DEPTH} levels deep"
+        if len(data) > _SURELY_CHEAP and self.expression.analysis.cost([one.value() for one in own]) > MAX_COST:
             return f"the {len(data) // 1024} KiB that it reads of this pod would cost too much"
         return None
 

@@ -1,6 +1,7 @@
 """What expressions can say, and that keeping only the fields that they name changes no result."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -37,6 +38,14 @@ def test_true_flags_and_its_opposite_spares(expression):
             "object.spec.containers.filter(c, has(c.ports)).exists(c, c.name == 'a')",
             {"spec": {"containers": [{"name": "main", "ports": [{}, {}]}, {"name": "proxy"}]}},
         ),
+        (
+            "object.metadata.annotations.exists(key, key.size() > 9) || object.metadata.annotations.address == ''",
+            {"metadata": {"annotations": {"seen": None, "link": None, "address": "10.1.2.3", "empty": None}}},
+        ),
+        (
+            "object.spec.containers.sortBy(c, c.name).reverse().slice(0, 1).all(c, has(c.ports))",
+            {"spec": {"containers": [{"name": "main", "ports": [{}, {}]}, {"name": "proxy"}]}},
+        ),
         ("object.spec.volumes[0] == {}", {"spec": {"volumes": POD["spec"]["volumes"]}}),
     ],
 )
@@ -44,7 +53,7 @@ def test_only_what_is_named_is_kept(expression, kept):
     assert cut(compile_expression(expression), POD) == kept
 
 
-KEYS = st.sampled_from("abc")
+KEYS = st.sampled_from(["a", "b", "annotations"])
 VALUES = st.recursive(
     st.sampled_from([None, True, False, 0, 1, "a", "b"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, min_size=1),
@@ -54,23 +63,24 @@ FORMS = [
     *("A.K", "A['K']", "A[0]", "A[B]", "A.?K.orValue(B)", "A[?1].orValue(B)", "has(A.K)", "size(A)", "type(A)"),
     *("(A == B)", "(A == 'K')", "(A == null)", "('K' in A)", "(A in B)", "(A + B)", "[A, B]", "{'K': A}"),
     *("(has(A.K) ? A : B)", "A.map(x, x.K)", "A.filter(x, has(x.K))", "A.exists(x, x == B)", "A.reverse()"),
+    *("A.distinct()", "A.slice(0, 1)", "A.sortBy(x, x.K)", "A.exists(x, A[x] == B)", "A.exists(k, x, x == B)"),
     *("A.transformList(i, x, [x, B])", "A.first().orValue(B)", "A.?K.optMap(x, x.K).orValue(B)", "A.all(k, x, x.K)"),
 ]
+
+
+def filled(form, a, b, key):
+    return "dyn({})".format(re.sub(r"\b[ABK]\b", lambda slot: {"A": a, "B": b, "K": key}[slot[0]], form))
+
+
 TERMS = st.recursive(
-    st.sampled_from(["object", "object.a", "object.b"]),
-    lambda inner: st.builds(
-        lambda form, a, b, key: f"dyn({form.translate({65: a, 66: b, 75: key})})",
-        st.sampled_from(FORMS),
-        inner,
-        inner,
-        KEYS,
-    ),
+    st.sampled_from(["object", "object.a", "object.annotations"]),
+    lambda inner: st.builds(filled, st.sampled_from(FORMS), inner, inner, KEYS),
     max_leaves=4,
 )
 
 
 @settings(max_examples=400)
-@given(TERMS, TERMS, st.fixed_dictionaries({"a": VALUES, "b": VALUES, "c": VALUES}))
+@given(TERMS, TERMS, st.fixed_dictionaries({"a": VALUES, "b": VALUES, "annotations": VALUES}))
 def test_an_expression_gives_the_same_on_its_fields_as_on_the_whole_object(one, other, whole):
     # A map's keys come in no fixed order, so this leaves out what turns a map into a list.
     ordered = not any(word in one + other for word in (".map(", ".filter(", ".transformList("))

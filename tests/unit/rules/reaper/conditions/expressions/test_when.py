@@ -169,6 +169,23 @@ def test_a_huge_pod_costs_only_its_own_verdict_and_only_where_it_is_read():
     assert "would cost too much" in text(costly.decisions["ns/huge"])
 
 
+def test_a_pod_with_many_ordinary_variables_is_judged():
+    variables = [{"name": f"SETTING_{number}", "value": "x" * 200} for number in range(300)]
+    reads = "object.spec.containers.exists(c, c.env.exists(e, e.name == 'SETTING_299' && e.value != ''))"
+    assert decision(when(reads), pod(containers=[{"env": variables}])).verdict == "remove"
+
+
+def test_text_with_a_nul_spares_only_where_it_is_read():
+    subject = pod(annotations={"stage": "dev\0prod"})
+    reading, other = (
+        when("object.metadata.annotations.stage == 'dev'"),
+        unguarded("z", rules={"when": "object.kind != ''"}),
+    )
+    by_stage, by_kind = plans([reading, other], subject)
+    assert (removed(by_stage), removed(by_kind)) == ([], ["p"])
+    assert "the character NUL" in text(by_stage.decisions["ns/p"])
+
+
 def test_explain_shows_each_expression_and_what_it_read():
     expressions = ["object.spec.containers.exists(c, c.?ports.hasValue() && c.image != '')", IS_RED, "node == null"]
     assert [(one["key"], one["result"], one["values"]) for one in explained(when(expressions), POD)["expressions"]] == [
@@ -202,7 +219,7 @@ VALUE = "object.spec.containers[0].env[0].value"
         f"'a'.matches({VALUE} + '(')",
         "object == {}",
         "object.spec.containers.exists(c, c.env.exists(e, e == {}))",
-        "object.metadata.annotations.exists(key, key == 'a')",
+        "object.metadata.annotations.exists(key, value, value == 'a')",
         "owner.spec == {}",
     ],
 )
