@@ -105,7 +105,7 @@ def test_an_expression_that_fails_on_most_pods_needs_attention(sandbox, namespac
     assert 'there is no key "labels"' in note["message"]
 
 
-def test_owners_of_other_kinds_need_a_right_that_the_doctor_names(sandbox, kube, namespace):
+def test_owners_of_other_kinds_need_a_right_of_their_own(sandbox, kube, namespace):
     doomed, sound = job(kube, "doomed", namespace, team="red"), job(kube, "sound", namespace, team="blue")
     sandbox.run(owned("a", namespace, doomed), owned("b", namespace, sound), deployment("web", namespace))
     store(sandbox, rules={"when": "owner == null || owner.metadata.labels[?'team'].orValue('') == 'red'"}, **BARE)
