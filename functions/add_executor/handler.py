@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import aws_lambda_powertools.utilities.batch  # noqa: F401  (after pydantic, it would also load every event's model)
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor.entry import with_doctor
