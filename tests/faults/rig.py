@@ -37,7 +37,8 @@ class Rig:
         with patch.dict(os.environ, sandbox.operator_env, clear=True):
             deployment = Deployment(sandbox.stack.name)
             self.table = deployment.table
-            deployment.aws.client("dynamodb")  # made while the environment points to the sandbox
+            # The client is made while the environment points to the sandbox.
+            self._own_session = deployment.aws.client("dynamodb")._endpoint.http_session
         account, region = sandbox.stack.account, sandbox.stack.region
         self._table = get_backend("dynamodb")[account][region].get_table(self.table.name)
         self._queues = get_backend("sqs")[account][region].queues
@@ -78,7 +79,9 @@ class Rig:
             assert request.url.startswith(self.sandbox.aws.url), "a call was about to leave the sandbox"
             account = self.sandbox.stack.account
             deliver = partial(to_aws, account=account, table=self._table, over_http=partial(over_http, session))
-            return run.aws.send(request, deliver) if run.lambdas.current else deliver(request)
+            # A story may write to the table in the middle of a function's call. That write must meet no fault.
+            is_function_s = run.lambdas.current and session is not self._own_session
+            return run.aws.send(request, deliver) if is_function_s else deliver(request)
 
         def warm_state(*key):
             """Invocations that overlap have a container each, and one that dies takes its container with it."""
