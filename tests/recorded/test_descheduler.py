@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from podsteward.documents.kinds import load_files
-from podsteward.documents.snapshot import read_snapshot_file
+from podsteward.documents.snapshot import open_snapshot_file
 from podsteward.model.durations import parse_time
 from podsteward.rules.reaper.plan import plan_reaping
 from podsteward.rules.reaper.state import PlanInput
@@ -32,7 +32,7 @@ RECORDED = [
     for number in (1, 2)
     for name, case in json.loads((CASES / "descheduler" / f"expected-{number}.json").read_text()).items()
 ]
-read_cluster = cache(read_snapshot_file)
+read_cluster = cache(lambda path: open_snapshot_file(path).snapshot())
 
 
 @pytest.mark.parametrize(("number", "name", "case"), RECORDED)

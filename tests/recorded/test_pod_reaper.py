@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from podsteward.documents.pod_reaper.policy import load_environment_policy
-from podsteward.documents.snapshot import read_snapshot_file
+from podsteward.documents.snapshot import open_snapshot_file
 from podsteward.model.durations import parse_time
 from podsteward.model.errors import BadInput
 from podsteward.rules.reaper.plan import plan_reaping
@@ -14,7 +14,7 @@ from podsteward.rules.reaper.state import PlanInput
 from tests.support.pods import CASES
 
 RECORDED = json.loads((CASES / "pod-reaper.json").read_text())
-cluster = cache(lambda name: read_snapshot_file(CASES / name))
+cluster = cache(lambda name: open_snapshot_file(CASES / name).snapshot())
 
 
 def named(case):

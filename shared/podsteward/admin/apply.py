@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from podsteward.clients.aws.dynamodb import Table
+from podsteward.clients.aws.dynamodb import Table, UnknownFormat
 from podsteward.documents.channel import CHANNEL
 from podsteward.documents.document import Document, ResourceType
 from podsteward.documents.scheduler.load import SCHEDULER, at_version
@@ -14,7 +14,7 @@ from podsteward.model.meta import Json
 from podsteward.model.text import quote, suggest
 from podsteward.rules.rooms.scheduler import FIRST_VERSION
 from podsteward.runtime import clock
-from podsteward.store.channels import MAX_CHANNELS, ChannelRepository, StoredChannel
+from podsteward.store.channels import MAX_CHANNELS, ChannelRepository, StoredChannel, load_channel
 from podsteward.store.policies import MAX_POLICIES, PolicyRepository, StoredPolicy
 from podsteward.store.records import Stored
 from podsteward.store.schedulers import SchedulerRepository
@@ -123,6 +123,14 @@ def resource_type_named(word: str) -> ResourceType | None:
     return ({str(one): one for one in _PLURALS.values()} | _PLURALS).get(word.lower())
 
 
+def _not_found(title: str, version: str | None = None) -> NotFound:
+    return NotFound(f"there is no {title}{f' of version {version}' if version else ''}; see `podsteward get`")
+
+
+def _conflict(what: str) -> TransientError:
+    return TransientError(f"someone else has just changed the {what}; run `podsteward diff`, and apply again")
+
+
 @dataclass(frozen=True)
 class _Policies:
     policies: PolicyRepository
@@ -144,7 +152,7 @@ class _Policies:
     def versions(self, name: str) -> list[Entry]:
         current, revisions = self.policies.get(name), self.policies.revisions(name)
         if not revisions:
-            raise NotFound(f"there is no policy/{name}; see `podsteward get`")
+            raise _not_found(f"policy/{name}")
         entries = []
         for old in reversed(revisions):
             state = f"{old.applied_at}, active" if current and old.revision == current.revision else old.applied_at
@@ -157,9 +165,7 @@ class _Policies:
         else:
             stored = self.policies.get(name)
         if not stored:
-            raise NotFound(
-                f"there is no policy/{name}{f' of version {version}' if version else ''}; see `podsteward get`"
-            )
+            raise _not_found(f"policy/{name}", version)
         return stored.data()
 
     def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
@@ -173,9 +179,7 @@ class _Policies:
         if dry_run:
             return f"policy {name}: {'updated' if stored else 'created'}"
         if (revision := self.policies.put(name, stored, document.data, clock.now())) is None:
-            raise TransientError(
-                f"someone else has just changed the policy {name}; run `podsteward diff`, and apply again"
-            )
+            raise _conflict(f"policy {name}")
         return f"policy {name}: {'updated to' if stored else 'created as'} version {revision}"
 
     def delete(self, name: str) -> str:
@@ -224,27 +228,23 @@ class _Channels:
         return set(self.channels.documents.each())
 
     def entries(self) -> list[Entry]:
-        stored = self.channels.documents.each()
-        return [
-            Entry(
-                f"channel/{name}",
-                CHANNEL.name,
-                str(record.value.revision) if isinstance(record := stored.get(name), Stored) else "",
-                f"disabled: {channel}" if isinstance(channel, str) else channel.target,
-            )
-            for name, channel in self.channels.load_all().items()
-        ]
+        return [self._entry(name, stored) for name, stored in self.channels.documents.each().items()]
+
+    def _entry(self, name: str, stored: Stored[StoredChannel] | UnknownFormat) -> Entry:
+        channel = load_channel(name, stored)
+        version = str(stored.value.revision) if isinstance(stored, Stored) else ""
+        state = f"disabled: {channel}" if isinstance(channel, str) else channel.target
+        return Entry(f"channel/{name}", CHANNEL.name, version, state)
 
     def versions(self, name: str) -> list[Entry]:
-        self.fetch(name, None)
-        return [entry for entry in self.entries() if entry.title == f"channel/{name}"]
+        if not (stored := self.channels.documents.get(name)):
+            raise _not_found(f"channel/{name}")
+        return [self._entry(name, stored)]
 
     def fetch(self, name: str, version: str | None) -> Json:
         stored = self.channels.documents.get(name)
         if not stored or version not in (None, str(stored.value.revision)):
-            raise NotFound(
-                f"there is no channel/{name}{f' of version {version}' if version else ''}; see `podsteward get`"
-            )
+            raise _not_found(f"channel/{name}", version)
         return stored.value.document
 
     def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
@@ -259,9 +259,7 @@ class _Channels:
         if dry_run:
             return f"channel {name}: {'updated' if stored else 'created'}"
         if not self.channels.documents.swap(name, stored, StoredChannel(revision + 1, document.data)):
-            raise TransientError(
-                f"someone else has just changed the channel {name}; run `podsteward diff`, and apply again"
-            )
+            raise _conflict(f"channel {name}")
         return f"channel {name}: {'updated to' if stored else 'created as'} version {revision + 1}"
 
     def delete(self, name: str) -> str:

@@ -17,7 +17,7 @@ from podsteward.model.durations import parse_time, show_time
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NAMESPACES, NODES, PODS
 from podsteward.model.pod import Pod
-from podsteward.model.projection import LEFT_OUT, show_field
+from podsteward.model.projection import LEFT_OUT, NOTHING, show_field
 from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.guards.pdb import is_budgeted
 from podsteward.rules.reaper.plan import PolicyPlan, plan_reaping
@@ -93,7 +93,7 @@ class SavedCluster:
         """`policies` are all that will be planned, so that the fields that they read are kept."""
         projection = projection_for(policies)
         self.snapshot, self._source = file.snapshot(projection), file.source
-        self._saved_fields = file.saved_fields() if projection else None
+        self._saved_fields = file.saved_fields() if projection else NOTHING
         self._lacks_managed_fields = self._saved_fields is None and b'"managedFields"' not in file.data
         self._inputs = PlanInput(now, show_time(now), snapshot=self.snapshot)
 

@@ -17,10 +17,10 @@ from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.numbers import KeyPath, as_text, resolved
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.schema import NEEDS_QUOTES, Schema, Text, from_list, from_text, validate
-from podsteward.documents.snapshot import SAVED_FIELDS, MissingOwner, SnapshotFile
+from podsteward.documents.snapshot import MAY_BE_NONE, SAVED_FIELDS, MissingOwner, SnapshotFile
 from podsteward.model.durations import parse_time
 from podsteward.model.errors import BadInput
-from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NAMESPACES, NODES, PODS, SNAPSHOT_KINDS, owner_kind
+from podsteward.model.kinds import NAMESPACES, NODES, PODS, SNAPSHOT_KINDS, owner_kind
 from podsteward.model.meta import Json, Resource
 from podsteward.model.pod import Pod
 from podsteward.model.projection import EACH, WHOLE
@@ -197,7 +197,7 @@ class _ManifestReader:
 
 def _implied(pods: list[Json], objects: list[Json]) -> Iterator[Any]:
     """A test's cluster is all there is: a pod's namespace and node exist, and an owner that is not listed is gone."""
-    yield from ({"kind": f"{kind.name}List", "items": []} for kind in (BUDGETS, CONFIG_MAPS, NODES))
+    yield from ({"kind": name, "items": []} for name in MAY_BE_NONE)
     listed = {(one["kind"], one["metadata"].get("namespace", ""), one["metadata"]["name"]) for one in pods + objects}
     for pod in msgspec.convert(pods, list[Pod]):
         labels = {"kubernetes.io/metadata.name": pod.namespace}

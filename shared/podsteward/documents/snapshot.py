@@ -18,9 +18,8 @@ from podsteward.model.snapshot import Lookup, ObjectRef, Snapshot
 
 MAX_SNAPSHOT_BYTES = 2 * 2**30
 SAVED_FIELDS = "podsteward/fields"
-MAY_BE_NONE = {
-    f"{kind.name}List": kind for kind in (BUDGETS, CONFIG_MAPS, NODES)
-}  # an empty list says that there is none
+# An item that is an empty list of one of these kinds says that the cluster has none.
+MAY_BE_NONE = {f"{kind.name}List": kind for kind in (BUDGETS, CONFIG_MAPS, NODES)}
 _HOW = "save one with `kubectl get pods,nodes,namespaces,pdb,pvc,priorityclasses -A -o json`"
 _UNMARKED_START = '{"apiVersion": "v1", "kind": "List", "items": ['
 
@@ -114,7 +113,3 @@ def open_snapshot_file(path: str | Path) -> SnapshotFile:
     if json.detect_encoding(data) != "utf-8":  # the usual file is decoded in place, since it may be hundreds of MB
         data = decode_text(data, source).encode()
     return SnapshotFile(data, source)
-
-
-def read_snapshot_file(path: str | Path) -> Snapshot:
-    return open_snapshot_file(path).snapshot()

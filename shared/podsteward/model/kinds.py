@@ -1,14 +1,12 @@
 """The kinds of Kubernetes object that podsteward reads or writes besides pods, and where the API serves each kind."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
-from podsteward.model.meta import Condition, Data, Resource, Time
+from podsteward.model.meta import Condition, Data, R, Resource, Time
 from podsteward.model.pod import Pod
 from podsteward.model.quantities import Quantity
 from podsteward.model.selectors import Selector
-
-R = TypeVar("R", bound=Resource)
 
 
 class Taint(Data, frozen=True):

@@ -110,3 +110,6 @@ class Resource(Data, frozen=True):
     @property
     def key(self) -> str:
         return f"{self.metadata.namespace}/{self.metadata.name}"
+
+
+R = TypeVar("R", bound=Resource)

@@ -8,14 +8,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import force_setattr
 
-from podsteward.model.meta import MAX_DEPTH, Resource, decode_json, without_deep_values
-
-R = TypeVar("R", bound=Resource)
+from podsteward.model.meta import MAX_DEPTH, R, decode_json, without_deep_values
 
 # A path is made of keys and these steps. It keeps the text, number or bool that it ends at. Of an object or a
 # list, it keeps only what longer paths name.

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar, cast
 
-from podsteward.model.kinds import OWNER, PODS, Kind, R
+from podsteward.model.kinds import OWNER, PODS, Kind
+from podsteward.model.meta import R
 from podsteward.model.pod import Pod
 from podsteward.model.projection import NOTHING, Projection
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.model.errors import ExternalError, TransientError
-from podsteward.model.kinds import Kind, R
+from podsteward.model.kinds import Kind
+from podsteward.model.meta import R
 from podsteward.model.snapshot import Lookup, ObjectRef, Reach
 from podsteward.rules.reaper.conditions.registry import PHASE_NAMES
 from podsteward.rules.reaper.policy import Policy

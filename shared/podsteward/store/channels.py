@@ -30,7 +30,7 @@ class ChannelRepository:
 
     def load_all(self) -> dict[str, Channel | str]:
         """Each channel, or why it does not load. That disables only itself."""
-        return {name: _load(name, stored) for name, stored in self.documents.each().items()}
+        return {name: load_channel(name, stored) for name, stored in self.documents.each().items()}
 
     def states(self) -> dict[str, Stored[ChannelState]]:
         return self._states.all()
@@ -41,7 +41,7 @@ class ChannelRepository:
         return self._states.swap(name, seen, state, now + STATE_KEPT_FOR)
 
 
-def _load(name: str, stored: Stored[StoredChannel] | UnknownFormat) -> Channel | str:
+def load_channel(name: str, stored: Stored[StoredChannel] | UnknownFormat) -> Channel | str:
     if isinstance(stored, UnknownFormat):
         return str(stored)
     try:

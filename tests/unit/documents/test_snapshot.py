@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 
-from podsteward.documents.snapshot import read_snapshot_file
+from podsteward.documents.snapshot import open_snapshot_file
 from podsteward.model.errors import BadInput
 from tests.support.pods import pod
 
@@ -15,14 +15,14 @@ def saved(value):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "latin-1"])
 def test_a_snapshot_reads_however_its_unread_fields_are_encoded(tmp_path, encoding):
     (path := tmp_path / "cluster.json").write_bytes(saved("café").encode(encoding))
-    assert [one.name for one in read_snapshot_file(path).pods] == ["web"]
+    assert [one.name for one in open_snapshot_file(path).snapshot().pods] == ["web"]
 
 
 def test_a_utf_8_snapshot_is_not_copied(tmp_path):
     (path := tmp_path / "cluster.json").write_bytes(saved("\N{ROCKET}" + "x" * 4_000_000).encode())
     tracemalloc.start()
     try:
-        read_snapshot_file(path)
+        open_snapshot_file(path).snapshot()
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -33,11 +33,11 @@ def test_a_file_over_the_limit_is_refused_without_being_read(tmp_path):
     with (path := tmp_path / "huge.json").open("wb") as file:
         file.truncate(2**40)  # sparse
     with pytest.raises(BadInput, match=r"huge.json: is larger than 2 GiB; save it with `podsteward snapshot`"):
-        read_snapshot_file(path)
+        open_snapshot_file(path).snapshot()
 
 
 def test_a_time_that_python_cannot_hold_does_not_fail_the_file(tmp_path):
     times = ["0000-01-01T00:00:00Z", "2026-01-01T00:00:00Z"]
     items = [{"kind": "Pod", "metadata": {"name": time[:4]}, "status": {"startTime": time}} for time in times]
     (path := tmp_path / "odd.json").write_text(json.dumps({"items": items}))
-    assert [pod.status.start_time.year for pod in read_snapshot_file(path).pods] == [1, 2026]
+    assert [pod.status.start_time.year for pod in open_snapshot_file(path).snapshot().pods] == [1, 2026]

@@ -9,8 +9,8 @@ from podsteward.clients.kube.discovery import Discovery
 from podsteward.clients.kube.pod_cache import ListOptions, PodCache
 from podsteward.clients.kube.replies import JSON, METADATA, ListHead, accepted_for, decode, decode_items, decode_objects
 from podsteward.clients.kube.transport import ApiStatusError, Transport, path_of
-from podsteward.model.kinds import PODS, Kind, R
-from podsteward.model.meta import Resource
+from podsteward.model.kinds import PODS, Kind
+from podsteward.model.meta import R, Resource
 from podsteward.model.pod import Pod
 from podsteward.model.projection import NOTHING, Projection
 

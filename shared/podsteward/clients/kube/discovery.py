@@ -7,8 +7,8 @@ from threading import Lock
 from podsteward.clients.kube.replies import decode
 from podsteward.clients.kube.transport import Transport, root_of
 from podsteward.model.errors import ExternalError
-from podsteward.model.kinds import Kind, R
-from podsteward.model.meta import Data
+from podsteward.model.kinds import Kind
+from podsteward.model.meta import Data, R
 from podsteward.model.text import quote
 
 _API_VERSION = re.compile(r"v1|[a-z0-9][-a-z0-9.]{0,252}/[a-z][a-z0-9]{0,62}")

@@ -10,8 +10,8 @@ from msgspec.structs import astuple
 
 from podsteward.clients.kube.field_numbers import FIELD_NUMBERS, Numbers
 from podsteward.model.errors import TransientError
-from podsteward.model.kinds import Kind, R
-from podsteward.model.meta import Data, decode_json
+from podsteward.model.kinds import Kind
+from podsteward.model.meta import Data, R, decode_json
 from podsteward.model.projection import NOTHING, Projection
 
 T = TypeVar("T")

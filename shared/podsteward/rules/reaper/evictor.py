@@ -106,11 +106,8 @@ class Evictor:
                 return self.filter(pod)  # no other pod takes its place: adding a rule must never widen a policy
         decision = self.decide(pod, reasons, one_of_many=one_of_many)
         self._record(pod, decision)
-        # A strategy must not announce another pod in place of one that only has to wait. A PDB may hold for good.
-        codes = {hold.code for hold in decision.holds}
-        will_go = codes == {NOTICE} or (pod.uid in self._limiter.notices and "pdb" not in codes)
-        announced = decision.verdict is Verdict.HELD and will_go
-        return decision.verdict is Verdict.REMOVE or announced or (pod.terminating and self.filter(pod))
+        goes = decision.verdict is Verdict.REMOVE or self._goes_after_notice(pod, decision)
+        return goes or (pod.terminating and self.filter(pod))
 
     def decide(self, pod: Pod, reasons: RuleResults, *, one_of_many: bool = False) -> ProfileDecision:
         """The verdict on a flagged pod. A pod that goes is counted against the limits."""
@@ -147,6 +144,13 @@ class Evictor:
     def alert(self, code: str, message: str) -> None:
         """Report something that keeps the strategy from working, and needs a person."""
         self._limiter.alerts.append(Reason(code, message))
+
+    def _goes_after_notice(self, pod: Pod, decision: ProfileDecision) -> bool:
+        """A strategy must not announce another pod in place of one that only has to wait. A PDB may hold for good."""
+        if decision.verdict is not Verdict.HELD:
+            return False
+        codes = {hold.code for hold in decision.holds}
+        return codes == {NOTICE} or (pod.uid in self._limiter.notices and "pdb" not in codes)
 
     def _record_spared(self, pod: Pod, reasons: RuleResults) -> None:
         if self.inputs.is_explained(pod):  # also show what would keep the pod if it were flagged

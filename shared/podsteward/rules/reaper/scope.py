@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 
-from podsteward.model.kinds import NAMESPACES, NODES, Kind, R
+from podsteward.model.kinds import NAMESPACES, NODES, Kind
+from podsteward.model.meta import R
 from podsteward.model.pod import Pod
 from podsteward.model.selectors import Selector
 from podsteward.model.snapshot import Needs, Snapshot

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Generic
 
-from podsteward.model.kinds import Node, R
+from podsteward.model.kinds import Node
+from podsteward.model.meta import R
 from podsteward.model.pod import NodeSelectorTerm, Pod
 from podsteward.model.selectors import Requirement, Selector
 from podsteward.model.snapshot import group_by
