@@ -11,6 +11,7 @@ data:
     podsteward:
       name: restarts
       schedule: "@every 5m"
+      dryRun: false
       guards:
         loop: true
     profiles:

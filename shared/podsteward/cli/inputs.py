@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from podsteward.cli.output import warn
-from podsteward.documents.files import STDIN, source_name
+from podsteward.documents.document import Document
+from podsteward.documents.files import STDIN, source_name, subfolders_with_files
 from podsteward.documents.kinds import load_files
 from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy, read_env_file
 from podsteward.documents.policy_test import PolicyTest
@@ -41,13 +42,29 @@ class Inputs:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_inputs(files: list[str] | None, env_file: str | None, *, with_tests: bool = False) -> Inputs:
+def skipped_folders(paths: Iterable[str], recursive: bool) -> list[str]:
+    return [] if recursive else [folder for path in paths for folder in subfolders_with_files(path)]
+
+
+def warn_of_skipped(paths: Iterable[str], recursive: bool) -> None:
+    if skipped := skipped_folders(paths, recursive):
+        warn(f"subfolders are not read: {', '.join(skipped)}; give -R to read them")
+
+
+def read_documents(paths: list[str], recursive: bool, *, with_tests: bool = False) -> list[Document[Any]]:
+    warn_of_skipped(paths, recursive)
+    return load_files(paths, recursive=recursive, with_tests=with_tests)
+
+
+def read_inputs(
+    files: list[str] | None, env_file: str | None, recursive: bool = False, *, with_tests: bool = False
+) -> Inputs:
     """Raises BadInput with the problems of all the files."""
     if not files and not env_file:
         raise BadInput("there is nothing to work from; give -f DOCUMENT or --env-file FILE")
     inputs, problems = Inputs(), list[str]()
     try:
-        settings = [document.settings for document in load_files(files or [], with_tests=with_tests)]
+        settings = [document.settings for document in read_documents(files or [], recursive, with_tests=with_tests)]
         inputs.policies = [item for item in settings if isinstance(item, Policy)]
         inputs.schedulers = [item for item in settings if isinstance(item, Scheduler)]
         inputs.tests = [item for item in settings if isinstance(item, PolicyTest)]

@@ -24,7 +24,7 @@ COMMANDS = {
     "validate": ("documents", "Write documents", "Check documents, without a cluster or AWS."),
     "test": ("test", "Write documents", "Check policies against the verdicts that their tests expect."),
     "schema": ("documents", "Write documents", "Print the JSON Schema of a kind of document."),
-    "import": ("documents", "Write documents", "Turn a pod-reaper Deployment into a ReaperPolicy."),
+    "import": ("documents", "Write documents", "Turn the descheduler's or pod-reaper's files into policies."),
     "rbac": ("documents", "Manage", "Print the roles and bindings that a stack needs."),
     "apply": ("apply", "Manage", "Store documents in a stack."),
     "diff": ("apply", "Manage", "Show how documents differ from the stored ones."),

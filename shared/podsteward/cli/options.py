@@ -34,6 +34,7 @@ FilesOption = Annotated[
     list[str] | None,
     typer.Option("-f", "--filename", metavar="FILE", help="A file or folder of documents; - is standard input."),
 ]
+RecursiveOption = Annotated[bool, typer.Option("-R", "--recursive", help="Read the subfolders of a folder too.")]
 EnvFileOption = Annotated[
     str | None, typer.Option("--env-file", metavar="FILE", help="pod-reaper's variables, as NAME=value lines.")
 ]

@@ -1,7 +1,8 @@
-"""Users' files as text, however their editor or shell saved them."""
+"""Users' files: finding them in folders, and reading them as text, however their editor or shell saved them."""
 
 import json
 import sys
+from collections.abc import Iterator
 from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
@@ -9,12 +10,54 @@ from pathlib import Path
 from podsteward.model.errors import BadInput
 
 STDIN = "-"
+SUFFIXES = (".yaml", ".yml", ".json")
 MAX_FILE_BYTES = 1024 * 1024
 _CHUNK_BYTES = 64 * 1024
 
 
 def source_name(path: str | Path) -> str:
     return "standard input" if str(path) == STDIN else str(path)
+
+
+def files_in(path: str, *, recursive: bool = False) -> list[str]:
+    """The path itself, or the YAML and JSON files of a folder."""
+    if not Path(path).is_dir():
+        return [path]
+    if files := list(_walk(Path(path), set() if recursive else None)):
+        return files
+    fix = "give -R to read its subfolders" if subfolders_with_files(path) else "check the path"
+    raise BadInput(f"{path}: holds no {', '.join(SUFFIXES)} file; {fix}")
+
+
+def subfolders_with_files(path: str) -> list[str]:
+    """What only a recursive `files_in` reads."""
+    entries = _entries(Path(path)) if Path(path).is_dir() else []
+    return [str(entry) for entry in entries if entry.is_dir() and _may_hold_files(entry)]
+
+
+def _may_hold_files(folder: Path) -> bool:
+    try:
+        return not folder.name.startswith(".") and any(_walk(folder, set()))
+    except BadInput:
+        return True
+
+
+def _walk(folder: Path, visited: set[Path] | None) -> Iterator[str]:
+    """With `visited`, subfolders too, each once, but for hidden ones such as .git."""
+    if visited is not None:
+        visited.add(folder.resolve())
+    for entry in _entries(folder):
+        if not entry.is_dir():
+            yield from [str(entry)] if entry.suffix.lower() in SUFFIXES else []
+        elif visited is not None and not entry.name.startswith(".") and entry.resolve() not in visited:
+            yield from _walk(entry, visited)
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError as error:
+        raise BadInput(f"{folder}: cannot be read ({error.strerror}); check its permissions") from error
 
 
 def read_bytes(path: str | Path, limit: int = MAX_FILE_BYTES, fix: str = "split it into smaller files") -> bytes:

@@ -4,33 +4,38 @@ To add a kind, give it a module or a package beside this module, with a `Documen
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from os.path import normpath
 from pathlib import Path
 from typing import Any
 
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
 from podsteward.documents.channel import CHANNEL
-from podsteward.documents.descheduler.policy import DESCHEDULER_POLICY, unwrap
+from podsteward.documents.descheduler.config_map import CONFIG_MAP, holds_policy, read_config_map
+from podsteward.documents.descheduler.policy import DESCHEDULER_POLICY
 from podsteward.documents.document import Document, DocumentKind
-from podsteward.documents.files import read_text, source_name
+from podsteward.documents.files import files_in, read_text, source_name
 from podsteward.documents.parsing import RawDocument, parse_documents
-from podsteward.documents.policy_test import POLICY_TEST
+from podsteward.documents.policy_test import POLICY_TEST, is_named_as_test
 from podsteward.documents.reaper.policy import REAPER_POLICY
 from podsteward.documents.scheduler.load import SCHEDULER
 from podsteward.model.errors import BadInput
 from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.policy import Policy
 
-SUFFIXES = (".yaml", ".yml", ".json")
 KINDS: Mapping[str, DocumentKind[Any]] = {
     kind.name: kind for kind in (REAPER_POLICY, DESCHEDULER_POLICY, SCHEDULER, CHANNEL, POLICY_TEST)
 }
+# What people install the descheduler and pod-reaper with, and the keys that only the descheduler's chart has.
+_INSTALLED_AS = ("HelmRelease", "Application", "CronJob", "Deployment", "List")
+CHART_KEYS = frozenset({"deschedulerPolicy", "deschedulerPolicyAPIVersion", "deschedulingInterval", "cmdOptions"})
+IMPORT_IT = "`podsteward import -f FILE` turns the descheduler's or pod-reaper's files into policies"
 
 
 def load_document(raw: RawDocument) -> Document[Any]:
-    raw = unwrap(raw)
-    return _kind_of(raw).read(raw)
+    return read_config_map(raw) if raw.data.get("kind") == CONFIG_MAP else _kind_of(raw).read(raw)
 
 
 def _kind_of(raw: RawDocument) -> DocumentKind[Any]:
@@ -39,12 +44,16 @@ def _kind_of(raw: RawDocument) -> DocumentKind[Any]:
             if kind.matches_without_kind(raw.data):
                 return kind
     name = raw.data.get("kind")
+    if isinstance(name, str) and name in KINDS:
+        return KINDS[name]
+    if any(isinstance(values, dict) and CHART_KEYS & values.keys() for values in (raw.data, *raw.data.values())):
+        raise BadInput(raw.problem([], f"these are values of the descheduler's chart; {IMPORT_IT}"))
     if name is None:
-        raise BadInput(raw.problem(["kind"], "is missing; add kind: ReaperPolicy, or a game if this is a scheduler"))
-    if not isinstance(name, str) or name not in KINDS:
-        fix = suggest(str(name), [*KINDS, "ConfigMap"])
-        raise BadInput(raw.problem(["kind"], f"{quote(str(name))} is not known; {fix}"))
-    return KINDS[name]
+        fix = f"add kind: ReaperPolicy, or a game if this is a scheduler. For a chart's values, {IMPORT_IT}"
+        raise BadInput(raw.problem(["kind"], f"is missing; {fix}"))
+    is_foreign = not str(raw.data.get("apiVersion", "podsteward/")).startswith(("podsteward/", "descheduler/"))
+    fix = IMPORT_IT if name in _INSTALLED_AS or is_foreign else suggest(str(name), [*KINDS, CONFIG_MAP])
+    raise BadInput(raw.problem(["kind"], f"{quote(str(name))} is not known; {fix}"))
 
 
 def load_policy(raw: RawDocument) -> Policy:
@@ -61,27 +70,19 @@ def json_schema(kind: str) -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": kind}
 
 
-def load_files(paths: Iterable[str], *, with_tests: bool = False) -> list[Document[Any]]:
+def load_files(paths: Iterable[str], *, recursive: bool = False, with_tests: bool = False) -> list[Document[Any]]:
     """Every document of these files and folders, or BadInput with the problems of all of them.
 
-    Tests lie beside their policies, and are passed over unless they are asked for.
+    Tests lie beside their policies, and are passed over unless they are asked for. So are the tests' snapshots.
     """
     documents: dict[str, Document[Any]] = {}
-    problems: list[str] = []
-
-    def attempt(step: Callable[[Any], list[Any]], argument: Any) -> list[Any]:
-        try:
-            return step(argument)
-        except BadInput as error:
-            problems.extend(error.problems)
-            return []
-
-    found = [raw for path in paths for file in attempt(_files_in, path) for raw in attempt(_parse_file, file)]
-    wanted = [raw for raw in found if with_tests or raw.data.get("kind") != POLICY_TEST.name]
+    found, problems = _parse_files(paths, recursive)
+    wanted = [raw for raw in found if with_tests or not _is_test(raw)]
     if found and not wanted:
         problems.append(f"{found[0].source}: holds only tests; run them with `podsteward test`")
     for raw in wanted:
-        for document in attempt(lambda raw: [load_document(raw)], raw):
+        with _noting(problems):
+            document = load_document(raw)
             if (first := documents.setdefault(document.title, document)) is not document:
                 why = f"{document.title} is also in {first.raw.source}; rename one"
                 problems.append(document.raw.problem(document.kind.name_key, why))
@@ -90,12 +91,43 @@ def load_files(paths: Iterable[str], *, with_tests: bool = False) -> list[Docume
     return list(documents.values())
 
 
-def _files_in(path: str) -> list[str]:
-    if not Path(path).is_dir():
-        return [path]
-    if files := sorted(str(file) for file in Path(path).iterdir() if file.suffix.lower() in SUFFIXES):
-        return files
-    raise BadInput(f"{path}: holds no {', '.join(SUFFIXES)} file; check the path")
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        problems.extend(error.problems)
+
+
+def _parse_files(paths: Iterable[str], recursive: bool) -> tuple[list[RawDocument], list[str]]:
+    """The documents and the problems of all files but those that a test among them names as its snapshot."""
+    files, problems = list[str](), list[str]()
+    for path in paths:
+        with _noting(problems):
+            files += files_in(path, recursive=recursive)
+    parsed = [(file, list[RawDocument](), list[str]()) for file in files]
+    snapshots = set[str]()
+    for file, own, own_problems in parsed:
+        with _noting(own_problems):
+            own += _parse_file(file)
+        named = (raw.data.get("snapshot") for raw in own if raw.data.get("kind") == POLICY_TEST.name)
+        snapshots |= {normpath(Path(file).absolute().parent / name) for name in named if isinstance(name, str)}
+    found = []
+    for file, own, own_problems in parsed:
+        if normpath(Path(file).absolute()) not in snapshots or any(map(_is_ours, own)):
+            found += own
+            problems += own_problems
+    return found, problems
+
+
+def _is_ours(raw: RawDocument) -> bool:
+    is_kind = (raw.data.get("kind") == kind.name or kind.matches_without_kind(raw.data) for kind in KINDS.values())
+    return any(is_kind) or holds_policy(raw)
+
+
+def _is_test(raw: RawDocument) -> bool:
+    """The file's name alone does not tell, since web.test.yaml may be the policy for a test cluster."""
+    return raw.data.get("kind") == POLICY_TEST.name or (is_named_as_test(raw.source) and "expect" in raw.data)
 
 
 def _parse_file(path: str) -> list[RawDocument]:

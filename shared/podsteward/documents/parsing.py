@@ -5,7 +5,8 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import yaml
@@ -13,12 +14,33 @@ import yaml
 from podsteward.documents.numbers import KeyPath, typed_as
 from podsteward.model.errors import BadInput
 
-MAX_DEPTH = 40
-MAX_VALUES = 20_000  # in one file, counted after aliases are expanded
 MAX_DOCUMENT_BYTES = 128 * 1024  # as JSON; a stored document must fit a DynamoDB item
 
 # A JSON string may hold these unescaped. YAML would refuse them, or take them for line breaks.
 _RAW_ONLY_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Limits:
+    depth: int
+    values: int  # in one file, counted after aliases are expanded
+    document_bytes: int
+
+    @property
+    def too_deep(self) -> str:
+        return f"is nested more than {self.depth} levels deep; flatten it"
+
+    @property
+    def too_many(self) -> str:
+        return f"holds more than {self.values} values, with aliases expanded; split the file or use fewer aliases"
+
+    @property
+    def too_large(self) -> str:
+        return f"the document is larger than {self.document_bytes // 1024} KiB; split it"
+
+
+DOCUMENTS = Limits(40, 20_000, MAX_DOCUMENT_BYTES)
+MANIFESTS = Limits(120, 2_000_000, 64 * 2**20)  # for what kubectl and Helm print, of which little is kept
 
 
 @dataclass(frozen=True)
@@ -27,9 +49,15 @@ class RawDocument:
     data: dict[str, Any]
     lines: dict[KeyPath, int] = field(default_factory=dict)
     scalars: dict[KeyPath, yaml.ScalarNode] = field(default_factory=dict, compare=False, repr=False)
+    root: KeyPath = ()  # where `data` lies in the document that `lines` describes
+
+    def part(self, path: KeyPath, data: dict[str, Any]) -> "RawDocument":
+        """`data`, as a document whose problems are placed under the keys `path` of this one."""
+        return replace(self, data=data, root=(*self.root, *path), scalars={})
 
     def problem(self, path: Sequence[str | int], message: str) -> str:
         """`file:line: key.path: message`, with the line of the nearest key that the file has."""
+        path = (*self.root, *path)
         written = {tuple(map(_plain, known)): line for known, line in self.lines.items()}
         wanted = tuple(map(_plain, path))
         line = next((written[wanted[:end]] for end in range(len(path), -1, -1) if wanted[:end] in written), None)
@@ -68,16 +96,17 @@ def _plain(part: str | int) -> str:
     return str(part).replace("_", "").lower()  # so that a snake_case key is found by its camelCase name
 
 
-def parse_documents(text: str, source: str) -> list[RawDocument]:
+def parse_documents(text: str, source: str, limits: Limits = DOCUMENTS) -> list[RawDocument]:
     """Every document in the text. Empty ones are dropped, and a top-level list holds several."""
-    if text.lstrip().startswith(("{", "[")):
+    if like_json := text.lstrip().startswith(("{", "[")):
         text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not
         with suppress(ValueError, RecursionError):
             json.loads(text)  # YAML may start in the same way, and must stay as it is
             text = _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-    reader = _Reader(source)
+    reader = _Reader(source, limits)
+    loader: Any = partial(_Loader if like_json or limits is DOCUMENTS else _QuickLoader, limits=limits)
     try:
-        roots = list(yaml.compose_all(text, Loader=_Loader))
+        roots = list(yaml.compose_all(text, Loader=loader))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         hint = "indent with spaces, not tabs" if "\\t" in str(error.problem) else "check the indentation and quotes"
@@ -110,18 +139,18 @@ def _checked(data: object, source: str) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise BadInput(f"{source}: is not a document; give a JSON object")
     level, values = [data], 0
-    for _ in range(MAX_DEPTH):
+    for _ in range(DOCUMENTS.depth):
         values += len(level)
         lists = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
         level = [child for children in lists for child in children]
-    if level or values > MAX_VALUES:
-        raise BadInput(f"{source}: {_TOO_DEEP if level else _TOO_MANY}")
+    if level or values > DOCUMENTS.values:
+        raise BadInput(f"{source}: {DOCUMENTS.too_deep if level else DOCUMENTS.too_many}")
     try:
         text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
     except ValueError:
         raise BadInput(f"{source}: holds half of a surrogate pair, or a number that is not finite; remove it") from None
     if len(json.dumps(data, separators=(",", ":"))) > MAX_DOCUMENT_BYTES:
-        raise BadInput(f"{source}: {_TOO_LARGE}")
+        raise BadInput(f"{source}: {DOCUMENTS.too_large}")
     return dict(json.loads(text))
 
 
@@ -131,9 +160,6 @@ def write_yaml(data: Any, *, sort_keys: bool = False) -> str:
 
 
 _TAG = "tag:yaml.org,2002:"
-_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep; flatten it"
-_TOO_LARGE = f"the document is larger than {MAX_DOCUMENT_BYTES // 1024} KiB; split it"
-_TOO_MANY = f"holds more than {MAX_VALUES} values, with aliases expanded; split the file or use fewer aliases"
 
 
 class _TooBig(Exception):
@@ -143,7 +169,9 @@ class _TooBig(Exception):
 class _Loader(yaml.BaseLoader):
     """Types plain values much as YAML 1.2 does, so that `17:30`, `no` and `2027-01-01` stay text."""
 
-    depth = values = 0
+    def __init__(self, text: str, limits: Limits) -> None:
+        super().__init__(text)
+        self.limits, self.depth, self.values = limits, 0, 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
@@ -151,11 +179,22 @@ class _Loader(yaml.BaseLoader):
             event.tag = "! "  # YAML drops a lone !, which would turn the expression `! a` into `a`
         self.depth += 1
         self.values += 1
-        if self.depth > MAX_DEPTH or self.values > 2 * MAX_VALUES:  # keys are nodes too
-            raise _TooBig(f"{self.line + 1}: {_TOO_DEEP if self.depth > MAX_DEPTH else _TOO_MANY}")
+        if self.depth > self.limits.depth or self.values > 2 * self.limits.values:  # keys are nodes too
+            why = self.limits.too_deep if self.depth > self.limits.depth else self.limits.too_many
+            raise _TooBig(f"{event.start_mark.line + 1}: {why}")
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
+
+
+class _QuickLoader(_Loader):
+    """Scans with libyaml. That is much quicker, but it keeps no text for messages and refuses some JSON escapes."""
+
+    def __init__(self, text: str, limits: Limits) -> None:
+        super().__init__("", limits)
+        parser = yaml.CBaseLoader(text)
+        for method in ("check_event", "peek_event", "get_event"):
+            setattr(self, method, getattr(parser, method))
 
 
 class _Dumper(yaml.SafeDumper):
@@ -176,8 +215,8 @@ for _name, _pattern in _PLAIN_TYPES.items():
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, limits: Limits) -> None:
+        self.source, self._limits = source, limits
         self.problems: list[str] = []
         self._lines: dict[KeyPath, int] = {}
         self._scalars: dict[KeyPath, yaml.ScalarNode] = {}
@@ -194,8 +233,9 @@ class _Reader:
 
     def _value(self, node: yaml.Node, path: KeyPath, depth: int) -> Any:
         self._values += 1
-        if depth > MAX_DEPTH or self._values > MAX_VALUES:
-            raise BadInput(self._at(node, _TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY))
+        limits = self._limits
+        if depth > limits.depth or self._values > limits.values:
+            raise BadInput(self._at(node, limits.too_deep if depth > limits.depth else limits.too_many))
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path, depth)
         if isinstance(node, yaml.SequenceNode):
@@ -229,8 +269,8 @@ class _Reader:
         # JSON writes a character beyond U+FFFF as two escapes, which YAML leaves apart.
         text: str = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         self._characters += len(json.dumps(text)) + 1
-        if self._characters > MAX_DOCUMENT_BYTES:
-            raise BadInput(self._at(node, _TOO_LARGE))
+        if self._characters > self._limits.document_bytes:
+            raise BadInput(self._at(node, self._limits.too_large))
         return text
 
     def _scalar(self, node: yaml.Node) -> Any:

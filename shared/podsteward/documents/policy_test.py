@@ -118,6 +118,10 @@ class PolicyTest:
         return SnapshotFile(json.dumps(snapshot).encode(), self.name)
 
 
+def is_named_as_test(path: str) -> bool:
+    return bool(_TEST_SUFFIX.search(Path(path).name))
+
+
 def file_of_tests_for(policy_file: str) -> Path:
     return Path(policy_file).with_suffix(f".test{Path(policy_file).suffix}")
 

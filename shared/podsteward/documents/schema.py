@@ -38,6 +38,7 @@ class Schema(pydantic.BaseModel):
 
     accepts_snake_case: ClassVar[bool] = False
     null_means_default: ClassVar[bool] = False  # otherwise an error, since an emptied filter must not widen a policy
+    ignores_unknown_keys: ClassVar[bool] = False  # for another tool's object, of which only a part is read
     moved_keys: ClassVar[Mapping[str, str]] = {}  # keys of an older format, each with its fix; VALUE is the user's
 
     @pydantic.model_validator(mode="before")
@@ -49,6 +50,8 @@ class Schema(pydantic.BaseModel):
         checked: dict[str, Any] = {}
         for written, value in data.items():
             key = str(aliases.get(written, written) if cls.accepts_snake_case else written)
+            if cls.ignores_unknown_keys and key not in aliases.values():
+                continue
             if key in cls.moved_keys and key not in aliases.values():
                 typed = value.text if isinstance(value, Number) else json.dumps(value)
                 fix = cls.moved_keys[key].replace("VALUE", clip(typed, 120))

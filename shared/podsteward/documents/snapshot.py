@@ -1,6 +1,7 @@
-"""The output of `kubectl get pods,nodes,... -A -o json`, as a snapshot."""
+"""The output of `kubectl get pods,nodes,... -A`, in JSON or YAML, as a snapshot."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any
 import msgspec
 
 from podsteward.documents.files import decode_text, read_bytes, source_name
+from podsteward.documents.numbers import resolved
+from podsteward.documents.parsing import MANIFESTS, parse_documents
 from podsteward.model import projection
 from podsteward.model.errors import BadInput
 from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NODES, OWNER, PODS, SNAPSHOT_KINDS, Kind, owner_kind
-from podsteward.model.meta import Data
+from podsteward.model.meta import Data, Json
 from podsteward.model.projection import LEFT_OUT, NOTHING, Projection
 from podsteward.model.snapshot import Lookup, ObjectRef, Snapshot
 
@@ -112,4 +115,25 @@ def open_snapshot_file(path: str | Path) -> SnapshotFile:
     data = read_bytes(path, MAX_SNAPSHOT_BYTES, "save it with `podsteward snapshot`, which keeps far less, or with -n")
     if json.detect_encoding(data) != "utf-8":  # the usual file is decoded in place, since it may be hundreds of MB
         data = decode_text(data, source).encode()
-    return SnapshotFile(data, source)
+    return SnapshotFile(data if re.match(rb"\s*\{", data) else _from_yaml(data, source), source)
+
+
+def _from_yaml(data: bytes, source: str) -> bytes:
+    """The objects and lists of a YAML file, as one list in JSON."""
+    if len(data) > MANIFESTS.document_bytes:
+        raise BadInput(f"{source}: is too large for YAML; save it with -o json, which may have 2 GiB")
+    documents: list[Json] = [
+        resolved(raw.data) for raw in parse_documents(decode_text(data, source), source, MANIFESTS)
+    ]
+    if not documents:
+        raise BadInput(f"{source}: is empty; {_HOW}")
+    if len(documents) == 1:
+        return msgspec.json.encode(documents[0])
+    return msgspec.json.encode({"kind": "List", "items": [item for one in documents for item in _items_of(one)]})
+
+
+def _items_of(document: Json) -> list[Any]:
+    if not (isinstance(items := document.get("items"), list) and items):
+        return [document]
+    implied = {"apiVersion": document.get("apiVersion", ""), "kind": str(document.get("kind", "")).removesuffix("List")}
+    return [implied | item if isinstance(item, dict) and "kind" not in item else item for item in items]

@@ -103,7 +103,7 @@ def test_each_reaping_container_becomes_a_policy_with_its_config_map(run_import)
         (deployment(container(MAX_DURATION="1h", MAX_UNREADDY="1h")), "did you mean MAX_UNREADY"),
         (deployment(container(REQUIRE_ANNOTATION_KEY="a", REQUIRE_ANNOTATION_VALUES="*")), "means any value"),
         (deployment(container(OTHER="1")), "no container sets"),
-        (deployment("main"), "not a valid manifest"),
+        (deployment("main"), "spec.template.spec.containers[0]: must be made of"),
     ],
 )
 def test_a_value_that_cannot_be_known_is_refused(run_import, manifest, says):

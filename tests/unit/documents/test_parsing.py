@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from podsteward.documents.files import read_text
-from podsteward.documents.parsing import MAX_DEPTH, document_from
+from podsteward.documents.parsing import DOCUMENTS, document_from
 from podsteward.model.errors import BadInput
 
 
@@ -32,7 +32,7 @@ REFUSED = {
     "nothing": (None, "holds 0 documents"),
     "two": ([{}, {}], "holds 2 documents"),
     "a number": (5, "is not a document"),
-    "too deep": (nested(MAX_DEPTH), "nested more than"),
+    "too deep": (nested(DOCUMENTS.depth), "nested more than"),
     "too many values": ({"a": [0] * 20_000}, "more than 20000 values"),
     "too large": ({"a": "x" * 140_000}, "larger than 128 KiB"),
     "half a character": ({"a": "\ud800"}, "surrogate"),
@@ -48,8 +48,8 @@ def test_a_bad_object_is_refused_with_its_source(value, complaint):
 
 def test_an_object_may_be_as_deep_as_a_file():
     assert (
-        document_from(nested(MAX_DEPTH - 1), "event").data
-        == document_from(json.dumps(nested(MAX_DEPTH - 1)), "file").data
+        document_from(nested(DOCUMENTS.depth - 1), "event").data
+        == document_from(json.dumps(nested(DOCUMENTS.depth - 1)), "file").data
     )
 
 

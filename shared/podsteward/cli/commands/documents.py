@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.inputs import check_stdin_once, read_inputs
+from podsteward.cli.inputs import check_stdin_once, read_inputs, warn_of_skipped
 from podsteward.cli.options import command
 from podsteward.cli.output import print_json, say, warn
-from podsteward.documents.files import read_text, source_name
-from podsteward.documents.kinds import KINDS, json_schema, load_policy
-from podsteward.documents.parsing import RawDocument, parse_documents, write_yaml
-from podsteward.documents.pod_reaper.importer import import_policies
+from podsteward.documents.files import files_in
+from podsteward.documents.importers.policies import import_files
+from podsteward.documents.kinds import KINDS, json_schema
+from podsteward.documents.parsing import write_yaml
 from podsteward.model.errors import BadInput
 from podsteward.model.text import count, quote, suggest
 from podsteward.stack.files import DEFAULT_STACK
@@ -21,10 +21,14 @@ app = typer.Typer()
 
 
 @command(app, "podsteward validate -f policies/ --env-file reaper.env")
-def validate(files: options.FilesOption = None, env_file: options.EnvFileOption = None) -> None:
+def validate(
+    files: options.FilesOption = None,
+    recursive: options.RecursiveOption = False,
+    env_file: options.EnvFileOption = None,
+) -> None:
     """Check documents, without a cluster or AWS. Exits with 2 if any is invalid."""
     check_stdin_once(*files or (), env_file)
-    inputs = read_inputs(files, env_file, with_tests=True)
+    inputs = read_inputs(files, env_file, recursive, with_tests=True)
     for warning in [*inputs.warnings, *(f"policy {p.name}: {text}" for p in inputs.policies for text in p.warnings)]:
         warn(warning)
     for policy in inputs.policies:
@@ -45,17 +49,26 @@ def schema(kind: Annotated[str, typer.Argument(help=f"One of {', '.join(KINDS)}.
     print_json(json_schema(known))
 
 
-@command(app, "kubectl get deployment pod-reaper -o yaml | podsteward import -f - > pod-reaper.yaml")
-def import_(files: options.FilesOption = None) -> None:
-    """Turn a pod-reaper Deployment into a ReaperPolicy that makes the same decisions."""
+@command(
+    app,
+    "podsteward import -f helmrelease.yaml > descheduler.yaml",
+    "helm get manifest descheduler -n kube-system | podsteward import -f - > descheduler.yaml",
+    "kubectl get deployment pod-reaper -o yaml | podsteward import -f - > pod-reaper.yaml",
+)
+def import_(files: options.FilesOption = None, recursive: options.RecursiveOption = False) -> None:
+    """Turn the descheduler's or pod-reaper's files into policies, with their schedule and their dry run.
+
+    It reads Helm values, a Flux HelmRelease, an Argo CD Application, manifests, and v1alpha1 policies.
+    Whatever it cannot keep or know gets a warning.
+    """
     if not files:
-        raise BadInput("there is nothing to import; give -f FILE, with pod-reaper's Deployment")
-    documents = [raw for path in files for raw in parse_documents(read_text(path), source_name(path))]
-    policies = import_policies(documents, ", ".join(map(source_name, files)))
-    for policy in policies:
-        for warning in load_policy(RawDocument(f"policy {policy['name']}", policy)).warnings:
-            warn(warning)
-    print("---\n".join(map(write_yaml, policies)), end="")
+        raise BadInput("there is nothing to import; give -f FILE, with the tool's Helm values or manifests")
+    check_stdin_once(*files)
+    warn_of_skipped(files, recursive)
+    imported = import_files([file for path in files for file in files_in(path, recursive=recursive)])
+    for warning in imported.warnings:
+        warn(warning)
+    print("---\n".join(map(write_yaml, imported.documents)), end="")
 
 
 @command(

@@ -29,6 +29,7 @@ app = typer.Typer()
 )
 def plan(
     files: options.FilesOption = None,
+    recursive: options.RecursiveOption = False,
     env_file: options.EnvFileOption = None,
     snapshot: options.SnapshotOption = None,
     kubeconfig: options.KubeconfigOption = None,
@@ -42,7 +43,7 @@ def plan(
 ) -> None:
     """Show what one cycle would do, and why. Changes nothing, and needs no AWS."""
     check_stdin_once(*files or (), env_file, snapshot)
-    inputs, moment = read_inputs(files, env_file), read_now(now)
+    inputs, moment = read_inputs(files, env_file, recursive), read_now(now)
     # This comes before the spinner, since logging in may prompt.
     cluster = open_cluster(snapshot, kubeconfig, context, moment, inputs.policies)
     with working("Reading the cluster"):
@@ -82,6 +83,7 @@ def explain(
     pod: Annotated[str, typer.Argument(metavar="NAMESPACE/POD")],
     namespace: options.NamespaceOption = None,
     files: options.FilesOption = None,
+    recursive: options.RecursiveOption = False,
     env_file: options.EnvFileOption = None,
     snapshot: options.SnapshotOption = None,
     kubeconfig: options.KubeconfigOption = None,
@@ -93,7 +95,7 @@ def explain(
     namespace, name = pod_named(pod, namespace)
     if any((files, env_file, snapshot, kubeconfig, context, now)):
         check_stdin_once(*files or (), env_file, snapshot)
-        inputs = read_inputs(files, env_file)
+        inputs = read_inputs(files, env_file, recursive)
         cluster = open_cluster(snapshot, kubeconfig, context, read_now(now), inputs.policies)
         with working("Reading the cluster"):
             explanation = cluster.explain(namespace, name, inputs.policies)
@@ -118,6 +120,7 @@ def snapshot(
         list[str] | None,
         typer.Option("-f", "--filename", metavar="FILE", help="Also keep what these policies read. Repeatable."),
     ] = None,
+    recursive: options.RecursiveOption = False,
     keep: Annotated[
         list[str] | None, typer.Option("--keep-annotation", metavar="KEY", help="Keep this annotation's values too.")
     ] = None,
@@ -128,7 +131,7 @@ def snapshot(
     """Print the cluster for offline plan and explain, without environment values or other secrets."""
     from podsteward.admin.snapshot_export import export_snapshot
 
-    policies = read_inputs(files, None).policies if files else []
+    policies = read_inputs(files, None, recursive).policies if files else []
     kubernetes = connect(kubeconfig, context)
     with working("Reading the cluster"):
         text = export_snapshot(kubernetes, namespace or "", keep or [], policies, warn)

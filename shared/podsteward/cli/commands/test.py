@@ -11,11 +11,10 @@ from xml.etree import ElementTree
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.inputs import SavedCluster, read_inputs
+from podsteward.cli.inputs import SavedCluster, read_documents, read_inputs
 from podsteward.cli.options import command
 from podsteward.cli.output import say, warn
 from podsteward.cli.plan_view import print_explanation
-from podsteward.documents.kinds import load_files
 from podsteward.documents.policy_test import Expectation, PolicyTest, file_of_tests_for
 from podsteward.documents.snapshot import open_snapshot_file
 from podsteward.model.errors import BadInput
@@ -45,11 +44,12 @@ class Case:
 def test(
     paths: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="Tests, policies or folders.")] = None,
     files: options.FilesOption = None,
+    recursive: options.RecursiveOption = False,
     junit: Annotated[str | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
 ) -> None:
     """Check policies against the verdicts that their test files expect. Exits with 1 if a test fails."""
     cases, problems = list[Case](), list[str]()
-    for one in _find_tests([*(paths or ()), *(files or ())]):
+    for one in _find_tests([*(paths or ()), *(files or ())], recursive):
         try:
             cases += _run(one)
         except BadInput as error:
@@ -66,11 +66,11 @@ def test(
     raise typer.Exit(EXIT_FAILED if failed else 0)
 
 
-def _find_tests(paths: list[str]) -> list[PolicyTest]:
+def _find_tests(paths: list[str], recursive: bool) -> list[PolicyTest]:
     if not paths:
         raise BadInput("there is nothing to test; give a folder, a test file, or a policy that has one beside it")
     beside = [str(file) for path in paths if Path(path).is_file() and (file := file_of_tests_for(path)).is_file()]
-    documents = load_files(dict.fromkeys(str(Path(path)) for path in paths + beside), with_tests=True)
+    documents = read_documents([*dict.fromkeys(str(Path(path)) for path in paths + beside)], recursive, with_tests=True)
     if tests := [document.settings for document in documents if isinstance(document.settings, PolicyTest)]:
         return tests
     raise BadInput(f"{', '.join(paths)}: there is no test; write a PolicyTest beside each policy, as NAME.test.yaml")

@@ -1,1 +1,1 @@
-"""The descheduler's policy format (v1alpha2). A ReaperPolicy's `strategies` take the same arguments."""
+"""The descheduler's policy format. A ReaperPolicy's `strategies` take the same arguments."""

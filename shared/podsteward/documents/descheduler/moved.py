@@ -25,8 +25,9 @@ _OF_A_STRATEGY = {
 }
 
 FROM_TOP = _IN_EVICTOR | {
-    "strategies": "is from v1alpha1; under profiles, give each enabled strategy an entry in pluginConfig, with its "
-    "params as args, and list it under plugins.deschedule.enabled or plugins.balance.enabled"
+    "strategies": "is from v1alpha1; `podsteward import` converts such a policy. By hand, give each enabled strategy "
+    "an entry in a profile's pluginConfig, with its params as args, and list it under plugins.deschedule.enabled or "
+    "plugins.balance.enabled"
 }
 FROM_PLUGINS = {"evict": "is an extension point that was removed; remove it, as the DefaultEvictor is always on"}
 FROM_PLUGIN_CONFIG = _OF_A_STRATEGY | {"params": "is from v1alpha1; write args"}

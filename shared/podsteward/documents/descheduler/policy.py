@@ -19,12 +19,12 @@ from podsteward.documents.descheduler.plugins import (
     StrategyArguments,
 )
 from podsteward.documents.document import DocumentKind, ResourceType
-from podsteward.documents.parsing import RawDocument, parse_documents
+from podsteward.documents.parsing import RawDocument
 from podsteward.documents.policy_blocks import GuardsBlock, PolicyName, ScheduleText, stored_as_written
 from podsteward.documents.schema import Count, Schema, String, Text, validate
 from podsteward.model.errors import BadInput
 from podsteward.model.selectors import Selector
-from podsteward.model.text import printable, quote, suggest
+from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.guards.table import Cap, Guards
 from podsteward.rules.reaper.policy import Policy
@@ -37,6 +37,7 @@ _STRATEGY_POINTS = ("deschedule", "balance")
 _EVICTOR_POINTS = ("filter", "preevictionfilter")
 _FEWEST_NODES = 2
 KIND = "DeschedulerPolicy"
+API_VERSION = "descheduler/v1alpha2"
 
 
 class PluginConfig(Block):
@@ -92,7 +93,7 @@ class DeschedulerPolicyDocument(Block):
 
     moved_keys = moved.FROM_TOP
 
-    api_version: str = pydantic.Field(json_schema_extra={"const": "descheduler/v1alpha2"})
+    api_version: str = pydantic.Field(json_schema_extra={"const": API_VERSION})
     kind: Literal["DeschedulerPolicy"]
     profiles: tuple[ProfileBlock, ...] = ()
     node_selector: SelectorText = None
@@ -108,8 +109,9 @@ class DeschedulerPolicyDocument(Block):
     @pydantic.field_validator("api_version")
     @classmethod
     def _is_current(cls, version: str) -> str:
-        if version != "descheduler/v1alpha2":
-            raise ValueError(f"{quote(version)} is not supported; write the policy as descheduler/v1alpha2")
+        if version != API_VERSION:
+            fix = "`podsteward import -f FILE` turns v1alpha1 into descheduler/v1alpha2"
+            raise ValueError(f"{quote(version)} is not supported; {fix}")
         return version
 
     @pydantic.model_validator(mode="after")
@@ -234,25 +236,6 @@ class _ProfileReader:
 
 def _unknown(name: str) -> str:
     return f"{quote(name)} is not a plugin; {suggest(name, PLUGINS)}"
-
-
-def unwrap(raw: RawDocument) -> RawDocument:
-    """The policy in a ConfigMap; any other document as it is. Its lines are counted from the start of its key."""
-    if raw.data.get("kind") != "ConfigMap":
-        return raw
-    data = raw.data.get("data")
-    texts = {key: text for key, text in (data.items() if isinstance(data, dict) else ()) if isinstance(text, str)}
-    found = [
-        document
-        for key, text in texts.items()
-        if KIND in text
-        for document in parse_documents(text, f"{raw.source}[{printable(key)}]")
-        if document.data.get("kind") == KIND
-    ]
-    if len(found) != 1:
-        fix = "put each in a file of its own" if found else "give the descheduler's ConfigMap, which has policy.yaml"
-        raise BadInput(raw.problem(["data"], f"holds {len(found) or 'no'} documents of kind {KIND}; {fix}"))
-    return found[0]
 
 
 DESCHEDULER_POLICY = DocumentKind(

@@ -1,1 +1,1 @@
-"""pod-reaper's environment variables, and the import of its manifests."""
+"""pod-reaper's environment variables."""

@@ -42,7 +42,7 @@ def points(**plugins):
         profile_key=(document({"plugin": {}}), "profiles[0].plugin: unknown key"),
         point=(points(balanse={}), "did you mean balance?"),
         argument=(plugin("RemoveDuplicates", labelSelector={}), "pluginConfig[0].args.labelSelector: unknown key"),
-        old_version=(top(apiVersion="descheduler/v1alpha1"), "write the policy as descheduler/v1alpha2"),
+        old_version=(top(apiVersion="descheduler/v1alpha1"), "`podsteward import -f FILE` turns v1alpha1"),
         plugin_name=(points(balance={"enabled": ["RemoveDuplicate"]}), "did you mean RemoveDuplicates?"),
         wrong_point=(points(balance={"enabled": ["PodLifeTime"]}), "move it to plugins.deschedule.enabled"),
         no_config=(points(balance={"enabled": ["RemoveDuplicates"]}), "has no entry in pluginConfig"),

@@ -1,0 +1,95 @@
+"""Finding every descheduler and pod-reaper in some files, and giving each a policy with a name of its own."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from podsteward.documents.descheduler.policy import KIND
+from podsteward.documents.files import decode_text, read_bytes, source_name
+from podsteward.documents.importers import descheduler, pod_reaper
+from podsteward.documents.importers.chart import releases_in
+from podsteward.documents.importers.installation import Installation
+from podsteward.documents.importers.manifests import Workload, name_of, objects_in, share_namespace, workloads_in
+from podsteward.documents.kinds import load_document
+from podsteward.documents.parsing import MANIFESTS, RawDocument, document_from, parse_documents
+from podsteward.model.errors import BadInput
+from podsteward.model.meta import Json
+from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
+
+MAX_NAME_LENGTH = 63
+_NOTHING_FOUND = (
+    "holds no descheduler, and no container sets any of pod-reaper's variables; "
+    "give the tool's Helm values, HelmRelease, Application, or manifests with their ConfigMap"
+)
+
+
+@dataclass(frozen=True)
+class Imported:
+    documents: list[Json]
+    warnings: list[str]
+
+
+def import_files(paths: Sequence[str]) -> Imported:
+    objects = list(objects_in(raw for path in paths for raw in _parse(path)))
+    workloads = list(workloads_in(objects))
+    found = [
+        *descheduler.from_manifests(objects, workloads),
+        *pod_reaper.from_workloads(objects, workloads, pod_reaper.is_named_reaper),
+    ]
+    found += map(descheduler.from_release, releases_in(objects, is_only_tool=not workloads and not found))
+    warnings = list(_passed_over(workloads)) if found else []
+    # With no other tool in the input, a container that only looks like pod-reaper is what the user means.
+    if not (found := found or list(pod_reaper.from_workloads(objects, workloads, pod_reaper.may_be_reaper))):
+        raise BadInput(f"{', '.join(map(source_name, paths))}: {_NOTHING_FOUND}")
+    documents = [_document(one, name) for one, name in zip(found, _names(found), strict=True)]
+    return Imported(documents, [*dict.fromkeys(warning for one in found for warning in one.warnings), *warnings])
+
+
+def _parse(path: str) -> list[RawDocument]:
+    data = read_bytes(path, MANIFESTS.document_bytes, "give only the tool's objects")
+    return parse_documents(decode_text(data, source_name(path)), source_name(path), MANIFESTS)
+
+
+def _passed_over(workloads: Sequence[Workload]) -> Iterator[str]:
+    for workload in workloads:
+        for container in () if workload.is_owned else workload.pod.containers:
+            if pod_reaper.sets_a_variable(container) and not pod_reaper.is_named_reaper(workload, container):
+                why = f"{name_of(workload.raw)} has a variable of pod-reaper's, but not its name, and is left out"
+                yield workload.container_at(container).problem([], f"{why}; if it is one, import it alone")
+
+
+def _names(found: Sequence[Installation]) -> list[str]:
+    """A tool's name. If several have it, their namespaces come before it."""
+    names: list[str] = []
+    for one in found:
+        others = [other for other in found if other is not one and _as_name(other.name) == _as_name(one.name)]
+        base = _as_name(f"{one.namespace}-{one.name}" if others else one.name)
+        numbered = (base if n == 1 else _as_name(base, f"-{n}") for n in count(1))
+        names.append(next(name for name in numbered if name not in (*names, ENVIRONMENT_POLICY)))
+        if any(share_namespace(one.namespace, other.namespace) for other in others):
+            why = f"{one.name} is in the input more than once, and one may be a patch of another"
+            one.make_dry_run(one.raw, [], why, "render them first, or import each alone")
+        elif others:
+            one.warn(one.raw, [], f"another namespace has a {one.name} too, so this policy is named {names[-1]}")
+    return names
+
+
+def _as_name(text: str, suffix: str = "") -> str:
+    name = re.sub("[^-a-z0-9]+", "-", text.lower()).strip("-") or "imported"
+    return name[: MAX_NAME_LENGTH - len(suffix)].rstrip("-") + suffix
+
+
+def _document(installation: Installation, name: str) -> Json:
+    data = installation.document
+    settings: Json = {"name": name, "schedule": installation.schedule}
+    if data["kind"] == KIND:
+        extras = settings | (data.get("podsteward") or {}) | settings | {"dryRun": installation.dry_run}
+        document = (
+            {"apiVersion": data["apiVersion"], "kind": KIND, "podsteward": extras} | data | {"podsteward": extras}
+        )
+    else:
+        settings |= {"dryRun": True} if installation.dry_run else {}
+        document = {"kind": data["kind"], **settings} | data | settings
+    load_document(document_from(document, installation.raw.source))  # it must keep the limits of a file, too
+    return document

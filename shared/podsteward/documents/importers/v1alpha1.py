@@ -1,0 +1,124 @@
+"""A `descheduler/v1alpha1` policy, converted as the descheduler converts it: a profile for each enabled strategy."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pydantic
+
+from podsteward.documents.descheduler.default_evictor import DefaultEvictor
+from podsteward.documents.descheduler.plugins import STRATEGIES, Block
+from podsteward.documents.descheduler.policy import API_VERSION, EVICTOR
+from podsteward.documents.parsing import RawDocument
+from podsteward.documents.schema import Integer, validate
+from podsteward.model.errors import BadInput
+from podsteward.model.meta import Json
+from podsteward.model.text import quote, suggest
+
+OLD_VERSION = "descheduler/v1alpha1"
+Warn = Callable[[RawDocument, Sequence[str | int], str], None]
+
+_SWITCHES = (
+    "evictFailedBarePods",
+    "evictLocalStoragePods",
+    "evictSystemCriticalPods",
+    "evictDaemonSetPods",
+    "ignorePvcPods",
+)
+_PRIORITY = {"thresholdPriority": "value", "thresholdPriorityClassName": "name"}
+_SCOPED = ("namespaces", "labelSelector")
+_THRESHOLDS = "nodeResourceUtilizationThresholds"
+# The keys of `params` that each strategy reads, besides those of its evictor.
+_PARAMS = {
+    "PodLifeTime": (*_SCOPED, "podLifeTime", "maxPodLifeTimeSeconds"),
+    "RemoveFailedPods": (*_SCOPED, "failedPods"),
+    "RemovePodsHavingTooManyRestarts": (*_SCOPED, "podsHavingTooManyRestarts"),
+    "RemovePodsViolatingNodeTaints": (*_SCOPED, "includePreferNoSchedule", "excludedTaints", "includedTaints"),
+    "RemovePodsViolatingNodeAffinity": (*_SCOPED, "nodeAffinityType"),
+    "RemovePodsViolatingInterPodAntiAffinity": _SCOPED,
+    "RemovePodsViolatingTopologySpreadConstraint": (*_SCOPED, "includeSoftConstraints"),
+    "RemoveDuplicates": ("namespaces", "removeDuplicates"),
+    "LowNodeUtilization": ("namespaces", _THRESHOLDS),
+    "HighNodeUtilization": ("namespaces", _THRESHOLDS),
+}
+_WRAPPERS = ("podLifeTime", "failedPods", "podsHavingTooManyRestarts", "removeDuplicates", _THRESHOLDS)
+_TYPES: dict[str, Any] = {
+    **{key: Any for keys in (*_PARAMS.values(), _PRIORITY) for key in keys},
+    **dict.fromkeys(_WRAPPERS, Json),
+    **dict.fromkeys(("nodeFit", "includeSoftConstraints"), bool),
+}
+_FIELDS: dict[str, Any] = {key.lower(): (kind, pydantic.Field(None, alias=key)) for key, kind in _TYPES.items()}
+Params: Any = pydantic.create_model("Params", __base__=Block, **_FIELDS)
+
+
+class Strategy(Block):
+    enabled: bool = False
+    weight: Integer = 0  # the descheduler never read it
+    params: Json = {}
+
+
+class _Strategies(Block):
+    ignores_unknown_keys = True  # they are checked once they are in the new policy
+
+    strategies: dict[str, Strategy | None] = {}
+
+
+def convert(raw: RawDocument, warn: Warn) -> Json:
+    switches = {key: raw.data[key] for key in _SWITCHES if raw.data.get(key) is not None}
+    validate(DefaultEvictor, raw, switches)
+    if raw.data.get("profiles"):
+        warn(raw, ["profiles"], f"is left out, since the descheduler ignores it in {OLD_VERSION}")
+    profiles = [
+        _profile(name, raw.part(("strategies", name, "params"), strategy.params), switches, warn)
+        for name, strategy in validate(_Strategies, raw).strategies.items()
+        if strategy and strategy.enabled and _check_known(raw, name)
+    ]
+    kept = {key: value for key, value in raw.data.items() if key not in (*_SWITCHES, "strategies", "profiles")}
+    return kept | {"apiVersion": API_VERSION, "profiles": profiles}
+
+
+def _check_known(raw: RawDocument, name: str) -> bool:
+    if name not in _PARAMS:
+        raise BadInput(raw.problem(["strategies", name], f"{quote(name)} is not a strategy; {suggest(name, _PARAMS)}"))
+    return True
+
+
+def _profile(name: str, raw: RawDocument, switches: Json, warn: Warn) -> Json:
+    written = validate(Params, raw).model_dump(by_alias=True, exclude_unset=True)
+    params = {key: written[key] if _TYPES[key] is bool else raw.data[key] for key in written}
+    of_evictor = (*_PRIORITY, *(() if name == "PodLifeTime" else ["nodeFit"]))
+    for key in [key for key in params if key not in (*_PARAMS[name], *of_evictor)]:
+        if params.pop(key):
+            warn(raw, [key], f"is left out, since {name} ignores it")
+    threshold = {new: params.pop(old) for old, new in _PRIORITY.items() if old in params}
+    evictor = switches | {
+        key: value
+        for key, value in (("priorityThreshold", threshold), ("nodeFit", params.pop("nodeFit", False)))
+        if value
+    }
+    arguments = _arguments(name, params)
+    validate(DefaultEvictor, raw, evictor)
+    validate(STRATEGIES[name], raw, arguments)
+    configs = [*([(EVICTOR, evictor)] if evictor else []), (name, arguments)]
+    return {
+        "name": name,
+        "pluginConfig": [{"name": plugin} | ({"args": args} if args else {}) for plugin, args in configs],
+        "plugins": {STRATEGIES[name].point: {"enabled": [name]}},
+    }
+
+
+def _arguments(name: str, params: Json) -> Json:
+    arguments: Json = {}
+    for key, value in params.items():
+        arguments |= value if key in _WRAPPERS else {key: value}
+    if _THRESHOLDS in _PARAMS[name] and "namespaces" in arguments:
+        arguments["evictableNamespaces"] = arguments.pop("namespaces")
+    if arguments.pop("includeSoftConstraints", False):
+        arguments["constraints"] = ["DoNotSchedule", "ScheduleAnyway"]
+    if name == "PodLifeTime" and (phases := arguments.pop("podStatusPhases", None)):
+        states = arguments.get("states") or []
+        # A value that is no list is left for the plugin's schema to refuse.
+        arguments["states"] = next((one for one in (phases, states) if not isinstance(one, list)), None) or [
+            *phases,
+            *states,
+        ]
+    return arguments
