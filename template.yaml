@@ -23,6 +23,7 @@ Metadata:
           - Architecture
           - LogLevel
           - LogRetentionDays
+          - PermissionsBoundary
       - Label: {default: Alarms}
         Parameters:
           - AlarmEmail
@@ -30,6 +31,10 @@ Metadata:
       - Label: {default: Channels}
         Parameters:
           - WebhookHosts
+      - Label: {default: Prometheus (only for LowNodeUtilization)}
+        Parameters:
+          - PrometheusHosts
+          - PrometheusWorkspaceArn
       - Label: {default: Reaper rules (a pod goes when every rule that is set flags it)}
         Parameters:
           - MaxDuration
@@ -139,6 +144,12 @@ Parameters:
     Description: Days for which CloudWatch keeps the logs.
     AllowedPattern: '1|3|5|7|14|30|60|90|120|150|180|365|400|545|731|1096|1827|2192|2557|2922|3288|3653'
     ConstraintDescription: must be a period that CloudWatch offers, such as 7, 14, 30, 90 or 365
+  PermissionsBoundary:
+    Type: String
+    Default: ""
+    Description: ARN of a managed policy to set as the permissions boundary of every role. Empty means none.
+    AllowedPattern: '(arn:aws[-a-z]*:iam::([0-9]{12}|aws):policy/[!-~]+)?'
+    ConstraintDescription: must be empty, or the ARN of an IAM policy
 
   # Alarms
   AlarmEmail:
@@ -161,6 +172,20 @@ Parameters:
     Description: Hosts that channels' webhooks may be on, separated by commas, such as hooks.slack.com. Empty means any.
     AllowedPattern: '([a-z0-9][-a-z0-9.]*( *, *[a-z0-9][-a-z0-9.]*)*)?'
     ConstraintDescription: must be empty, or host names in lower case, separated by commas
+
+  # Prometheus (only for LowNodeUtilization)
+  PrometheusHosts:
+    Type: String
+    Default: ""
+    Description: Hosts that policies may send queries to, separated by commas. Empty means any.
+    AllowedPattern: '([a-z0-9][-a-z0-9.]*( *, *[a-z0-9][-a-z0-9.]*)*)?'
+    ConstraintDescription: must be empty, or host names in lower case, separated by commas
+  PrometheusWorkspaceArn:
+    Type: String
+    Default: ""
+    Description: A workspace of Amazon Managed Service for Prometheus that the reaper may query. Empty means none.
+    AllowedPattern: '(arn:aws[-a-z]*:aps:[-a-z0-9]+:[0-9]{12}:workspace/[-a-zA-Z0-9]+)?'
+    ConstraintDescription: must be empty, or the ARN of a workspace
 
   # Reaper rules (a pod goes when every rule that is set flags it)
   MaxDuration:
@@ -347,6 +372,8 @@ Rules:
 Conditions:
   HasRooms: !Equals [!Ref Rooms, "true"]
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
+  HasWorkspace: !Not [!Equals [!Ref PrometheusWorkspaceArn, ""]]
   InVpc: !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
 
 Globals:
@@ -508,6 +535,7 @@ Resources:
           REMOVE_QUEUE_URL: !Ref RemoveQueue
           NOTIFIER_FUNCTION: !Ref NotifierFunction
           WATCH_NAMESPACES: !Ref WatchNamespaces
+          PROMETHEUS_HOSTS: !Ref PrometheusHosts
           MAX_DURATION: !Ref MaxDuration
           MAX_UNREADY: !Ref MaxUnready
           CONTAINER_STATUSES: !Ref ContainerStatuses
@@ -544,10 +572,12 @@ Resources:
             ScheduleExpression: !Ref ReaperSchedule
             Input: '{"scheduledTime": "<aws.scheduler.scheduled-time>"}'
             RetryPolicy: {MaximumRetryAttempts: 2, MaximumEventAgeInSeconds: 60}
+            PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
 
   ReaperRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -569,19 +599,19 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["heartbeat/*", owner]
+                    dynamodb:LeadingKeys: [dry-run-index, "heartbeat/*", owner]
               - Effect: Allow
                 Action: [dynamodb:PutItem, dynamodb:UpdateItem]
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: [control, last-cycle, owner, policy-memory, slot]
+                    dynamodb:LeadingKeys: [control, dry-run-index, last-cycle, owner, policy-memory, slot]
               - Effect: Allow
                 Action: [dynamodb:BatchWriteItem]
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["notice/*"]
+                    dynamodb:LeadingKeys: [dry-run, "notice/*"]
               - Effect: Allow
                 Action: [lambda:InvokeFunction]
                 Resource: !GetAtt NotifierFunction.Arn
@@ -591,6 +621,12 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt ReaperLogs.Arn
+              - !If
+                - HasWorkspace
+                - Effect: Allow
+                  Action: [aps:QueryMetrics]
+                  Resource: !Ref PrometheusWorkspaceArn
+                - !Ref AWS::NoValue
 
   ReaperAccessEntry:
     Type: AWS::EKS::AccessEntry
@@ -633,11 +669,13 @@ Resources:
             ScheduleExpression: !Ref HealthSchedule
             Input: '{"scheduledTime": "<aws.scheduler.scheduled-time>"}'
             RetryPolicy: {MaximumRetryAttempts: 2, MaximumEventAgeInSeconds: 60}
+            PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
 
   HealthControllerRole:
     Type: AWS::IAM::Role
     Condition: HasRooms
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -714,6 +752,7 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasRooms
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -845,6 +884,7 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasRooms
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -930,6 +970,7 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasRooms
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -1000,6 +1041,7 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasRooms
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -1074,6 +1116,7 @@ Resources:
   RemoveExecutorRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -1134,7 +1177,7 @@ Resources:
       LogGroupName: !Sub /aws/lambda/${AWS::StackName}-remove-executor
       RetentionInDays: !Ref LogRetentionDays
 
-  # ---- Notifier: the only function that reads a secret, and it has no way into the cluster
+  # ---- Notifier: the only function that reads a secret from AWS, and it has no way into the cluster
 
   NotifierFunction:
     Type: AWS::Serverless::Function
@@ -1159,6 +1202,7 @@ Resources:
     Type: AWS::IAM::Role
     DependsOn: CheckedSettings
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -1218,6 +1262,7 @@ Resources:
         DRY_RUN: !Ref DryRun
         LOG_LEVEL: !Ref LogLevel
         WATCH_NAMESPACES: !Ref WatchNamespaces
+        PROMETHEUS_HOSTS: !Ref PrometheusHosts
         MAX_DURATION: !Ref MaxDuration
         MAX_UNREADY: !Ref MaxUnready
         CONTAINER_STATUSES: !Ref ContainerStatuses
@@ -1259,6 +1304,7 @@ Resources:
   SettingsCheckRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -1792,6 +1838,9 @@ Resources:
             - ""
 
 Outputs:
+  Version:
+    Description: The release of podsteward that the stack runs
+    Value: "0.2.0"
   ClusterName:
     Description: The cluster that this stack looks after
     Value: !Ref ClusterName

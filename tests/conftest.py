@@ -19,6 +19,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     SAM_CLI_TELEMETRY="0",
     KUBECONFIG=os.devnull,
+    PROMETHEUS_HOSTS="127.0.0.1",
 )
 
 

@@ -3,6 +3,7 @@
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor.entry import with_doctor
+from podsteward.api.http import signer_of
 from podsteward.api.management_routes import api
 from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.clients.aws.functions import LambdaFunction
@@ -11,6 +12,7 @@ from podsteward.fleet.reports import RoomReports
 from podsteward.fleet.rooms import HostCache, RoomEvents, RoomLister, RoomPods
 from podsteward.fleet.schedulers import SchedulerEditor, SchedulerOperations
 from podsteward.fleet.trigger import HealthTrigger
+from podsteward.model.authors import Author
 from podsteward.runtime.bootstrap import start
 from podsteward.runtime.replies import Reply
 from podsteward.store.allocations import ClaimRepository
@@ -37,7 +39,7 @@ def handler(event: object, context: LambdaContext) -> Reply:
         schedulers,
         fleets,
         trigger,
-        SchedulerEditor(schedulers, rooms),
+        SchedulerEditor(schedulers, rooms, Author(signer_of(event))),
         SchedulerOperations(schedulers, OperationRepository(table), LeaseRepository(table)),
         Allocator(schedulers, heartbeats, ClaimRepository(table), rooms, events, trigger, runtime.seconds_left),
         RoomLister(schedulers, fleets, heartbeats, rooms),

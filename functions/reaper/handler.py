@@ -9,6 +9,7 @@ import podsteward.clients.kube.protobuf  # noqa: F401
 from podsteward.admin.doctor.entry import with_doctor
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.sqs import Queue
+from podsteward.clients.prometheus import Prometheus
 from podsteward.controllers.dispatch import Dispatcher
 from podsteward.controllers.reaper.cycle import ReaperCycle
 from podsteward.controllers.reaper.events import ReaperController, read_environment_policy
@@ -21,6 +22,7 @@ from podsteward.runtime.replies import Reply
 from podsteward.store.channels import Outbox
 from podsteward.store.control import PauseRepository
 from podsteward.store.cycles import LastCycleRepository
+from podsteward.store.dry_runs import DryRunRepository
 from podsteward.store.history import HistoryRepository
 from podsteward.store.leases import LeaseRepository
 from podsteward.store.policies import PolicyRepository
@@ -33,9 +35,10 @@ def handler(event: object, context: LambdaContext) -> Reply:
     runtime = start(context)
     settings, table = runtime.settings, runtime.table
     leases, states = LeaseRepository(table), ReaperStateRepository(table)
+    prometheus = Prometheus(runtime.kubernetes, lambda: runtime.aws, settings.prometheus_hosts)
     cycle = ReaperCycle(
         id=context.aws_request_id,
-        planner=Planner(runtime.kubernetes, settings.namespaces, states),
+        planner=Planner(runtime.kubernetes, settings.namespaces, states, prometheus),
         states=states,
         leases=leases,
         dispatcher=Dispatcher(leases, {RemovePods: Queue(runtime.aws, settings.remove_queue)}),
@@ -51,4 +54,5 @@ def handler(event: object, context: LambdaContext) -> Reply:
         settings.dry_run,
         Outbox(table),
         LambdaFunction(runtime.aws, settings.notifier_function),
+        DryRunRepository(table),
     ).handle(event)

@@ -88,3 +88,13 @@ def test_the_stage_throttles_routes_that_the_api_has(translated):
 
     assert len(throttled) == 2
     assert all("x-amazon-apigateway-any-method" in str(paths[key.removeprefix("ANY ")]) for key in throttled)
+
+
+def test_every_role_takes_the_permissions_boundary_even_those_that_sam_makes(translated):
+    roles = of_type(translated, "AWS::IAM::Role")
+    boundary = {"Fn::If": ["HasBoundary", {"Ref": "PermissionsBoundary"}, {"Ref": "AWS::NoValue"}]}
+
+    assert roles > load_template()["Resources"].keys() & roles
+    assert {
+        name for name in roles if translated["Resources"][name]["Properties"].get("PermissionsBoundary") != boundary
+    } == set()

@@ -14,7 +14,7 @@ import pytest
 import yaml
 from werkzeug import Response
 
-from podsteward.admin.apply import Catalog
+from podsteward.admin.catalog import Catalog
 from podsteward.admin.deployment import Deployment
 from podsteward.admin.doctor import findings
 from podsteward.admin.doctor.cluster import route_fix

@@ -14,17 +14,17 @@ from botocore.httpsession import URLLib3Session
 from moto.backends import get_backend
 
 from podsteward.admin.deployment import Deployment
-from podsteward.clients import channels, idle
+from podsteward.clients import channels, idle, prometheus
 from podsteward.clients.aws import eks
 from podsteward.clients.kube import pod_cache
 from podsteward.controllers import dispatch
 from podsteward.executors import add, notices, remove
 from podsteward.fleet import allocation
 from podsteward.runtime import bootstrap, clock
+from tests.faults.http_wire import PROMETHEUS, WEBHOOK, HttpWire
 from tests.faults.plans import Plan
 from tests.faults.quick_aws import shortcuts, to_aws
 from tests.faults.run import Run
-from tests.faults.webhook_wire import WebhookWire
 
 
 class Rig:
@@ -91,7 +91,8 @@ class Rig:
         new_warm_state = bootstrap._warm_state.__wrapped__
         yield patch.object(URLLib3Session, "send", send)
         yield run.network.below_urllib3()
-        yield patch.object(channels, "urllib3", WebhookWire(run).as_urllib3())
+        yield patch.object(channels, "urllib3", HttpWire(run, WEBHOOK, channels.WEBHOOK_SECONDS).as_urllib3())
+        yield patch.object(prometheus, "urllib3", HttpWire(run, PROMETHEUS, prometheus.QUERY_SECONDS).as_urllib3())
         yield patch.object(eks, "from_endpoint", run.kubernetes.connect)
         yield patch.object(pod_cache, "MIN_PODS", 0 if run.story.watches else pod_cache.MIN_PODS)
         yield from (patch.object(executor, "BATCH_SIZE", run.story.batch_size) for executor in (add, notices, remove))

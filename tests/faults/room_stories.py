@@ -3,7 +3,7 @@
 from datetime import datetime
 from functools import partial
 
-from podsteward.admin.apply import Catalog
+from podsteward.admin.catalog import Catalog
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.scheduler.load import SCHEDULER
 from podsteward.sandbox import builders

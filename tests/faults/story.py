@@ -60,6 +60,9 @@ class Story:
     def saw_message(self, text):
         """The notifier has published this to a topic."""
 
+    def saw_bad_answer(self, invocation):
+        """A webhook or Prometheus has failed this invocation."""
+
     def judge(self, write):
         """Call `broken` if this write should not have happened."""
         raise NotImplementedError

@@ -1,11 +1,13 @@
-"""A descheduler policy, with one strategy that the executor repeats and one that it does not."""
+"""Descheduler policies, with a strategy that the executor repeats and two that it does not."""
 
 from collections import Counter
 from math import ceil
 
-from podsteward.sandbox import builders
+from podsteward.sandbox import builders, cluster
+from podsteward.stack import rbac
 from tests.faults.cluster import is_leaving, label
 from tests.faults.reaper_stories import CappedStory, store
+from tests.support.prometheus import policy_asking, query_for, start_prometheus
 
 OPEN_NODES, TAINTED = ("pool-a", "pool-b"), "pool-tainted"
 TOLERANT = {"tolerations": [{"key": "dedicated", "operator": "Exists"}]}
@@ -77,6 +79,47 @@ class Rebalance(CappedStory):
     def was_flagged(self, write):
         """The executor does not compare nodes again, so it is enough that the cycle may have seen a crowded one."""
         return self.may_go(write.pod, self.cluster.states_since(write.cycle.started))
+
+    def cap(self, pod):
+        return pod["spec"]["nodeName"], 1
+
+
+class Loaded(CappedStory):
+    """Prometheus, behind a token, says that one node of two is overloaded. One pod may leave it on each tick."""
+
+    name = "prometheus"
+    loads = {"loaded": 0.9, "unloaded": 0.1}
+
+    @classmethod
+    def prepare(cls, sandbox):
+        super().prepare(sandbox)
+        cls.url = start_prometheus(sandbox.processes)
+        for name in cls.loads:
+            sandbox.kube.create(builders.node(name, labels={"pool": cls.name}))
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "token", "namespace": cls.name}}
+        sandbox.kube.create(secret | {"stringData": {"prometheusAuthToken": "token"}})
+        cluster.apply_rbac(sandbox.kube, rbac.token_read(f"{cls.name}/token"))
+
+    def __init__(self, run):
+        super().__init__(run)
+        self._misled = set()
+
+    def pods(self):
+        return [(self.pod(f"{node}-{n}", "api", node=node), "ready", 0) for node in self.loads for n in range(2)]
+
+    def begin(self):
+        token = {"secretReference": {"namespace": self.name, "name": "token"}}
+        document = policy_asking(query_for(self.loads), url=self.url, authToken=token)
+        store(self.run, "descheduler", document | {"nodeSelector": f"pool={self.name}"})
+
+    def saw_bad_answer(self, invocation):
+        self._misled.add(invocation)
+
+    def may_go(self, pod):
+        return pod["spec"]["nodeName"] == "loaded"
+
+    def was_flagged(self, write):
+        return self.may_go(write.pod) and write.cycle not in self._misled
 
     def cap(self, pod):
         return pod["spec"]["nodeName"], 1

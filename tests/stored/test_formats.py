@@ -82,7 +82,7 @@ def test_messages_lose_no_field():
 
 def test_the_table_and_the_rooms_read_as_they_did(table):
     assert {policy.name: policy.revision for policy in PolicyRepository(table).load_all().policies} == {"old": 1}
-    assert "zone outage" in PauseRepository(table).why_paused()
+    assert "zone outage" in PauseRepository(table).why_paused(THEN)
     assert [name for name, lease in LeaseRepository(table).all().items() if lease.busy(THEN)] == ["policy/env"]
     assert len(list(HistoryRepository(table).search(THEN, namespace="arena"))) == 5
     schedulers = SchedulerRepository(table)

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from podsteward.admin.apply import Catalog
+from podsteward.admin.catalog import Catalog
 from podsteward.clients.aws.dynamodb import Table
 from podsteward.clients.aws.session import Aws
 from podsteward.documents.kinds import load_document

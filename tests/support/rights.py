@@ -19,7 +19,10 @@ FOR_LAMBDA = {
     *("ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface", "ec2:DescribeNetworkInterfaces"),
 }
 FOR_EVERYONE = {"selfsubjectreviews", "selfsubjectaccessreviews"}  # Kubernetes grants these to all who sign in
-OPT_IN = rbac.expression_reads(owners=["jobs.batch", "configmaps"], config_maps=True)
+OPT_IN = rbac.expression_reads(owners=["jobs.batch", "configmaps"], config_maps=True) + rbac.token_read(
+    "monitoring/token"
+)
+WORKSPACE = "arn:aws:aps:us-east-1:123456789012:workspace/ws-1"
 _IN_A_TRANSACTION = {"Put": "PutItem", "Update": "UpdateItem", "Delete": "DeleteItem"}
 
 
@@ -103,6 +106,8 @@ def aws_uses(call):
             return {AwsUse(call.caller, call.action, _short(dict(parse_qsl(call.body.decode()))["TopicArn"]))}
         case "lambda":
             return {AwsUse(call.caller, call.action, f"function:{call.path.split('/')[3]}")}
+        case "aps":
+            return {AwsUse(call.caller, call.action, f"workspace/{call.path.split('/')[2]}")}
         case "eks":
             return {AwsUse(call.caller, call.action, f"cluster/{call.path.rpartition('/')[2]}")}
     return {AwsUse(call.caller, call.action, "*")}
@@ -189,7 +194,8 @@ class Usage:
     def __init__(self, sandbox):
         self._aws, self._kubernetes, self._calls = set(), set(), []
         self._audit_log, self._read_to = sandbox.control_plane.audit_log, 0
-        self._stack = Stack({"ClusterName": "sandbox", "SubnetIds": "subnet-0a", "SecurityGroupIds": "sg-0b"})
+        optional = {"SubnetIds": "subnet-0a", "SecurityGroupIds": "sg-0b", "PrometheusWorkspaceArn": WORKSPACE}
+        self._stack = Stack({"ClusterName": "sandbox"} | optional)
         sandbox.aws.observe = self._calls.append
 
     def take(self, *, justifies):

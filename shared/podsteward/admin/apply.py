@@ -1,267 +1,129 @@
-"""A stack's stored documents of every kind, behind one set of verbs: list, get, compare, apply and delete."""
+"""Making a stack's documents equal to some files: who may store what, what is pruned, and what an older stack takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from podsteward.clients.aws.dynamodb import Table, UnknownFormat
-from podsteward.documents.channel import CHANNEL
+from podsteward import __version__
+from podsteward.admin.catalog import Catalog
+from podsteward.admin.deployment import Deployment
 from podsteward.documents.document import Document, ResourceType
-from podsteward.documents.scheduler.load import SCHEDULER, at_version
-from podsteward.fleet.schedulers import MAX_SCHEDULERS, SchedulerEditor
-from podsteward.model.errors import BadInput, NotFound, TransientError
+from podsteward.model.authors import Author
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.meta import Json
-from podsteward.model.text import quote, suggest
-from podsteward.rules.rooms.scheduler import FIRST_VERSION
-from podsteward.runtime import clock
-from podsteward.store.channels import MAX_CHANNELS, ChannelRepository, StoredChannel, load_channel
-from podsteward.store.policies import MAX_POLICIES, PolicyRepository, StoredPolicy
-from podsteward.store.records import Stored
-from podsteward.store.schedulers import SchedulerRepository
-
-_PLURALS = {"policies": ResourceType.POLICY, "schedulers": ResourceType.SCHEDULER, "channels": ResourceType.CHANNEL}
-_LIMITS = {
-    ResourceType.POLICY: MAX_POLICIES,
-    ResourceType.SCHEDULER: MAX_SCHEDULERS,
-    ResourceType.CHANNEL: MAX_CHANNELS,
-}
 
 
 @dataclass(frozen=True)
-class Entry:
-    title: str  # such as `policy/NAME`
-    kind: str
-    version: str
-    state: str
+class Wanted:
+    """What the files ask for. It is the same for every stack."""
+
+    documents: Sequence[Document[Any]]
+    applyset: str = ""
+    pruned_types: frozenset[ResourceType] = frozenset()
+    force_conflicts: bool = False
+
+    def of_type(self, resource_type: ResourceType) -> list[Document[Any]]:
+        return [document for document in self.documents if document.kind.resource_type is resource_type]
 
 
-class StoredDocuments(Protocol):
-    """The documents of one resource type. A method that changes something returns a line that says what."""
+class Changes:
+    """What applying would do to one stack. Raises BadInput if a document belongs to another team."""
 
-    def names(self) -> set[str]: ...
-
-    def entries(self) -> list[Entry]: ...
-
-    def versions(self, name: str) -> list[Entry]:
-        """Newest first."""
-
-    def fetch(self, name: str, version: str | None) -> Json: ...
-
-    def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
-        """The document's data, in a form that equals `stored` if applying it would change nothing."""
-
-    def apply(self, document: Document[Any], dry_run: bool) -> str: ...
-
-    def delete(self, name: str) -> str: ...
-
-
-class Catalog:
-    def __init__(self, table: Table) -> None:
-        self._types: Mapping[str, StoredDocuments] = {
-            ResourceType.POLICY: _Policies(PolicyRepository(table)),
-            ResourceType.SCHEDULER: _Schedulers(SchedulerRepository(table)),
-            ResourceType.CHANNEL: _Channels(ChannelRepository(table)),
-        }
-
-    def entries(self) -> list[Entry]:
-        return [entry for documents in self._types.values() for entry in documents.entries()]
-
-    def resolve(self, written: str) -> str:
-        """The title that `TYPE/NAME` or a bare name stands for."""
-        word, slash, name = written.partition("/")
-        if slash and name and (resource_type := resource_type_named(word)):
-            return f"{resource_type}/{name}"
-        titles = [entry.title for entry in self.entries()]
-        found = [title for title in titles if title.partition("/")[2] == written]
-        if len(found) != 1:
-            fix = f"write {' or '.join(found)}" if found else suggest(written, titles)
-            raise BadInput(f"{quote(written)} does not name one stored document; {fix}")
-        return found[0]
-
-    def fetch(self, title: str, version: str | None = None) -> Json:
-        documents, name = self._split(title)
-        return documents.fetch(name, version)
-
-    def versions(self, title: str) -> list[Entry]:
-        documents, name = self._split(title)
-        return documents.versions(name)
-
-    def compare(self, document: Document[Any]) -> tuple[Json | None, Json]:
-        """What is stored now, and what `apply` would store."""
-        try:
-            stored = self.fetch(document.title)
-        except NotFound:
-            stored = None
-        return stored, self._types[document.kind.resource_type].as_applied(document, stored)
-
-    def check_limits(self, documents: Sequence[Document[Any]]) -> None:
-        """Raises BadInput if the stack cannot hold all the new documents, so that none of them is stored."""
-        for plural, resource_type in _PLURALS.items():
-            given = [document for document in documents if document.kind.resource_type is resource_type]
-            stored = self._types[resource_type].names() if given else set()
-            new, limit = [one for one in given if one.settings.name not in stored], _LIMITS[resource_type]
-            if new and (total := len(stored) + len(new)) > limit:
-                problem = f"a stack holds at most {limit} {plural}, and this would make {total}"
-                raise BadInput(f"{new[-1].raw.source}: {problem}; delete some, or deploy another stack")
-
-    def apply(self, document: Document[Any], *, dry_run: bool = False) -> str:
-        return self._types[document.kind.resource_type].apply(document, dry_run)
-
-    def delete(self, titles: Sequence[str]) -> list[str]:
-        """Delete all of them, or none if one does not exist."""
-        stored = [entry.title for entry in self.entries()]
-        if missing := [f"there is no {title}; {suggest(title, stored)}" for title in titles if title not in stored]:
-            raise BadInput(*missing)
-        return [documents.delete(name) for documents, name in map(self._split, dict.fromkeys(titles))]
-
-    def _split(self, title: str) -> tuple[StoredDocuments, str]:
-        resource_type, _, name = title.partition("/")
-        return self._types[resource_type], name
-
-
-def resource_type_named(word: str) -> ResourceType | None:
-    return ({str(one): one for one in _PLURALS.values()} | _PLURALS).get(word.lower())
-
-
-def _not_found(title: str, version: str | None = None) -> NotFound:
-    return NotFound(f"there is no {title}{f' of version {version}' if version else ''}; see `podsteward get`")
-
-
-def _conflict(what: str) -> TransientError:
-    return TransientError(f"someone else has just changed the {what}; run `podsteward diff`, and apply again")
-
-
-@dataclass(frozen=True)
-class _Policies:
-    policies: PolicyRepository
-
-    def names(self) -> set[str]:
-        return {stored.name for stored in self.policies.all()}
-
-    def entries(self) -> list[Entry]:
-        return list(map(self._entry, self.policies.all()))
-
-    def _entry(self, stored: StoredPolicy) -> Entry:
-        try:
-            policy, kind = stored.load(), str(stored.data()["kind"])
-            state = f"{'dry run, ' if policy.dry_run else ''}{policy.schedule.text}"
-        except BadInput as error:
-            kind, state = "", f"disabled: {error}"
-        return Entry(f"policy/{stored.name}", kind, str(stored.revision), state)
-
-    def versions(self, name: str) -> list[Entry]:
-        current, revisions = self.policies.get(name), self.policies.revisions(name)
-        if not revisions:
-            raise _not_found(f"policy/{name}")
-        entries = []
-        for old in reversed(revisions):
-            state = f"{old.applied_at}, active" if current and old.revision == current.revision else old.applied_at
-            entries.append(Entry(f"policy/{name}", str(old.data()["kind"]), str(old.revision), state))
-        return entries
-
-    def fetch(self, name: str, version: str | None) -> Json:
-        if version:
-            stored = next((old for old in self.policies.revisions(name) if str(old.revision) == version), None)
-        else:
-            stored = self.policies.get(name)
-        if not stored:
-            raise _not_found(f"policy/{name}", version)
-        return stored.data()
-
-    def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
-        return document.data
-
-    def apply(self, document: Document[Any], dry_run: bool) -> str:
-        name = document.settings.name
-        stored = self.policies.get(name)
-        if stored and stored.holds(document.data):
-            return f"policy {name}: unchanged at version {stored.revision}"
-        if dry_run:
-            return f"policy {name}: {'updated' if stored else 'created'}"
-        if (revision := self.policies.put(name, stored, document.data, clock.now())) is None:
-            raise _conflict(f"policy {name}")
-        return f"policy {name}: {'updated to' if stored else 'created as'} version {revision}"
-
-    def delete(self, name: str) -> str:
-        self.policies.delete(name)
-        return f"policy {name}: deleted; `podsteward get policy/{name} --versions` still has its versions"
-
-
-@dataclass(frozen=True)
-class _Schedulers:
-    schedulers: SchedulerRepository
-
-    def names(self) -> set[str]:
-        return set(self.schedulers.each())
-
-    def entries(self) -> list[Entry]:
-        return [Entry(f"scheduler/{one.name}", SCHEDULER.name, one.active, one.state) for one in self.schedulers.all()]
-
-    def versions(self, name: str) -> list[Entry]:
-        record = self.schedulers.get(name).value
-        return [
-            Entry(f"scheduler/{name}", SCHEDULER.name, old.version, "active" if old.version == record.active else "")
-            for old in reversed(record.versions)
+    def __init__(self, catalog: Catalog, wanted: Wanted) -> None:
+        self._catalog, self._wanted = catalog, wanted
+        titles = {document.title for document in wanted.documents}
+        stored = [entry for entry in catalog.entries() if not entry.is_being_deleted]
+        lacking = [
+            one for one in stored if wanted.pruned_types and one.title not in titles and one.applyset == wanted.applyset
         ]
+        self.pruned = [entry.title for entry in lacking if entry.resource_type in wanted.pruned_types]
+        self.not_pruned = [entry for entry in lacking if entry.resource_type not in wanted.pruned_types]
+        # Each stored document that the files have too, and that is in another applyset or in none.
+        self.foreign = {
+            one.title: one.applyset for one in stored if one.title in titles and one.applyset != wanted.applyset
+        }
+        self._new = titles - {entry.title for entry in stored}
+        # Without --prune or --applyset, a person mends one document by hand, and it stays where it is.
+        self._moves = bool(wanted.applyset or wanted.pruned_types)
+        if self._moves and not wanted.force_conflicts and (problems := list(self._conflicts())):
+            raise BadInput(*problems)
 
-    def fetch(self, name: str, version: str | None) -> Json:
-        record = self.schedulers.get(name).value
-        return self.schedulers.document(record, record.version(version or record.active))
+    def _conflicts(self) -> Iterator[str]:
+        for document in self._wanted.documents:
+            if other := self.foreign.get(document.title):
+                fix = "rename yours, or take it over with --force-conflicts"
+                yield document.raw.problem(
+                    document.kind.name_key, f"{document.title} is in the applyset {other}; {fix}"
+                )
 
-    def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
-        return at_version(document.data, stored["spec"]["version"] if stored else FIRST_VERSION)
+    def move_of(self, document: Document[Any]) -> str:
+        """In words; empty if the document stays in its applyset."""
+        if not self._moves or document.title not in self.foreign:
+            return ""
+        return f"joins the applyset {self._wanted.applyset}" if self._wanted.applyset else "leaves its applyset"
 
-    def apply(self, document: Document[Any], dry_run: bool) -> str:
-        return SchedulerEditor(self.schedulers).store(document, dry_run=dry_run).summary
+    def preview(self) -> list[str]:
+        """Raises BadInput if the stack would refuse a document."""
+        self._catalog.check_limits(self._wanted.documents)
+        applied = [self._line(one, self._catalog.apply(one, dry_run=True)) for one in self._wanted.documents]
+        return [*applied, *(f"{title.replace('/', ' ')}: pruned" for title in self.pruned)]
 
-    def delete(self, name: str) -> str:
-        return SchedulerEditor(self.schedulers).delete(name).summary
+    def carry_out(self, author: Author) -> Iterator[str]:
+        """Pruning comes last, so that a failure deletes nothing. Applying again finishes what a failure left."""
+        applysets, own = self._catalog.applysets.all(), self._wanted.applyset
+        for document in self._wanted.documents:
+            # A new document joins its applyset first, or another team's prune could meet it without one.
+            if document.title in self._new and applysets.get(document.title, "") != own:
+                self._catalog.applysets.move(document.title, applysets.get(document.title, ""), own)
+            elif self.move_of(document):
+                self._catalog.applysets.move(document.title, self.foreign[document.title], own)
+            yield self._line(document, self._catalog.apply(document, author))
+        if self.pruned:
+            yield from self._catalog.delete(self.pruned)
+
+    def _line(self, document: Document[Any], applied: str) -> str:
+        return "; it ".join(filter(None, [applied, self.move_of(document)]))
 
 
-@dataclass(frozen=True)
-class _Channels:
-    """Only a channel's present version is kept."""
+def ask_functions(deployment: Deployment, wanted: Wanted) -> Json | None:
+    """What the policies would do now. The stack's own code loads each document, and refuses what it does not know."""
+    for document in wanted.of_type(ResourceType.SCHEDULER):  # also refused if its namespace is not granted
+        _ask(
+            deployment, "HealthControllerFunction", {"apply": document.data, "dryRun": True}, {"event: apply": document}
+        )
+    policies = {f"preview[{index}]": one for index, one in enumerate(wanted.of_type(ResourceType.POLICY))}
+    event = {"preview": [document.data for document in policies.values()]}
+    return _ask(deployment, "ReaperFunction", event, policies) if policies else None
 
-    channels: ChannelRepository
 
-    def names(self) -> set[str]:
-        return set(self.channels.documents.each())
+def _ask(deployment: Deployment, function: str, event: Json, sent: dict[str, Document[Any]]) -> Json:
+    """`sent` has the documents by the names under which the function reports their problems."""
+    try:
+        return deployment.invoke(function, event)
+    except BadInput as error:
+        problems = []
+        for problem in error.problems:
+            place = next((place for place in sent if problem.startswith(f"{place}:")), None)
+            problems.append(sent[place].raw.source + problem.removeprefix(place) if place else problem)
+        raise BadInput(*problems, *_too_old(deployment)) from error
 
-    def entries(self) -> list[Entry]:
-        return [self._entry(name, stored) for name, stored in self.channels.documents.each().items()]
 
-    def _entry(self, name: str, stored: Stored[StoredChannel] | UnknownFormat) -> Entry:
-        channel = load_channel(name, stored)
-        version = str(stored.value.revision) if isinstance(stored, Stored) else ""
-        state = f"disabled: {channel}" if isinstance(channel, str) else channel.target
-        return Entry(f"channel/{name}", CHANNEL.name, version, state)
+def _too_old(deployment: Deployment) -> list[str]:
+    versions = f"the stack {deployment.name} runs podsteward {deployment.version}, and this command is {__version__}"
+    fix = "nothing was stored; if the document needs the newer release, upgrade the stack with `sam deploy`"
+    return [f"{versions}: {fix}"] if deployment.is_older_than(__version__) else []
 
-    def versions(self, name: str) -> list[Entry]:
-        if not (stored := self.channels.documents.get(name)):
-            raise _not_found(f"channel/{name}")
-        return [self._entry(name, stored)]
 
-    def fetch(self, name: str, version: str | None) -> Json:
-        stored = self.channels.documents.get(name)
-        if not stored or version not in (None, str(stored.value.revision)):
-            raise _not_found(f"channel/{name}", version)
-        return stored.value.document
-
-    def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
-        return document.data
-
-    def apply(self, document: Document[Any], dry_run: bool) -> str:
-        name = document.settings.name
-        stored = self.channels.documents.get(name)
-        revision = stored.value.revision if stored else 0
-        if stored and stored.value.document == document.data:
-            return f"channel {name}: unchanged at version {revision}"
-        if dry_run:
-            return f"channel {name}: {'updated' if stored else 'created'}"
-        if not self.channels.documents.swap(name, stored, StoredChannel(revision + 1, document.data)):
-            raise _conflict(f"channel {name}")
-        return f"channel {name}: {'updated to' if stored else 'created as'} version {revision + 1}"
-
-    def delete(self, name: str) -> str:
-        self.channels.documents.delete_all([name])
-        return f"channel {name}: deleted"
+def check_loadable(deployment: Deployment, wanted: Wanted, warn: Callable[[str], None], *, is_asked: bool) -> None:
+    """Raises BadInput for a document that an older stack could not load. Without `is_asked`, it asks the stack here."""
+    if "NotifierFunction" not in deployment.outputs and (channels := wanted.of_type(ResourceType.CHANNEL)):
+        raise BadInput(
+            *(one.raw.problem(["kind"], "the stack has no channels") for one in channels), *_too_old(deployment)
+        )
+    if is_asked or not deployment.is_older_than(__version__):
+        return
+    try:
+        ask_functions(deployment, wanted)
+    except ExternalError as error:
+        # A policy that does not load removes nothing, and --no-preview is for the day when the functions are down.
+        warn(f"the stack runs podsteward {deployment.version}, and could not be asked if it loads these: {error}")

@@ -1,5 +1,6 @@
 """A deployed stack, as the command line sees it."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +10,23 @@ from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.session import Aws
 from podsteward.model.errors import BadInput
 
+UNNAMED_VERSION = "0.1.0"  # its stacks have no output Version
+
 
 class Deployment:
     """AWS is first asked when something of the stack is needed, so that a command can check its own input before."""
 
     def __init__(self, name: str, profile: str | None = None, region: str | None = None) -> None:
         self.name = name
-        self._profile, self._region = profile, region
+        self.profile, self.region = profile, region
+
+    def __str__(self) -> str:
+        """As `--stack` takes it."""
+        return self.name + "".join(f",{key}={value}" for key in ("region", "profile") if (value := getattr(self, key)))
 
     @cached_property
     def aws(self) -> Aws:
-        aws = Aws(self._profile, self._region)
+        aws = Aws(self.profile, self.region)
         if not aws.session.region_name:
             raise BadInput("--region: no AWS region is set; give --region, or set AWS_REGION or AWS_PROFILE")
         return aws
@@ -38,6 +45,20 @@ class Deployment:
     @property
     def dry_run(self) -> bool:
         return self.outputs.get("DryRun", "true").lower() != "false"
+
+    @property
+    def version(self) -> str:
+        return self.outputs.get("Version", UNNAMED_VERSION)
+
+    def is_older_than(self, version: str) -> bool:
+        own, other = ([int(number) for number in re.findall("[0-9]+", text)[:3]] for text in (self.version, version))
+        return own < other
+
+    def require_version(self, version: str, what: str, otherwise: str) -> None:
+        """An older stack would pass over what it does not know, in silence."""
+        if self.is_older_than(version):
+            needs = f"{what} needs podsteward {version}, and the stack {self.name} runs {self.version}"
+            raise BadInput(f"{needs}; upgrade it with `sam deploy`, or {otherwise}")
 
     def invoke(self, output: str, event: dict[str, Any]) -> dict[str, Any]:
         """Invoke the function that this output names. An event that it refuses raises BadInput."""

@@ -1,7 +1,7 @@
 """Saving a cluster for offline use, without its secrets."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
-from podsteward.documents.snapshot import MAY_BE_NONE, SAVED_FIELDS, MissingOwner, Unreadable
+from podsteward.clients.prometheus import Prometheus
+from podsteward.documents.snapshot import MAY_BE_NONE, SAVED_FIELDS, MissingOwner, PrometheusResult, Unreadable
 from podsteward.model import room_labels
 from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import LISTED_KINDS, OWNER, PODS, SNAPSHOT_KINDS, Kind, owner_kind
 from podsteward.model.meta import Json, Resource
 from podsteward.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, SAFE_TO_EVICT_VOLUMES, Pod
 from podsteward.model.projection import LEFT_OUT, without_env_values
+from podsteward.model.prometheus import Query, QueryResult
 from podsteward.model.snapshot import ObjectRef
 from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.rule_set import DELETION_COST
@@ -28,7 +30,12 @@ _READ_NAMES = (DELETION_COST, *DESIRED_REPLICAS, DO_NOT_DISRUPT, SAFE_TO_EVICT, 
 
 
 def export_snapshot(
-    kubernetes: Kubernetes, namespace: str, keep: list[str], policies: Sequence[Policy], warn: Callable[[str], None]
+    kubernetes: Kubernetes,
+    prometheus: Prometheus,
+    namespace: str,
+    keep: list[str],
+    policies: Sequence[Policy],
+    warn: Callable[[str], None],
 ) -> str:
     """A snapshot's text. It has the model's fields and those that the policies read, but no variable's value."""
     projection, keep = projection_for(policies), keep + [key for policy in policies for key in policy.annotation_keys]
@@ -40,6 +47,7 @@ def export_snapshot(
     export.add_controllers(pods)
     if projection.under(OWNER):
         export.add_owners(pods)
+    export.add_results(prometheus.run(query for policy in policies for query in policy.queries))
     items = ",\n".join(map(json.dumps, [*export.objects.values(), *export.notes]))
     fields = f"{json.dumps(SAVED_FIELDS)}: {json.dumps(sorted(projection.paths))}"
     return f'{{"apiVersion": "v1", "kind": "List", {fields}, "items": [\n{items}\n]}}'
@@ -79,6 +87,13 @@ class _Export:
         notes = [MissingOwner(ref.kind.api_version, ref.kind.name, *ref[1:], error) for ref, error in missing.items()]
         self.notes += msgspec.to_builtins(notes)
         self._report(list(filter(None, missing.values())), "owner", "expressions that need them will fail")
+
+    def add_results(self, results: Mapping[Query, QueryResult]) -> None:
+        for query, result in results.items():
+            saved = PrometheusResult(result.samples, result.error, url=query.server.url, query=query.text)
+            self.notes.append(msgspec.to_builtins(saved))
+            if result.error:
+                self._warn(f"LowNodeUtilization will evict no pod in plans: {result.error}")
 
     def _add_named(self, refs: Sequence[ObjectRef]) -> dict[ObjectRef, str]:
         """Returns those that were not added, each with its error. One without an error does not exist."""

@@ -47,6 +47,7 @@ class StatusReport:
         self._deployment, self._table, self._outputs = deployment, deployment.table, deployment.outputs
         self._now = clock.now()
         self._attention: list[Json] = []
+        self._pauses = PauseRepository(self._table).all(self._now)
         self._loaded = PolicyRepository(self._table).load_all()
         self._last = {
             name: LastCycleRepository(self._table, name).get()
@@ -58,8 +59,9 @@ class StatusReport:
         return {
             "stack": self._deployment.name,
             "cluster": self._outputs.get("ClusterName", ""),
+            "version": self._deployment.version,
             "dryRun": self._deployment.dry_run,
-            "paused": PauseRepository(self._table).why_paused(),
+            "paused": self._pauses.get(""),
             "dashboard": self._outputs.get("DashboardUrl"),
             "cycles": [self._cycle(name, last) for name, last in self._last.items()],
             "policies": list(self._policies()),
@@ -107,9 +109,10 @@ class StatusReport:
                 self._note("policy-disabled", f"policy/{name}", f"{problem}; mend it and `podsteward apply` it")
             if problem or name not in runs:
                 status = "disabled" if problem else "has not run yet"
-                yield {"name": name, "status": status, "at": None, "dryRun": None, "counts": {}}
+                shown: Json = {"name": name, "status": status, "at": None, "dryRun": None, "counts": {}}
             else:
-                yield self._policy(name, runs[name])
+                shown = self._policy(name, runs[name])
+            yield shown | {"paused": self._pauses.get(name)}
 
     def _note_refusals(self, subject: str, refusals: RefusedRemovals) -> None:
         if refusals.pods and (last := refusals.last):

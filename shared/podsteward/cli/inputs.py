@@ -1,5 +1,6 @@
 """What `plan` and `explain` decide from: documents, an env file, a time, and a saved or a live cluster."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -12,6 +13,7 @@ from podsteward.documents.kinds import load_files
 from podsteward.documents.pod_reaper.policy import OFF, load_environment_policy, read_env_file
 from podsteward.documents.policy_test import PolicyTest
 from podsteward.documents.snapshot import SnapshotFile, open_snapshot_file
+from podsteward.documents.variables import Variables
 from podsteward.model import room_labels
 from podsteward.model.channels import Channel
 from podsteward.model.durations import parse_time, show_time
@@ -19,6 +21,7 @@ from podsteward.model.errors import BadInput
 from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NAMESPACES, NODES, PODS
 from podsteward.model.pod import Pod
 from podsteward.model.projection import LEFT_OUT, NOTHING, show_field
+from podsteward.model.text import split_list
 from podsteward.rules.reaper.explain import explain_pod
 from podsteward.rules.reaper.guards.pdb import is_budgeted
 from podsteward.rules.reaper.plan import PolicyPlan, plan_reaping
@@ -28,7 +31,9 @@ from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
 
 if TYPE_CHECKING:
+    from podsteward.clients.aws.session import Aws
     from podsteward.clients.kube.client import Kubernetes
+    from podsteward.clients.prometheus import Prometheus
 
 LIVE_READ_SECONDS = 60.0
 
@@ -105,6 +110,21 @@ def connect(kubeconfig: str | None, context: str | None) -> "Kubernetes":
     return Kubernetes(Transport(lambda fresh: connection, lambda: LIVE_READ_SECONDS))
 
 
+def prometheus_for(kubernetes: "Kubernetes") -> "Prometheus":
+    """It signs with the user's own AWS credentials, and heeds the same variable as the reaper."""
+    from podsteward.clients.prometheus import Prometheus
+
+    def aws() -> "Aws":
+        from podsteward.clients.aws.session import Aws
+
+        return Aws()
+
+    variables = Variables(os.environ)
+    hosts: tuple[str, ...] = variables.read("PROMETHEUS_HOSTS", split_list, ())
+    variables.finish()
+    return Prometheus(kubernetes, aws, hosts)
+
+
 class SavedCluster:
     def __init__(self, file: SnapshotFile, now: datetime, policies: list[Policy]) -> None:
         """`policies` are all that will be planned, so that the fields that they read are kept."""
@@ -161,7 +181,8 @@ class LiveCluster:
         from podsteward.controllers.reaper.planner import Planner
 
         self._kubernetes = connect(kubeconfig, context)
-        self._planner, self._inputs = Planner(self._kubernetes), PlanInput(now, show_time(now))
+        self._planner = Planner(self._kubernetes, prometheus=prometheus_for(self._kubernetes))
+        self._inputs = PlanInput(now, show_time(now))
 
     def plan(self, policies: list[Policy], *, spared: bool) -> list[PolicyPlan]:
         return self._planner.plan(policies, replace(self._inputs, trace_all=spared)) if policies else []

@@ -3,16 +3,13 @@
 import importlib
 import os
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from podsteward import __version__
 from podsteward.model.errors import BadInput, ExternalError
-from podsteward.model.text import printable
-
-EXIT_ERROR = 1
-EXIT_BAD_INPUT = 2
 
 # Each command's module in `cli.commands`, and its panel and line in `--help`, which thus imports none of them.
 COMMANDS = {
@@ -28,12 +25,13 @@ COMMANDS = {
     "rbac": ("documents", "Manage", "Print the roles and bindings that a stack needs."),
     "apply": ("apply", "Manage", "Store documents in a stack."),
     "diff": ("apply", "Manage", "Show how documents differ from the stored ones."),
-    "get": ("apply", "Manage", "List the stored documents, or print one."),
-    "delete": ("apply", "Manage", "Delete stored documents."),
+    "get": ("stored", "Manage", "List the stored documents, or print one."),
+    "export": ("stored", "Manage", "Write the stored documents as files that apply takes back."),
+    "delete": ("stored", "Manage", "Delete stored documents."),
     "status": ("operate", "Manage", "Show the last cycles, and what needs attention."),
     "doctor": ("operate", "Manage", "Check each function's way to the cluster, and its rights."),
-    "history": ("operate", "Manage", "List what was removed, when and why."),
-    "pause": ("operate", "Manage", "Stop all removal of pods and rooms."),
+    "history": ("history", "Manage", "List what was removed, or what a dry run would have removed."),
+    "pause": ("operate", "Manage", "Stop all removal, or one policy, for good or for a while."),
     "resume": ("operate", "Manage", "End a pause, or overrule one guard."),
     "rooms": ("rooms", "Game rooms", "List game rooms with their version and status."),
     "rollout": ("rooms", "Game rooms", "Follow a scheduler's rollout, see its versions, or go back."),
@@ -52,11 +50,26 @@ class _LazyGroup(TyperGroup):
         return name, name and load_command(name), rest
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"podsteward {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         name="podsteward",
         cls=_LazyGroup,
         help="Pod upkeep for Amazon EKS: reap what rules flag, keep game rooms healthy, and say why.",
+        callback=_options,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -74,11 +87,8 @@ def main(arguments: list[str] | None = None) -> None:
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(EXIT_ERROR)
-    except BadInput as error:
-        for problem in error.problems:
-            print(f"error: {printable(problem)}", file=sys.stderr)
-        sys.exit(EXIT_BAD_INPUT)
-    except ExternalError as error:
-        print(f"error: {printable(str(error), keep_newlines=True)}", file=sys.stderr)
-        sys.exit(EXIT_ERROR)
+        sys.exit(1)
+    except (BadInput, ExternalError) as error:
+        from podsteward.cli.output import report  # it imports rich, which `--version` should not wait for
+
+        sys.exit(report(error))

@@ -1,6 +1,5 @@
 """`kind: Channel`: a name for a webhook or an SNS topic. It says where a webhook's URL is kept, and never holds one."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -8,7 +7,7 @@ import pydantic
 from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.numbers import resolved
 from podsteward.documents.parsing import RawDocument
-from podsteward.documents.schema import Name, Schema, String, Text, validate
+from podsteward.documents.schema import Name, Schema, String, Text, matching, validate
 from podsteward.model.channels import Channel
 
 _IS_SECRET = "a URL is a secret; keep it in SSM or Secrets Manager, and name that in a Channel's webhook"
@@ -21,20 +20,11 @@ def without_url(data: Any) -> Any:
     return data
 
 
-def _like(pattern: str, form: str) -> pydantic.AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"must be {form}")
-        return text
-
-    return pydantic.AfterValidator(check)
-
-
 _PREFIX = "the notifier's role may read no other"
-Parameter = Annotated[Text, _like(r"/podsteward(/[-\w.]+){1,14}", f"a name such as /podsteward/team-a; {_PREFIX}")]
-Secret = Annotated[Text, _like(r"podsteward/[-\w./+=@]{1,400}", f"a name such as podsteward/team-a; {_PREFIX}")]
+Parameter = Annotated[Text, matching(r"/podsteward(/[-\w.]+){1,14}", f"a name such as /podsteward/team-a; {_PREFIX}")]
+Secret = Annotated[Text, matching(r"podsteward/[-\w./+=@]{1,400}", f"a name such as podsteward/team-a; {_PREFIX}")]
 Topic = Annotated[
-    Text, _like(r"arn:aws[-a-z]*:sns:[-a-z0-9]+:[0-9]{12}:[-\w]{1,256}", "the ARN of a standard SNS topic")
+    Text, matching(r"arn:aws[-a-z]*:sns:[-a-z0-9]+:[0-9]{12}:[-\w]{1,256}", "the ARN of a standard SNS topic")
 ]
 
 

@@ -1,11 +1,13 @@
 """The events that the functions accept from a schedule, the Lambda console or the command line."""
 
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import StrictBool
 
 from podsteward.documents.schema import Name, Schema, Text, from_text
+from podsteward.model.durations import parse_duration
 from podsteward.model.text import quote
 
 
@@ -21,8 +23,14 @@ def parse_pod_key(text: str) -> tuple[str, str]:
     return parts[0], parts[1]
 
 
+def parse_pause(text: str) -> timedelta:
+    if (span := parse_duration(text)) < timedelta(seconds=1):
+        raise ValueError(f"{quote(text)} would end the pause at once; write a duration such as 2h")
+    return span
+
+
 class Resume(Schema):
-    """`true` ends a pause. `policy` overrules a mass match, and `owner` the loop guard."""
+    """`true` ends a pause. `policy` ends its pause or overrules its mass match, and `owner` the loop guard."""
 
     policy: Text | None = None
     owner: Text | None = None
@@ -41,17 +49,18 @@ class ReaperEvent(CycleEvent):
     preview: Annotated[list[Any], pydantic.Field(min_length=1)] | None = None
     pause: Literal[True] | None = None
     note: str = ""
+    span: Annotated[timedelta | None, from_text(parse_pause)] = pydantic.Field(None, alias="for")
     resume: Resume | None = None
 
     @pydantic.model_validator(mode="after")
     def _asks_one_thing(self) -> Self:
         asked = [key for key in ("explain", "preview", "pause", "resume") if getattr(self, key)]
-        if self.pause or self.resume:
-            asked += [key for key, given in (("policy", self.policy), ("dryRun", self.dry_run)) if given]
+        asked += ["policy"] if self.resume and self.policy else []
+        asked += ["dryRun"] if (self.pause or self.resume) and self.dry_run else []
         if len(asked) > 1:
             raise ValueError(f"{' and '.join(asked)} do not go together; send one of them")
-        if self.note and not self.pause:
-            raise ValueError('note goes with a pause; add "pause": true')
+        if (self.note or self.span) and not self.pause:
+            raise ValueError(f'{"note" if self.note else "for"} goes with a pause; add "pause": true')
         return self
 
 

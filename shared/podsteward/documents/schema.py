@@ -1,6 +1,8 @@
 """The base of every document's schema, the field types they share, and pydantic's errors in our words."""
 
 import json
+import re
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,6 +23,7 @@ from podsteward.model.text import clip, quote, suggest
 MAX_PROBLEMS = 50
 NEEDS_QUOTES = "must be text; put the value in quotes"
 T = TypeVar("T")
+_BUILDING = threading.RLock()  # a schema is built at its first use, and two threads must not do that at once
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,8 @@ S = TypeVar("S", bound=pydantic.BaseModel)
 def validate(schema: type[S], document: RawDocument, data: Any = None, at: tuple[str | int, ...] = ()) -> S:
     """The document, or `data` found under the keys `at`, as `schema`. Raises BadInput with all problems at once."""
     try:
-        return schema.model_validate(document.data if data is None else data)
+        with _BUILDING:
+            return schema.model_validate(document.data if data is None else data)
     except pydantic.ValidationError as failure:
         raise BadInput(*_problems(failure.errors(), document, at)) from None
 
@@ -150,6 +154,17 @@ def from_list(parse: Callable[[str], T], *, numeric: bool = False) -> PlainValid
         return parse(",".join(_scalar_text(item, numeric) for item in items))
 
     return PlainValidator(read, json_schema_input_type=list[str | float] | str | float)
+
+
+def matching(pattern: str, form: str) -> AfterValidator:
+    """For text of a fixed form. The message does not quote the value, which may be a secret."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {form}")
+        return text
+
+    return AfterValidator(check)
 
 
 def _not_a_switch(value: object) -> object:

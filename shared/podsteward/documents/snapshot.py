@@ -17,6 +17,7 @@ from podsteward.model.errors import BadInput
 from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NODES, OWNER, PODS, SNAPSHOT_KINDS, Kind, owner_kind
 from podsteward.model.meta import Data, Json
 from podsteward.model.projection import LEFT_OUT, NOTHING, Projection
+from podsteward.model.prometheus import Query, QueryResult, Server
 from podsteward.model.snapshot import Lookup, ObjectRef, Snapshot
 
 MAX_SNAPSHOT_BYTES = 2 * 2**30
@@ -53,6 +54,13 @@ class MissingOwner(Data, frozen=True, tag_field="kind", tag=True):
     error: str = ""
 
 
+class PrometheusResult(QueryResult, frozen=True, kw_only=True, tag_field="kind", tag=True):
+    """An item that holds what Prometheus answered."""
+
+    url: str
+    query: str
+
+
 @dataclass(frozen=True)
 class SnapshotFile:
     data: bytes
@@ -81,13 +89,15 @@ class SnapshotFile:
                 reader.add(item, head.api_version if head.kind else envelope.api_version, name)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise BadInput(f"{self.source}: {place} is not what Kubernetes writes ({error}); {_HOW}") from error
-        return Snapshot({kind: list(items.values()) for kind, items in reader.objects.items()}, reader.lookups)
+        listed = {kind: list(items.values()) for kind, items in reader.objects.items()}
+        return Snapshot(listed, reader.lookups, results=reader.results)
 
 
 class _Reader:
     def __init__(self, wanted: Projection) -> None:
         self.objects: dict[Kind[Any], dict[str, Any]] = defaultdict(dict, {PODS: {}})
         self.lookups: dict[ObjectRef, Lookup] = {}
+        self.results: dict[Query, QueryResult] = {}
         self._wanted = {variable: wanted.under(variable) for variable in wanted.steps}
 
     def add(self, item: msgspec.Raw, api_version: str, name: str) -> None:
@@ -102,6 +112,9 @@ class _Reader:
             owner = msgspec.json.decode(item, type=MissingOwner)
             ref = ObjectRef(owner_kind(owner.of_version, owner.of), owner.name, owner.namespace)
             self.lookups[ref] = Lookup(error=owner.error)
+        elif name == PrometheusResult.__name__:
+            result = msgspec.json.decode(item, type=PrometheusResult)
+            self.results[Query(Server(result.url), result.query)] = result
         elif not name.endswith("List"):
             as_owner = owner_kind(api_version, name) if OWNER in self._wanted else None
             is_needed = name != CONFIG_MAPS.name or CONFIG_MAPS.variable in self._wanted

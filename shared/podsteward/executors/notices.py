@@ -83,7 +83,7 @@ class NoticeWriter:
             pass
         except ExternalError as error:  # also one that may pass, since a namespace's webhook can fail for good
             self.error = self.error or str(error)
-            target = Target(outcome.namespace, outcome.name, outcome.uid, outcome.reasons)
+            target = Target(outcome.namespace, outcome.name, outcome.uid, outcome.reasons, owner=outcome.owner)
             why = f"its notice could not be written: {error}"
             return Outcome.of(self.operation, target, Result.SKIPPED, why, outcome.time)
         return outcome

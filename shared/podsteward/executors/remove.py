@@ -57,17 +57,18 @@ class PodRemover:
         removal = _Removal(self.kubernetes, self.recorder, self.heartbeats, operation, options, earlier)
         waiting = [target for target in operation.targets if removal.is_open(target)]
         while waiting:
-            if why := self.why_stop():
+            if why := self.why_stop(operation):
                 removal.record([removal.not_removed(target, Result.SKIPPED, why) for target in waiting])
                 break
             removal.run_batch(waiting[:BATCH_SIZE], revalidate, after_batch)
             waiting = waiting[BATCH_SIZE:]
         return list(removal.outcomes.values())
 
-    def why_stop(self) -> str | None:
+    def why_stop(self, operation: RemovePods | RemoveRooms) -> str | None:
         if self.seconds_left() < WRAP_UP_SECONDS:
             return "the function ran out of time; the next cycle plans it again"
-        return self.pause.why_paused()
+        pauses = self.pause.all(clock.now())
+        return pauses.get("") or (pauses.get(operation.source) if isinstance(operation, RemovePods) else None)
 
 
 @dataclass

@@ -83,7 +83,7 @@ class RemovePodsExecutor:
         writer = NoticeWriter(
             operation, policy, kubernetes, recorder, self.announcer, self.states.notices, revalidator.block_reasons
         )
-        writer.write(self.remover.why_stop)
+        writer.write(partial(self.remover.why_stop, operation))
         return writer.error or revalidator.error
 
     def _policy_of(self, operation: RemovePods) -> Policy | None:

@@ -18,6 +18,7 @@ from podsteward.documents.parsing import MAX_DOCUMENT_BYTES, RawDocument
 from podsteward.documents.scheduler.load import SCHEDULER, at_version
 from podsteward.documents.scheduler.schema import known_keys_only, merged
 from podsteward.fleet.rooms import NotGranted, RoomPods
+from podsteward.model.authors import UNKNOWN, Author
 from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Conflict, NotFound
 from podsteward.model.text import count, quote
 from podsteward.rules.rooms import versions
@@ -74,10 +75,13 @@ class Change:
 
 
 class SchedulerEditor:
-    def __init__(self, schedulers: SchedulerRepository, rooms: RoomPods | None = None) -> None:
+    def __init__(
+        self, schedulers: SchedulerRepository, rooms: RoomPods | None = None, author: Author = UNKNOWN
+    ) -> None:
         """With `rooms`, a document is refused unless its namespace is granted. The command line has no cluster."""
         self._schedulers = schedulers
         self._rooms = rooms
+        self._author = author
 
     def store(self, document: Document[Scheduler], verb: Verb = Verb.APPLY, *, dry_run: bool = False) -> Change:
         """With `dry_run`, it says what it would do, and stores nothing."""
@@ -148,7 +152,7 @@ class SchedulerEditor:
             raise BadInput(str(error)) from error
 
     def _create(self, seen: Stored[SchedulerRecord] | None, document: Document[Scheduler], dry_run: bool) -> Change:
-        name, entry = document.settings.name, SchedulerVersion(FIRST_VERSION, uuid4().hex, clock.now())
+        name, entry = document.settings.name, SchedulerVersion(FIRST_VERSION, uuid4().hex, clock.now(), *self._author)
         _check_size(document)
         if len(self._schedulers.each()) >= MAX_SCHEDULERS:
             fix = "delete one, or deploy another stack"
@@ -166,7 +170,7 @@ class SchedulerEditor:
             raise BadInput(f"namespace: the rooms of {record.name} are in {before.namespace}; {fix}")
         _check_size(document, record.document)
         is_major = after.room_template != before.room_template
-        entry = SchedulerVersion(record.next_version(is_major=is_major), uuid4().hex, clock.now())
+        entry = SchedulerVersion(record.next_version(is_major=is_major), uuid4().hex, clock.now(), *self._author)
         data = at_version(document.data, entry.version)
         if not dry_run:
             self._save(seen, record.with_new_version(entry, data), (entry, data))

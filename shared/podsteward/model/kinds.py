@@ -152,6 +152,7 @@ STATEFUL_SETS = Kind("StatefulSet", StatefulSet, "apps/v1", "statefulsets")
 NODE_METRICS = Kind("NodeMetrics", NodeMetrics, "metrics.k8s.io/v1beta1", "nodes", namespaced=False, revalidated=False)
 POD_METRICS = Kind("PodMetrics", PodMetrics, "metrics.k8s.io/v1beta1", "pods", revalidated=False)
 CONFIG_MAPS = Kind("ConfigMap", Resource, "v1", "configmaps", variable="configMaps")
+SECRETS = Kind("Secret", Resource, "v1", "secrets")
 EVENTS = Kind("Event", Resource, "events.k8s.io/v1", "events")
 
 LISTED_KINDS = (PODS, NODES, NAMESPACES, BUDGETS, CLAIMS, PRIORITY_CLASSES, NODE_METRICS, POD_METRICS)

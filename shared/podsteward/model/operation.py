@@ -30,6 +30,7 @@ class Target(Data, frozen=True):
     reasons: tuple[Reason, ...] = ()
     chosen_as: str = ""  # what the planner saw: the profile that flagged a pod, or a room's status
     channel: str = ""  # the one that is told
+    owner: str | None = None  # its workload, as NAMESPACE/KIND/NAME; empty for a bare pod, and None if not recorded
 
     @property
     def key(self) -> str:
@@ -111,6 +112,7 @@ class Outcome(Data, frozen=True, kw_only=True):
     detail: str = ""
     reasons: tuple[Reason, ...] = ()
     by_budget: bool = False  # a PDB refused it, which is routine
+    owner: str | None = None  # as in a `Target`
 
     @classmethod
     def of(cls, operation: Operation, pod: Target, result: Result, detail: str, time: datetime) -> Self:
@@ -126,4 +128,5 @@ class Outcome(Data, frozen=True, kw_only=True):
             result=result,
             detail=clip(detail, DETAIL_BYTES),
             reasons=pod.reasons,
+            owner=pod.owner,
         )

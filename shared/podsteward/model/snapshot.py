@@ -10,6 +10,7 @@ from podsteward.model.kinds import OWNER, PODS, Kind
 from podsteward.model.meta import R
 from podsteward.model.pod import Pod
 from podsteward.model.projection import NOTHING, Projection
+from podsteward.model.prometheus import Query, QueryResult, Server
 
 T = TypeVar("T")
 
@@ -31,10 +32,12 @@ class Needs:
     reach: Reach = Reach.POD
     phases: frozenset[str] | None = None  # only pods in these phases can be flagged
     projection: Projection = NOTHING  # the fields that expressions read
+    queries: tuple[Query, ...] = ()
 
     def __or__(self, other: "Needs") -> "Needs":
         reach, projection = max(self.reach, other.reach), self.projection | other.projection
-        return Needs(self.kinds + other.kinds, reach, self.phases or other.phases, projection)
+        phases, queries = self.phases or other.phases, self.queries + other.queries
+        return Needs(self.kinds + other.kinds, reach, phases, projection, queries)
 
 
 class ObjectRef(NamedTuple):
@@ -61,6 +64,7 @@ class Snapshot:
     listed: Mapping[Kind[Any], Sequence[Any]] = field(default_factory=dict)
     lookups: Mapping[ObjectRef, Lookup] = field(default_factory=dict)
     live: bool = False  # its reader can add lookups; a file has all that it will ever have
+    results: Mapping[Query, QueryResult] = field(default_factory=dict)
     _indexes: dict[object, Any] = field(default_factory=dict)  # of `listed`, so a copy with more lookups shares them
 
     def has(self, kind: Kind[Any]) -> bool:
@@ -81,6 +85,13 @@ class Snapshot:
         if ref.kind.variable == OWNER and not self.has(ref.kind):
             return Lookup(error="the snapshot has no object of that kind; save it with `podsteward snapshot -f POLICY`")
         return Lookup(self.get(*ref) or self.get(ref.kind, ref.name))  # an owner may belong to no namespace
+
+    def result_of(self, query: Query) -> QueryResult:
+        """A file names only the server's URL, and not how to sign in there."""
+        saved = self.results.get(query) or self.results.get(Query(Server(query.server.url), query.text))
+        return saved or QueryResult(
+            error="the snapshot lacks the query's result; save it with `podsteward snapshot -f POLICY`"
+        )
 
     def derived(self, build: Callable[["Snapshot"], T]) -> T:
         """An index that `build` makes from the listed objects, made once and shared by all policies."""

@@ -25,6 +25,7 @@ class StackSettings:
     upkeep_function: str = ""
     notifier_function: str = ""
     webhook_hosts: tuple[str, ...] = ()  # the only ones that the notifier may call; empty means any
+    prometheus_hosts: tuple[str, ...] = ()  # the same for the reaper
 
 
 def load_stack_settings(environment: Mapping[str, str]) -> StackSettings:
@@ -44,6 +45,7 @@ def load_stack_settings(environment: Mapping[str, str]) -> StackSettings:
         upkeep_function=variables.read("UPKEEP_FUNCTION", str, ""),
         notifier_function=variables.read("NOTIFIER_FUNCTION", str, ""),
         webhook_hosts=variables.read("WEBHOOK_HOSTS", split_list, ()),
+        prometheus_hosts=variables.read("PROMETHEUS_HOSTS", split_list, ()),
     )
     variables.finish()
     return settings

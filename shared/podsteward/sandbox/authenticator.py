@@ -130,10 +130,10 @@ def _sign(canonical_request: str, date: str, region: str, service: str, secret: 
     return key.hex()
 
 
-def signer_of(request: Request, region: str) -> str:
+def signer_of(request: Request, region: str, service: str = _SERVICE) -> str:
     """The owner of the credentials that signed a request to the API. Raises AuthenticationError."""
     if not (header := _SIGV4.fullmatch(request.headers.get("Authorization", ""))):
-        advice = f"give curl --aws-sigv4 aws:amz:{region}:{_SERVICE} and --user KEY:SECRET"
+        advice = f"give curl --aws-sigv4 aws:amz:{region}:{service} and --user KEY:SECRET"
         raise AuthenticationError(f"it is not signed; {advice}")
     key, scope, signed_headers, signature = header.groups()
     date = request.headers.get("X-Amz-Date", "")
@@ -141,8 +141,8 @@ def signer_of(request: Request, region: str) -> str:
         late = abs(datetime.now(UTC) - datetime.strptime(date, "%Y%m%dT%H%M%S%z")) > _CLOCK_SKEW
     except ValueError:
         late = True
-    in_scope = scope == f"{date[:8]}/{region}/{_SERVICE}/aws4_request"
-    _require(in_scope and not late, f"it must be signed now, for the region {region} and the service {_SERVICE}")
+    in_scope = scope == f"{date[:8]}/{region}/{service}/aws4_request"
+    _require(in_scope and not late, f"it must be signed now, for the region {region} and the service {service}")
     signer, target = Credentials.of_key(key), urlsplit(request.environ["RAW_URI"])
     headers = "".join(
         f"{name}:{' '.join(request.headers.get(name, '').split())}\n" for name in signed_headers.split(";")
@@ -151,6 +151,6 @@ def signer_of(request: Request, region: str) -> str:
     # Before version 8, curl signs the path and the query as they were typed.
     for path, query in ((quote(target.path), "&".join(map("=".join, pairs))), (target.path, target.query)):
         parts = [request.method, path, query, headers, signed_headers, hashlib.sha256(request.get_data()).hexdigest()]
-        if hmac.compare_digest(signature, _sign("\n".join(parts), date, region, _SERVICE, signer.secret)):
+        if hmac.compare_digest(signature, _sign("\n".join(parts), date, region, service, signer.secret)):
             return signer.owner
     raise AuthenticationError("its signature does not match the request and the key")

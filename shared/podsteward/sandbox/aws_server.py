@@ -1,7 +1,7 @@
 """One loopback endpoint for all of AWS and for the token webhook, and the settings that send boto3 there.
 
 moto keeps the state. The calls whose answers must point back into the sandbox are answered here:
-DescribeCluster, DescribeStacks, Invoke and ListEventSourceMappings.
+DescribeCluster, DescribeStacks, GetCallerIdentity, Invoke and ListEventSourceMappings.
 """
 
 import json
@@ -191,6 +191,14 @@ class AwsServer:
                 return self._describe_cluster(call.path.rpartition("/")[2])
             case "cloudformation:DescribeStacks":
                 return _describe_stacks(self._stack(), dict(parse_qsl(call.body.decode())).get("StackName"))
+            case "sts:GetCallerIdentity":
+                identity = {
+                    "Arn": f"arn:aws:iam::{self._stack().account}:user/{call.caller}",
+                    "Account": self._stack().account,
+                }
+                return Response(
+                    _xml(GetCallerIdentityResponse={"GetCallerIdentityResult": identity}), content_type="text/xml"
+                )
             case "lambda:InvokeFunction":
                 return self._invoke_function(call, request.headers.get("X-Amz-Invocation-Type", "RequestResponse"))
             case "lambda:ListEventSourceMappings":

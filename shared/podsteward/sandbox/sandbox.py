@@ -31,6 +31,7 @@ from podsteward.stack.template import Stack
 Variables = Mapping[str, str] | None
 
 _MAX_DRAIN_ROUNDS = 1000
+_HOST_LISTS = ("WEBHOOK_HOSTS", "PROMETHEUS_HOSTS")  # so that no document makes the sandbox dial another address
 _accounts = itertools.count(123456789012)  # moto's state is per process, so each sandbox takes an account
 
 
@@ -149,6 +150,7 @@ class Sandbox:
         """A whole environment in which the CLI, the AWS CLI and kubectl reach this sandbox."""
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("AWS_")}
         own = {"KUBECONFIG": str(self.kubeconfig), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+        own["PROMETHEUS_HOSTS"] = "127.0.0.1"
         return inherited | own | self.aws.variables("operator")
 
     def client(self, service: str) -> Any:
@@ -168,7 +170,7 @@ class Sandbox:
             "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(definition.memory),
             **self.aws.variables(function),
             **definition.environment,
-            **({"WEBHOOK_HOSTS": "127.0.0.1"} if "WEBHOOK_HOSTS" in definition.environment else {}),  # dial no other
+            **{name: "127.0.0.1" for name in _HOST_LISTS if name in definition.environment},
             **(env or {}),
         }
 

@@ -10,6 +10,7 @@ TEMPLATE = ROOT / "template.yaml"
 REAPER_RBAC = ROOT / "k8s" / "reaper.yaml"
 ROOMS_RBAC = ROOT / "k8s" / "rooms" / "grant.yaml"
 EXPRESSION_RBAC = ROOT / "k8s" / "expressions" / "read.yaml"
+PROMETHEUS_RBAC = ROOT / "k8s" / "prometheus" / "token.yaml"
 FLOW_SCHEMA = ROOT / "k8s" / "flow-control" / "flow-schema.yaml"
 EVENTS = ROOT / "events"
 

@@ -71,9 +71,22 @@ def expression_reads(
     return granted
 
 
+def token_read(secret: str, stack: str = files.DEFAULT_STACK) -> list[Manifest]:
+    """A role and a binding for the one Secret, NAMESPACE/NAME, that holds a token for Prometheus."""
+    namespace, _, name = secret.partition("/")
+    if not (_NAMESPACE.fullmatch(namespace) and re.fullmatch(r"[a-z0-9][-a-z0-9.]{0,252}", name)):
+        raise BadInput(f"--prometheus-token: {quote(secret)} does not name a Secret; write NAMESPACE/NAME")
+    role, binding = _load(files.PROMETHEUS_RBAC, stack)
+    role["rules"][0]["resourceNames"] = [name]
+    role["metadata"]["namespace"] = binding["metadata"]["namespace"] = namespace
+    for named in (*_role_names(role), *_role_names(binding)):
+        named["name"] = f"{stack}:get:secret:{name}"
+    return [role, binding]
+
+
 def _owner_problem(qualified: str) -> str | None:
     if qualified == "secrets":
-        return "--owners: podsteward takes no right to Secrets; leave the pods that one owns out of the scope"
+        return "--owners: podsteward takes no right to all Secrets; leave the pods that one owns out of the scope"
     if qualified in _CORE_OWNERS or re.fullmatch(r"[a-z][-a-z0-9]*(\.[a-z0-9][-a-z0-9]*)+", qualified):
         return None
     fix = "write it as `kubectl api-resources -o name` does, such as jobs.batch, with one flag for each"

@@ -9,7 +9,7 @@ from podsteward.documents.channel import CHANNEL
 from podsteward.documents.parsing import RawDocument
 from podsteward.model.channels import Channel, ChannelState, Digest
 from podsteward.model.errors import BadInput
-from podsteward.model.meta import Data
+from podsteward.model.meta import Data, Time
 from podsteward.store import keys
 from podsteward.store.records import Records, Stored
 
@@ -21,6 +21,9 @@ STATE_KEPT_FOR = timedelta(days=7)
 class StoredChannel(Data, frozen=True):
     revision: int
     document: dict[str, Any]
+    applied_at: Time | None = None
+    applied_by: str = ""
+    note: str = ""
 
 
 class ChannelRepository:

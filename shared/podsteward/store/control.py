@@ -14,27 +14,52 @@ from podsteward.store.records import FORMAT, Records
 class Pause(Data, frozen=True):
     since: Time | None = None
     note: str = ""
+    until: Time | None = None
+
+    def holds(self, now: datetime) -> bool:
+        return self.since is not None and (self.until is None or now < self.until)
+
+    def outlasts(self, other: "Pause") -> bool:
+        return other.until is not None and (self.until is None or self.until > other.until)
+
+    def describe(self, policy: str = "") -> str:
+        assert self.since
+        what, command = (f"the policy {policy}", f"resume --policy {policy}") if policy else ("all removal", "resume")
+        details = (f" until {show_time(self.until)}" if self.until else "") + (f" ({self.note})" if self.note else "")
+        return f"{what} is paused since {show_time(self.since)}{details}; `podsteward {command}` ends the pause"
 
 
 class PauseRepository:
-    """The switch that stops all removal, queued operations too, without a deploy."""
+    """The switches that stop removal, queued operations too, without a deploy: the stack's, and each policy's.
+
+    An empty `policy` stands for the whole stack.
+    """
 
     def __init__(self, table: Table) -> None:
-        partition, self._name = keys.PAUSE
-        self._records = Records(table, partition, Pause)
+        self._records = Records(table, keys.CONTROL, Pause)
 
-    def pause(self, now: datetime, note: str = "") -> None:
-        self._records.put(self._name, Pause(now, clip(note, 200)))
+    def pause(self, now: datetime, note: str = "", policy: str = "", span: timedelta | None = None) -> Pause:
+        """The pause that now stands. A longer one stays, since whoever made it expects nothing to be removed."""
+        wanted = Pause(now, clip(note, 200), now + span if span else None)
+        if not span:  # a plain write, so that a damaged item cannot stand in the way
+            self._records.put(keys.pause(policy), wanted)
+            return wanted
+        return self._records.change(
+            keys.pause(policy), lambda seen: seen if seen and seen.holds(now) and seen.outlasts(wanted) else wanted
+        )
 
-    def resume(self) -> None:
-        self._records.put(self._name, Pause())
+    def resume(self, policy: str = "") -> None:
+        self._records.put(keys.pause(policy), Pause())
 
-    def why_paused(self) -> str | None:
-        stored = self._records.get(self._name)
-        if not stored or not stored.value.since:
-            return None
-        note = f" ({stored.value.note})" if stored.value.note else ""
-        return f"all removal is paused since {show_time(stored.value.since)}{note}; `podsteward resume` ends the pause"
+    def why_paused(self, now: datetime) -> str | None:
+        """Only the stack's pause."""
+        stored = self._records.get(keys.pause(""))
+        return stored.value.describe() if stored and stored.value.holds(now) else None
+
+    def all(self, now: datetime) -> dict[str, str]:
+        """Each pause that stands, described, by its policy."""
+        pauses = {key.partition("/")[2]: stored.value for key, stored in self._records.all().items()}
+        return {policy: pause.describe(policy) for policy, pause in pauses.items() if pause.holds(now)}
 
 
 class SigningKeyRepository:

@@ -3,7 +3,7 @@
 The values are stored data, and template.yaml grants rights by partition, so none of them may change.
 """
 
-from datetime import datetime
+from datetime import date, datetime
 
 from podsteward.model.durations import show_time
 
@@ -26,7 +26,11 @@ CHANNEL_STATES = "channel-state"
 OUTBOX = "outbox"
 OWNERS = "owner"  # by workload
 LAST_CYCLES = "last-cycle"  # by controller
+CONTROL = "control"  # the pauses
+APPLYSETS = "applyset"  # by a document's title
 HISTORY = "history"
+DRY_RUNS = "dry-run"
+DRY_RUN_INDEXES = "dry-run-index"
 DEBOUNCE = "debounce"
 
 # Partitions of one policy or scheduler. Each is a function of its name.
@@ -45,11 +49,19 @@ revision = "{:09}".format
 debounce = "{}/{}".format  # of a cause and a scheduler
 
 # Single items, as a partition and a sort key.
-PAUSE = ("control", "pause")
 SIGNING_KEY = ("signing-key", "rooms")
 
 DOCTOR = "_doctor"  # the item that the doctor probes; no document can have this name
 LAST = "\x7f"  # sorts after every character of a key
+
+
+def pause(policy: str) -> str:
+    return f"pause/{policy}" if policy else "pause"
+
+
+def dry_run_entry(day: date, policy: str = "", part: str = "") -> str:
+    """Without `policy`, the prefix of all the day's entries."""
+    return f"{day.isoformat()}#{policy}" + (f"#{part}" if part else "")
 
 
 def history_entry(created_at: datetime, operation: str, pod: str = "") -> str:

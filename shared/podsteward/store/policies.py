@@ -16,6 +16,7 @@ from podsteward.documents.kinds import load_policy
 from podsteward.documents.numbers import read_as_text, typed_as
 from podsteward.documents.parsing import RawDocument, show_path
 from podsteward.documents.policy_blocks import fingerprint_of
+from podsteward.model.authors import UNKNOWN, Author
 from podsteward.model.durations import show_time
 from podsteward.model.errors import BadInput
 from podsteward.rules.reaper.policy import Policy
@@ -35,6 +36,7 @@ class StoredPolicy:
         self.uid = str(item.get("policyUid", ""))  # if it has none, its state has an empty UID too
         self.revision: int = item.get("revision", 0)
         self.applied_at = str(item.get("appliedAt", ""))
+        self.author = Author(str(item.get("appliedBy", "")), str(item.get("note", "")))
 
     def data(self) -> dict[str, Any]:
         try:
@@ -107,7 +109,9 @@ class PolicyRepository:
         """Oldest first. They outlive a delete, so that it can be undone."""
         return [StoredPolicy(item) for item in self._table.query(keys.policy_revisions(name))]
 
-    def put(self, name: str, seen: StoredPolicy | None, data: dict[str, Any], now: datetime) -> int | None:
+    def put(
+        self, name: str, seen: StoredPolicy | None, data: dict[str, Any], now: datetime, author: Author = UNKNOWN
+    ) -> int | None:
         """Store the next revision and return its number, or None if another writer was first."""
         newest = next(self._table.query(keys.policy_revisions(name), newest_first=True), {})
         revision = int(newest.get("revision", 0)) + 1
@@ -117,6 +121,8 @@ class PolicyRepository:
             "policyUid": seen.uid if seen else uuid4().hex,
             "revision": revision,
             "appliedAt": show_time(now),
+            "appliedBy": author.arn,
+            "note": author.note,
             "body": json.dumps(data, separators=(",", ":")),
         }
         archived = {"pk": keys.policy_revisions(name), "sk": keys.revision(revision), **fields}

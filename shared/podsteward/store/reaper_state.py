@@ -28,10 +28,10 @@ class ReaperStateRepository:
         self._pause = PauseRepository(table)
         self.notices = NoticeRepository(table)
 
-    def load(self, policies: Sequence[Policy]) -> ReaperState:
+    def load(self, policies: Sequence[Policy], now: datetime) -> ReaperState:
         """Without workloads and rooms. A plan says which of those it needs, and `extend` reads them."""
         states = self.of_policies({policy.name: policy.uid for policy in policies})
-        return ReaperState(policies=states, paused=self._pause.why_paused(), live=True)
+        return ReaperState(policies=states, pauses=self._pause.all(now), live=True)
 
     def with_notices(self, state: ReaperState, policies: Iterable[Policy]) -> ReaperState:
         notices = {policy.name: self.notices.all(policy) for policy in policies if policy.guards.notice}

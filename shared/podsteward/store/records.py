@@ -1,6 +1,6 @@
 """Typed records in one partition, with conditional writes. Most repositories are built on these."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Generic, TypeVar
@@ -10,6 +10,7 @@ import msgspec
 
 from podsteward.clients.aws.dynamodb import Item, Table, UnknownFormat, check_format, epoch
 from podsteward.model.errors import TransientError
+from podsteward.store import keys
 
 FORMAT = 1
 CHANGE_ATTEMPTS = 5
@@ -36,6 +37,10 @@ class Records(Generic[T]):
 
     def all(self) -> dict[str, Stored[T]]:
         return {item["sk"]: self._open(item) for item in self._table.query(self._partition)}
+
+    def from_name(self, first: str) -> Iterator[T]:
+        """The records whose names sort from `first` on."""
+        return (self._open(item).value for item in self._table.query(self._partition, (first, keys.LAST)))
 
     def get_all(self, names: Iterable[str]) -> dict[str, Stored[T]]:
         """Those of the named records that exist."""

@@ -114,3 +114,62 @@ def test_a_value_that_cannot_be_known_is_refused(run_import, manifest, says):
 
 def test_the_example_imports():
     assert "maxDuration: 2h" in podsteward("import", "-f", ROOT / "examples" / "pod-reaper-deployment.yaml").out
+
+
+def reaper(namespace="tools", image="target/pod-reaper:2.14.0", replicas=1, **variables):
+    workload = deployment(container(MAX_DURATION="1h", **variables) | {"image": image})
+    return workload | {
+        "metadata": {"name": "reaper", "namespace": namespace},
+        "spec": workload["spec"] | {"replicas": replicas},
+    }
+
+
+@pytest.mark.parametrize(
+    ("workload", "schedule", "dry_run", "says"),
+    [
+        (reaper(POLL_INTERVAL="1h"), "@every 1h", False, ""),
+        (reaper(POLL_INTERVAL="1h", SCHEDULE="@daily"), "@daily", False, "reads only one"),
+        (
+            reaper(POLL_INTERVAL="1h", SCHEDULE="@daily", image="target/pod-reaper:1.1.0"),
+            "@every 1h",
+            False,
+            "only one",
+        ),
+        (reaper(SCHEDULE="0 3 * * *", TZ="Asia/Tokyo"), "CRON_TZ=Asia/Tokyo 0 3 * * *", False, ""),
+        (reaper(SCHEDULE="@every 15s"), "@every 1m", False, "every 15s, and the policy at most once a minute"),
+        (reaper(SCHEDULE="*/20 * 3 * * *"), "*/20 * 3 * * *", False, "every 20s"),
+        (reaper(SCHEDULE="@every 70s"), "@every 2m", False, "whole minutes"),
+        (reaper(replicas=0), "@every 1m", True, "no replica runs"),
+        (reaper(DRY_RUN="true"), "@every 1m", True, ""),
+    ],
+)
+def test_the_schedule_and_the_dry_run_are_kept(run_import, workload, schedule, dry_run, says):
+    ran = run_import(workload)
+    policy = yaml.safe_load(ran.out)
+    assert (policy["schedule"], policy.get("dryRun", False)) == (schedule, dry_run)
+    assert says in ran.err if says else not ran.err
+
+
+def test_in_a_cron_job_it_takes_that_schedule_and_is_a_dry_run(run_import):
+    workload = reaper(RUN_DURATION="5m")
+    policy = yaml.safe_load(
+        run_import(workload | {"kind": "CronJob", "spec": {"schedule": "@daily", "jobTemplate": workload}}).out
+    )
+    assert (policy["schedule"], policy["dryRun"], "runDuration" in policy) == ("@daily", True, False)
+
+
+def test_other_workloads_and_the_reaper_s_own_pods_become_no_policy(run_import):
+    load_test = deployment(container(MAX_DURATION="5m")) | {"metadata": {"name": "load-test"}}
+    backup = {"kind": "CronJob", "spec": {"jobTemplate": deployment(container())}}
+    own_pod = {"kind": "Pod", "metadata": {"name": "reaper-x", "namespace": "tools", "ownerReferences": [{}]}}
+    ran = run_import(backup, load_test, reaper(), own_pod | reaper()["spec"]["template"])
+    assert [policy["name"] for policy in yaml.safe_load_all(ran.out)] == ["reaper"]
+    assert "load-test has a variable of pod-reaper's, but not its name" in ran.err
+
+
+def test_reapers_of_one_name_in_two_namespaces_are_two_policies(run_import):
+    policies = yaml.safe_load_all(run_import(reaper("dev"), reaper("ops", replicas=0)).out)
+    assert [(one["name"], one.get("dryRun", False)) for one in policies] == [
+        ("dev-reaper", False),
+        ("ops-reaper", True),
+    ]

@@ -83,7 +83,7 @@ def test_explain_agrees_with_plan():
     [
         (["plan", *SAVED], "give -f DOCUMENT or --env-file"),
         (["plan", "-f", "missing.yaml", *SAVED], "missing.yaml: cannot be read"),
-        (["plan", "-f", "old.yaml", "--snapshot", "old.yaml"], "old.yaml: the file is not what Kubernetes writes"),
+        (["plan", "-f", "old.yaml", "--snapshot", "old.yaml"], "old.yaml: has no items, so it is not a snapshot"),
         (["plan", "-f", "old.yaml", *SAVED, "--now", "noon"], "--now"),
         (["plan", "-f", "old.yaml", *SAVED, "--context", "x"], "give one cluster"),
         (["plan", "-f", "old.yaml", "--kubeconfig", "reaper.env"], "reaper.env: "),

@@ -1,7 +1,9 @@
 import json
+import re
 import tracemalloc
 
 import pytest
+import yaml
 
 from podsteward.documents.snapshot import open_snapshot_file
 from podsteward.model.errors import BadInput
@@ -41,3 +43,31 @@ def test_a_time_that_python_cannot_hold_does_not_fail_the_file(tmp_path):
     items = [{"kind": "Pod", "metadata": {"name": time[:4]}, "status": {"startTime": time}} for time in times]
     (path := tmp_path / "odd.json").write_text(json.dumps({"items": items}))
     assert [pod.status.start_time.year for pod in open_snapshot_file(path).snapshot().pods] == [1, 2026]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        yaml.safe_dump({"kind": "List", "items": [pod("web"), pod("db")]}),
+        yaml.safe_dump_all([pod("web"), pod("db")]),
+        yaml.safe_dump_all(
+            [{"kind": "PodList", "items": [{k: v for k, v in pod("web").items() if k != "kind"}]}, pod("db")]
+        ),
+        "# saved by hand\n---\n" + re.sub(r"'(20[^']*)'", r"\1", yaml.safe_dump([pod("web"), pod("db")])),
+    ],
+    ids=["list", "documents", "lists", "unquoted times"],
+)
+def test_yaml_reads_as_json_does(tmp_path, text):
+    (tmp_path / "a.json").write_text(json.dumps({"items": [pod("web"), pod("db")]}))
+    (tmp_path / "a.yaml").write_text(text)
+    from_yaml, from_json = (open_snapshot_file(tmp_path / name).snapshot().pods for name in ("a.yaml", "a.json"))
+    assert from_yaml == from_json != []
+
+
+@pytest.mark.parametrize(
+    ("text", "says"), [("", "is empty"), ("a: [", "a.yaml:2: not YAML"), ("a: " + "[" * 9999, "nest")]
+)
+def test_yaml_that_is_no_snapshot_is_refused(tmp_path, text, says):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(BadInput, match=says):
+        open_snapshot_file(tmp_path / "a.yaml")

@@ -34,6 +34,7 @@ class Hop(StrEnum):
     TOKEN = "token"
     PERMISSIONS = "permissions"
     OWNERS = "owners"
+    PROMETHEUS = "prometheus"
     ADD_QUEUE = "add-queue"
     REMOVE_QUEUE = "remove-queue"
     NEXT_FUNCTION = "next-function"

@@ -15,13 +15,15 @@ from podsteward.admin.doctor.channels import check_channels
 from podsteward.admin.doctor.cluster import ClusterChecks
 from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, CheckRunner, Finding, Hop, Severity, aws_fix
 from podsteward.admin.doctor.needs import NEEDS, NOTIFIER, REAPER, FunctionNeeds
-from podsteward.admin.doctor.owners import check_owners
+from podsteward.admin.doctor.owners import check_owners, client_for
 from podsteward.admin.doctor.permissions import DocumentChecks, PermissionChecks
+from podsteward.admin.doctor.prometheus import check_queries
 from podsteward.clients.aws.dynamodb import Table
 from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.session import Aws
 from podsteward.clients.aws.sqs import Queue
+from podsteward.clients.prometheus import Prometheus
 from podsteward.controllers.dispatch import header
 from podsteward.documents.pod_reaper.policy import policy_variables
 from podsteward.documents.schema import Schema
@@ -122,6 +124,13 @@ def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environm
     runner.check(Hop.PERMISSIONS, permissions, TRY_AGAIN, after=[Hop.TOKEN])
     if any(policy.notify for policy in documents.policies):  # otherwise a VPC needs no way to the notifier
         check_next_function()
+    if function == REAPER and (asking := [policy for policy in documents.policies if policy.queries]):
+
+        def queries() -> list[Finding]:
+            prometheus = Prometheus(client_for(cluster.server), lambda: aws, settings.prometheus_hosts)
+            return list(check_queries(prometheus, asking))
+
+        runner.check(Hop.PROMETHEUS, queries, TRY_AGAIN, after=[Hop.TOKEN])
     if reading := [policy for policy in documents.policies if policy.projection.under(OWNER)]:
         runner.check(
             Hop.OWNERS, lambda: list(check_owners(cluster.server, settings, reading)), TRY_AGAIN, after=[Hop.TOKEN]

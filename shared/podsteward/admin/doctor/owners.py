@@ -20,8 +20,12 @@ PODS_SAMPLED = 5000  # a whole large cluster would take longer than a check may
 KINDS_CHECKED = 20
 
 
+def client_for(server: ApiServer) -> Kubernetes:
+    return Kubernetes(Transport(lambda fresh: server.connection, lambda: CALL_SECONDS))
+
+
 def check_owners(server: ApiServer, settings: StackSettings, policies: Sequence[Policy]) -> Iterator[Finding]:
-    kubernetes = Kubernetes(Transport(lambda fresh: server.connection, lambda: CALL_SECONDS))
+    kubernetes = client_for(server)
     planner = Planner(kubernetes, settings.namespaces)
     try:
         inputs = planner.read(policies, PlanInput(clock.now()), most_pods=PODS_SAMPLED)

@@ -11,6 +11,7 @@ from podsteward.admin.doctor.resources import check_resources
 from podsteward.clients.aws.sqs import Queue
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.text import count
+from podsteward.runtime import clock
 from podsteward.store.control import PauseRepository
 from podsteward.store.schedulers import SchedulerRepository
 
@@ -79,16 +80,17 @@ def _stack_findings(deployment: Deployment) -> list[Finding]:
         return [Finding(Hop.DRY_RUN, Severity.WARNING, detail, "to go live, deploy with DryRun=false")]
 
     def pause() -> str | list[Finding]:
-        if why := PauseRepository(deployment.table).why_paused():
-            return [Finding(Hop.PAUSE, Severity.WARNING, why, "run `podsteward resume`")]
-        return "removal is not paused"
+        return [
+            Finding(Hop.PAUSE, Severity.WARNING, why, f"run `podsteward resume{policy and f' --policy {policy}'}`")
+            for policy, why in PauseRepository(deployment.table).all(clock.now()).items()
+        ] or "removal is not paused"
 
     runner = CheckRunner(lambda: math.inf)
     own = "this check uses your own credentials, which need {} on it"
     check_resources(runner, deployment)
     runner.check(Hop.DEAD_LETTERS, dead_letters, own.format("sqs:GetQueueAttributes"))
     runner.check(Hop.DRY_RUN, dry_run, "")
-    runner.check(Hop.PAUSE, pause, own.format("dynamodb:GetItem"))
+    runner.check(Hop.PAUSE, pause, own.format("dynamodb:Query"))
     return runner.findings
 
 

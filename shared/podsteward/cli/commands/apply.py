@@ -1,58 +1,87 @@
-"""`apply`, `diff`, `get` and `delete`: a stack's stored documents."""
+"""`apply` and `diff`: making stacks' documents equal to some files."""
 
-from dataclasses import asdict, astuple
 from difflib import unified_diff
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
-from podsteward.admin.apply import Catalog, Entry, resource_type_named
+from podsteward.admin.apply import Changes, Wanted, ask_functions, check_loadable
+from podsteward.admin.catalog import Catalog
 from podsteward.admin.deployment import Deployment
 from podsteward.cli import options
+from podsteward.cli.inputs import check_stdin_once, read_documents, skipped_folders
 from podsteward.cli.options import command
-from podsteward.cli.output import print_json, print_table, say, warn, working
+from podsteward.cli.output import say, warn, working
 from podsteward.cli.plan_view import print_plan
-from podsteward.documents.document import Document, ResourceType
-from podsteward.documents.kinds import load_files
+from podsteward.cli.stacks import Ending, Stacks
+from podsteward.clients.aws.sts import caller_arn
+from podsteward.documents.document import ResourceType
 from podsteward.documents.parsing import write_yaml
+from podsteward.model.authors import MAX_NOTE_BYTES, Author
 from podsteward.model.errors import BadInput, ExternalError
+from podsteward.model.selectors import check_dns_label
+from podsteward.model.text import clip_for_json
 
 app = typer.Typer()
 
 EXIT_DIFFERENT = 1  # as `diff` and `kubectl diff` have it
 
+Prune = Annotated[bool, typer.Option("--prune", help="Also delete the applyset's stored policies that the files lack.")]
+PruneSchedulers = Annotated[
+    bool, typer.Option("--prune-schedulers", help="With --prune: schedulers too, and their rooms.")
+]
+PruneChannels = Annotated[bool, typer.Option("--prune-channels", help="With --prune: channels too.")]
+ForceConflicts = Annotated[bool, typer.Option("--force-conflicts", help="Take documents over from another applyset.")]
 
-@command(app, "podsteward apply -f policies/ --dry-run", "podsteward apply -f arena.yaml --stack games")
+
+@command(
+    app,
+    "podsteward apply -f policies/ --dry-run",
+    "podsteward apply -f arena.yaml --stack games",
+    'podsteward apply -R -f policies/ --prune --applyset payments --note "$GIT_COMMIT" --stacks-file stacks.yaml',
+)
 def apply(
-    deployment: Deployment,
+    stacks: Stacks,
     files: options.FilesOption = None,
+    recursive: options.RecursiveOption = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and preview, but store nothing.")] = False,
     preview: Annotated[bool, typer.Option(help="Ask the functions what the documents would do now.")] = True,
+    note: Annotated[str, typer.Option(help="Kept with each new version, such as a commit.")] = "",
+    prune: Prune = False,
+    prune_schedulers: PruneSchedulers = False,
+    prune_channels: PruneChannels = False,
+    applyset: options.ApplysetOption = None,
+    force_conflicts: ForceConflicts = False,
 ) -> None:
     """Store documents in a stack, and show what they would remove now. If one is invalid, none is stored."""
-    documents = _documents(files)
-    catalog = Catalog(deployment.table)
-    catalog.check_limits(documents)
-    previews = [catalog.apply(document, dry_run=True) for document in documents]
-    for document in documents:
+    wanted = _wanted(
+        files, recursive, _pruned_types(prune, prune_schedulers, prune_channels), applyset, force_conflicts
+    )
+    for document in wanted.documents:
         for warning in document.settings.warnings:
             warn(f"{document.title}: {warning}")
-    if preview:
-        _preview(deployment, documents)
-    for document, would in zip(documents, previews, strict=True):
-        say(f"{would} (dry run)" if dry_run else catalog.apply(document))
-    if deployment.dry_run:
-        warn(f"the stack {deployment.name} is in a dry run, and changes no pod until it is deployed with DryRun=false")
+
+    def apply_to(deployment: Deployment) -> None:
+        changes = _changes(Catalog(deployment.table), wanted)
+        previews = changes.preview()
+        check_loadable(deployment, wanted, warn, is_asked=preview)
+        if preview:
+            _preview(deployment, wanted)
+        for line in (
+            (f"{would} (dry run)" for would in previews) if dry_run else changes.carry_out(_author(deployment, note))
+        ):
+            say(line)
+        if deployment.dry_run:
+            until = "until it is deployed with DryRun=false"
+            warn(f"the stack {deployment.name} is in a dry run, and changes no pod {until}")
+
+    stacks.each(apply_to)
 
 
-def _preview(deployment: Deployment, documents: list[Document[Any]]) -> None:
-    policies = [document.raw.data for document in documents if document.kind.resource_type is ResourceType.POLICY]
+def _preview(deployment: Deployment, wanted: Wanted) -> None:
     try:
         with working("Asking what this would do now"):
-            for document in documents:
-                if document.kind.resource_type is ResourceType.SCHEDULER:  # refused if its namespace is not granted
-                    deployment.invoke("HealthControllerFunction", {"apply": document.raw.data, "dryRun": True})
-            reply = deployment.invoke("ReaperFunction", {"preview": policies}) if policies else None
+            reply = ask_functions(deployment, wanted)
     except ExternalError as error:
         raise ExternalError(
             f"{error}\nNothing was stored. Run `podsteward doctor`, or apply with --no-preview."
@@ -61,86 +90,85 @@ def _preview(deployment: Deployment, documents: list[Document[Any]]) -> None:
         print_plan(reply)
 
 
-@command(app, "podsteward diff -f policies/")
-def diff(deployment: Deployment, files: options.FilesOption = None) -> None:
+def _author(deployment: Deployment, note: str) -> Author:
+    try:
+        arn = caller_arn(deployment.aws)
+    except ExternalError as error:
+        warn(f"new versions will not say who applied them: {error}")
+        arn = ""
+    return Author(arn, clip_for_json(" ".join(note.split()), MAX_NOTE_BYTES))
+
+
+@command(app, "podsteward diff -f policies/", "podsteward diff -R -f policies/ --prune --no-exit-code")
+def diff(
+    stacks: Stacks,
+    files: options.FilesOption = None,
+    recursive: options.RecursiveOption = False,
+    prune: Prune = False,
+    prune_schedulers: PruneSchedulers = False,
+    prune_channels: PruneChannels = False,
+    applyset: options.ApplysetOption = None,
+    force_conflicts: ForceConflicts = False,
+    exit_code: Annotated[
+        bool, typer.Option(help="Without it, only a failure makes the exit status other than 0.")
+    ] = True,
+) -> None:
     """Show how documents differ from the stored ones. Exits with 1 if any does."""
+    wanted = _wanted(
+        files, recursive, _pruned_types(prune, prune_schedulers, prune_channels), applyset, force_conflicts
+    )
 
-    def lines(data: dict[str, Any] | None) -> list[str]:
-        return write_yaml(data, sort_keys=True).splitlines() if data else []
+    def compare(deployment: Deployment) -> Ending | None:
+        catalog, lines = Catalog(deployment.table), list[str]()
+        changes = _changes(catalog, wanted)
+        for document in wanted.documents:
+            lines += _difference(*catalog.compare(document), document.title, document.raw.source)
+            lines += [f"{document.title} {move}"] if (move := changes.move_of(document)) else []
+        for title in changes.pruned:
+            lines += _difference(catalog.fetch(title), None, title, "(pruned)")
+        for line in lines:
+            say(line)
+        return Ending("different", EXIT_DIFFERENT if exit_code else 0) if lines else None
 
-    documents = _documents(files)
-    catalog, changes = Catalog(deployment.table), list[str]()
-    for document in documents:
-        stored, wanted = catalog.compare(document)
-        changes += unified_diff(lines(stored), lines(wanted), document.title, document.raw.source, lineterm="")
-    for line in changes:
-        say(line)
-    raise typer.Exit(EXIT_DIFFERENT if changes else 0)
+    stacks.each(compare)
 
 
-def _documents(files: list[str] | None) -> list[Document[Any]]:
+def _difference(stored: dict[str, Any] | None, wanted: dict[str, Any] | None, title: str, source: str) -> list[str]:
+    before, after = (write_yaml(data, sort_keys=True).splitlines() if data else [] for data in (stored, wanted))
+    return list(unified_diff(before, after, title, source, lineterm=""))
+
+
+def _pruned_types(prune: bool, schedulers: bool, channels: bool) -> frozenset[ResourceType]:
+    if (schedulers or channels) and not prune:
+        raise BadInput(f"--prune-{'schedulers' if schedulers else 'channels'} adds to --prune; give that too")
+    asked = {ResourceType.POLICY: prune, ResourceType.SCHEDULER: schedulers, ResourceType.CHANNEL: channels}
+    return frozenset(resource_type for resource_type, is_asked in asked.items() if is_asked)
+
+
+def _wanted(
+    files: list[str] | None, recursive: bool, pruned: frozenset[ResourceType], applyset: str | None, force: bool
+) -> Wanted:
     if not files:
         raise BadInput("there is nothing to work from; give -f FILE")
-    return load_files(files)
+    check_stdin_once(*files)
+    try:
+        name = "" if applyset is None else check_dns_label(applyset)
+    except ValueError as error:
+        raise BadInput(f"--applyset: {error}") from None
+    if pruned and (skipped := skipped_folders(files, recursive)):
+        raise BadInput(f"--prune would delete the documents of {', '.join(skipped)}, which are not read; give -R")
+    try:
+        return Wanted(read_documents(files, recursive), name, pruned, force)
+    except BadInput as error:
+        why = "nothing is pruned without valid documents; to remove the last one, use `podsteward delete`"
+        raise BadInput(*error.problems, *([why] if pruned else [])) from None
 
 
-Names = Annotated[
-    list[str] | None, typer.Argument(metavar="[policy/NAME | scheduler/NAME | channel/NAME]", show_default=False)
-]
-DocumentFormat = Literal["table", "yaml", "json"]
-
-
-@command(app, "podsteward get", "podsteward get policy/crash-loops --version 2 | podsteward apply -f -")
-def get(
-    deployment: Deployment,
-    names: Names = None,
-    version: Annotated[str | None, typer.Option(help="Print this version, not the active one.")] = None,
-    versions: Annotated[bool, typer.Option("--versions", help="List the document's versions.")] = False,
-    output: Annotated[
-        DocumentFormat | None, typer.Option("-o", "--output", help="A table for lists, else YAML.")
-    ] = None,
-) -> None:
-    """List the stored documents, or print one."""
-    resource_type, wanted = _split(names)
-    if len(wanted) > 1 or ((version or versions) and not wanted):
-        raise BadInput("name one document, such as policy/crash-loops")
-    catalog = Catalog(deployment.table)
-    title = catalog.resolve(wanted[0]) if wanted else None
-    if title is None:
-        _print_entries([entry for entry in catalog.entries() if entry.title.startswith(resource_type)], output)
-    elif versions:
-        _print_entries(catalog.versions(title), output)
-    elif output == "json":
-        print_json(catalog.fetch(title, version))
-    else:
-        print(write_yaml(catalog.fetch(title, version)), end="")
-
-
-@command(app, "podsteward delete policy/crash-loops", "podsteward delete -f arena.yaml")
-def delete(deployment: Deployment, names: Names = None, files: options.FilesOption = None) -> None:
-    """Delete stored documents. A scheduler's rooms go with it; its namespace stays."""
-    titles, (_, wanted) = [document.title for document in load_files(files or [])], _split(names)
-    if not titles and not wanted:
-        raise BadInput("name a document, such as policy/crash-loops, or give -f FILE")
-    catalog = Catalog(deployment.table)
-    for line in catalog.delete([*titles, *(catalog.resolve(name) for name in wanted)]):
-        say(line)
-
-
-def _split(words: list[str] | None) -> tuple[str, list[str]]:
-    """Read kubectl's form `policy a b`: return the resource type, and the names `policy/a` and `policy/b`."""
-    if words and (resource_type := resource_type_named(words[0])):
-        return resource_type, [f"{resource_type}/{name}" for name in words[1:]]
-    return "", words or []
-
-
-def _print_entries(entries: list[Entry], output: DocumentFormat | None) -> None:
-    listing = {"documents": [asdict(entry) for entry in entries]}
-    if output == "json":
-        print_json(listing)
-    elif output == "yaml":
-        print(write_yaml(listing), end="")
-    elif entries:
-        print_table(["NAME", "KIND", "VERSION", "STATE"], map(astuple, entries))
-    else:
-        say("Nothing is stored; `podsteward apply -f FILE` stores a document.")
+def _changes(catalog: Catalog, wanted: Wanted) -> Changes:
+    changes = Changes(catalog, wanted)
+    for entry in changes.not_pruned:
+        warn(f"{entry.title} is not in the files, and stays; --prune-{entry.resource_type}s deletes it")
+    for document in wanted.documents:
+        if document.title in changes.foreign and not changes.move_of(document):
+            warn(f"{document.title} is in the applyset {changes.foreign[document.title]}, whose next apply undoes this")
+    return changes

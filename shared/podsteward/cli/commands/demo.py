@@ -10,7 +10,7 @@ from unittest.mock import patch
 import typer
 from werkzeug import Request, Response
 
-from podsteward.admin.apply import Catalog
+from podsteward.admin.catalog import Catalog
 from podsteward.admin.deployment import Deployment
 from podsteward.cli.options import command
 from podsteward.cli.output import console, say

@@ -15,7 +15,7 @@ from podsteward.documents.parsing import write_yaml
 from podsteward.model.errors import BadInput
 from podsteward.model.text import count, quote, suggest
 from podsteward.stack.files import DEFAULT_STACK
-from podsteward.stack.rbac import as_yaml, expression_reads, flow_schema, manifests
+from podsteward.stack.rbac import as_yaml, expression_reads, flow_schema, manifests, token_read
 
 app = typer.Typer()
 
@@ -100,6 +100,12 @@ def rbac(
     config_maps: Annotated[
         bool, typer.Option("--config-maps", help="Let expressions see when ConfigMaps changed.")
     ] = False,
+    tokens: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--prometheus-token", metavar="NAMESPACE/NAME", help="Let the reaper read this Secret. Repeatable."
+        ),
+    ] = None,
     with_flow_schema: Annotated[
         bool, typer.Option("--flow-schema", help="Add a FlowSchema, so that the stack's lists do not slow kubectl.")
     ] = False,
@@ -112,6 +118,7 @@ def rbac(
     """
     items = manifests(stack, namespaces=namespaces or (), rooms=rooms or (), cluster_reads=cluster_reads)
     items += expression_reads(stack, namespaces=namespaces or (), owners=owners or (), config_maps=config_maps)
+    items += [manifest for secret in dict.fromkeys(tokens or ()) for manifest in token_read(secret, stack)]
     if with_flow_schema:
         items.append(flow_schema(stack))
     if output == "json":

@@ -1,11 +1,10 @@
-"""`status`, `doctor`, `history`, `pause` and `resume`: looking after a deployed stack."""
+"""`status`, `doctor`, `pause` and `resume`: looking after deployed stacks."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from itertools import islice
+from functools import partial
 from typing import Annotated
 
-import msgspec
 import typer
 
 from podsteward.admin.deployment import Deployment
@@ -14,17 +13,16 @@ from podsteward.admin.doctor.needs import NOTIFIER
 from podsteward.admin.doctor.stack import check_stack, function_names
 from podsteward.admin.status import StatusReport
 from podsteward.cli import options
-from podsteward.cli.options import command, pod_named
-from podsteward.cli.output import VERDICTS, print_json, print_table, say, warn, working
-from podsteward.controllers.reaper.resume import resume_removal
-from podsteward.model.durations import parse_duration, parse_time, show_duration, show_time
+from podsteward.cli.options import command
+from podsteward.cli.output import EXIT_ERROR, VERDICTS, print_json, print_table, say, working
+from podsteward.cli.stacks import Ending, Stacks
+from podsteward.controllers.reaper.pause import pause_removal, resume_removal
+from podsteward.documents.events import parse_pause
+from podsteward.model.durations import parse_time, show_duration
 from podsteward.model.errors import BadInput
 from podsteward.model.meta import Json
-from podsteward.model.operation import Outcome, Result
 from podsteward.runtime import clock
-from podsteward.store import keys
 from podsteward.store.control import PauseRepository
-from podsteward.store.history import HistoryRepository
 from podsteward.store.policies import PolicyRepository
 from podsteward.store.reaper_state import ReaperStateRepository
 
@@ -32,20 +30,22 @@ app = typer.Typer()
 
 
 @command(app, "podsteward status", "podsteward status -o json | jq -e '.attention == []'")
-def status(deployment: Deployment, output: options.OutputOption = "table") -> None:
+def status(stacks: Stacks, output: options.OutputOption = "table") -> None:
     """Show the last cycles, policies, schedulers, operations in flight, and what needs attention."""
-    with working("Reading the stack"):
-        report = StatusReport(deployment).read()
-    if output == "json":
-        print_json(report)
-    else:
-        _print_status(report)
+
+    def show(deployment: Deployment) -> None:
+        with working("Reading the stack"):
+            report = StatusReport(deployment).read()
+        (print_json if output == "json" else _print_status)(report)
+
+    stacks.each(show, as_json=output == "json")
 
 
 def _print_status(report: Json) -> None:
     mode = "a dry run, so no pod is made or removed" if report["dryRun"] else "paused" if report["paused"] else "live"
     say(f"Stack {report['stack']} on the cluster {report['cluster']}: {mode}.")
-    if paused := report["paused"]:
+    say(f"It runs podsteward {report['version']}.")
+    for paused in filter(None, [report["paused"], *(policy["paused"] for policy in report["policies"])]):
         say(f"{paused[0].upper()}{paused[1:]}.")
     _section(("CONTROLLER", "LAST CYCLE", "RESULT"), map(_cycle, report["cycles"]))
     _section(("POLICY", "LAST RUN", *map(str.upper, VERDICTS), "STATUS"), map(_policy, report["policies"]))
@@ -72,7 +72,12 @@ def _cycle(cycle: Json) -> tuple[object, ...]:
 
 
 def _policy(policy: Json) -> tuple[object, ...]:
-    return policy["name"], _ago(policy["at"]), *map(policy["counts"].get, VERDICTS), policy["status"]
+    return (
+        policy["name"],
+        _ago(policy["at"]),
+        *map(policy["counts"].get, VERDICTS),
+        "paused" if policy["paused"] else policy["status"],
+    )
 
 
 def _scheduler(one: Json) -> tuple[object, ...]:
@@ -89,22 +94,25 @@ def _ago(time: str | None) -> str:
 
 
 @command(app, "podsteward doctor", "podsteward doctor --stack staging -o json")
-def doctor(deployment: Deployment, output: options.OutputOption = "table") -> None:
+def doctor(stacks: Stacks, output: options.OutputOption = "table") -> None:
     """Check each function's way to the cluster, its rights, queues, table and documents.
 
     It changes nothing. A failure names the hop and the fix, and makes the exit status 1.
     """
+    stacks.each(partial(_examine, as_json=output == "json"), as_json=output == "json")
+
+
+def _examine(deployment: Deployment, *, as_json: bool) -> Ending | None:
     with working("Asking the functions"):
         found = check_stack(deployment)
     functions, summary = sorted(function_names(deployment).values()), summary_of(list(found))
-    if output == "json":
+    if as_json:
         findings = [asdict(finding) | {"functions": names} for finding, names in found.items()]
         print_json({"summary": summary, "healthy": is_healthy(found), "functions": functions, "findings": findings})
     else:
         _print_findings(found, len(set(functions) - {NOTIFIER}))  # it has few hops, and does not count towards "all"
         say(summary)
-    if not is_healthy(found):
-        raise typer.Exit(1)
+    return None if is_healthy(found) else Ending("failed", EXIT_ERROR)
 
 
 def _print_findings(found: Mapping[Finding, list[str]], functions: int) -> None:
@@ -131,57 +139,31 @@ def _print_findings(found: Mapping[Finding, list[str]], functions: int) -> None:
         say()
 
 
-@command(app, "podsteward history -n shop --since 12h", "podsteward history --policy crash-loops --all -o json")
-def history(
-    deployment: Deployment,
-    namespace: options.NamespaceOption = None,
-    pod: Annotated[str | None, typer.Option(help="Only this pod: NAME or NAMESPACE/NAME.")] = None,
-    policy: Annotated[str | None, typer.Option(help="Only what this policy did.")] = None,
-    scheduler: Annotated[str | None, typer.Option(help="Only this scheduler's rooms.")] = None,
-    since: Annotated[str, typer.Option(help="How far back to look.")] = "30d",
-    everything: Annotated[
-        bool, typer.Option("--all", help="Also pods that were announced, skipped, refused or added.")
-    ] = False,
-    limit: Annotated[int, typer.Option(min=1, help="At most this many, newest first.")] = 100,
-    output: options.OutputOption = "table",
-) -> None:
-    """List what was removed, when, by which policy and why."""
-    if policy and scheduler:
-        raise BadInput("--policy does not go with --scheduler; give one")
-    try:
-        span = parse_duration(since)
-    except ValueError as error:
-        raise BadInput(f"--since: {error}") from None
-    if pod and "/" in pod:
-        namespace, pod = pod_named(pod, namespace)
-    lease = keys.policy_lease(policy) if policy else scheduler and keys.fleet_lease(scheduler)
-    wanted = tuple(Result) if everything else (Result.REMOVED, Result.UNCONFIRMED)
-    with working("Reading the history"):
-        stored = HistoryRepository(deployment.table)
-        outcomes = stored.search(clock.now(), span, namespace=namespace, pod=pod, slot=lease)
-        found = list(islice((outcome for outcome in outcomes if outcome.result in wanted), limit + 1))
-    if len(found) > limit:
-        warn(f"only the newest {limit} are shown; raise --limit for more")
-    if output == "json":
-        print_json({"outcomes": msgspec.to_builtins(found[:limit])})
-    elif found:
-        print_table(["TIME", "RESULT", "POD", "BY", "WHY"], map(_history_row, found[:limit]))
-    else:
-        say(f"Nothing matches in the last {since}.")
-
-
-def _history_row(outcome: Outcome) -> tuple[object, ...]:
-    why = [*(reason.message for reason in outcome.reasons), outcome.detail]
-    return show_time(outcome.time), outcome.result, f"{outcome.namespace}/{outcome.name}", outcome.lease, why
-
-
-@command(app, 'podsteward pause --note "zone outage"')
+@command(
+    app,
+    'podsteward pause --note "zone outage"',
+    "podsteward pause --policy rolling-restart --for 2h",
+    "podsteward pause --stacks-file stacks.yaml",
+)
 def pause(
-    deployment: Deployment, note: Annotated[str, typer.Option(help="Why; shown wherever the pause holds a pod.")] = ""
+    stacks: Stacks,
+    policy: Annotated[str | None, typer.Option(help="Pause only this policy.")] = None,
+    duration: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="End by itself after this.")] = None,
+    note: Annotated[str, typer.Option(help="Why; shown wherever the pause holds a pod.")] = "",
 ) -> None:
-    """Stop all removal of pods and rooms, queued operations too."""
-    PauseRepository(deployment.table).pause(clock.now(), note)
-    say("All removal is paused, queued operations too. `podsteward resume` ends the pause.")
+    """Stop all removal of pods and rooms, or one policy's, queued operations too."""
+    try:
+        span = None if duration is None else parse_pause(duration)
+    except ValueError as error:
+        raise BadInput(f"--for: {error}") from None
+
+    def pause_in(deployment: Deployment) -> None:
+        if span or policy is not None:
+            deployment.require_version("0.2.0", "--for" if span else "--policy", "pause it without that option")
+        done = pause_removal(policy, span, note, *_repositories(deployment))
+        say(f"{done} `podsteward resume{f' --policy {policy}' if policy else ''}` ends the pause.")
+
+    stacks.each(pause_in)
 
 
 @command(
@@ -191,10 +173,16 @@ def pause(
     "podsteward resume --owner shop/Deployment/web",
 )
 def resume(
-    deployment: Deployment,
-    policy: Annotated[str | None, typer.Option(help="Let this policy remove pods despite a mass match.")] = None,
+    stacks: Stacks,
+    policy: Annotated[
+        str | None, typer.Option(help="End this policy's pause, or else overrule its mass match.")
+    ] = None,
     owner: Annotated[str | None, typer.Option(help="Let the loop guard try NAMESPACE/KIND/NAME again.")] = None,
 ) -> None:
-    """End a pause; or, with an option, overrule one guard and leave a pause as it is."""
+    """End the stack's pause; or, with an option, free one policy or workload and leave that pause as it is."""
+    stacks.each(lambda deployment: say(resume_removal(policy, owner, *_repositories(deployment))))
+
+
+def _repositories(deployment: Deployment) -> tuple[PolicyRepository, ReaperStateRepository, PauseRepository]:
     table = deployment.table
-    say(resume_removal(policy, owner, PolicyRepository(table), ReaperStateRepository(table), PauseRepository(table)))
+    return PolicyRepository(table), ReaperStateRepository(table), PauseRepository(table)

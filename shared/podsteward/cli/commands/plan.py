@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from podsteward.cli import options
-from podsteward.cli.inputs import check_stdin_once, connect, open_cluster, read_inputs, read_now
+from podsteward.cli.inputs import check_stdin_once, connect, open_cluster, prometheus_for, read_inputs, read_now
 from podsteward.cli.options import command, pod_named
 from podsteward.cli.output import print_json, warn, working
 from podsteward.cli.plan_view import print_explanation, print_plan, render_page
@@ -134,5 +134,5 @@ def snapshot(
     policies = read_inputs(files, None, recursive).policies if files else []
     kubernetes = connect(kubeconfig, context)
     with working("Reading the cluster"):
-        text = export_snapshot(kubernetes, namespace or "", keep or [], policies, warn)
+        text = export_snapshot(kubernetes, prometheus_for(kubernetes), namespace or "", keep or [], policies, warn)
     print(text)

@@ -20,7 +20,7 @@ from podsteward.stack import rbac
 
 app = typer.Typer()
 
-_EXPORTED = ("AWS_", "KUBECONFIG", "NO_PROXY", "no_proxy")
+_EXPORTED = ("AWS_", "KUBECONFIG", "NO_PROXY", "no_proxy", "PROMETHEUS_HOSTS")
 
 
 @command(

@@ -6,7 +6,7 @@ import time
 from threading import Lock
 from typing import Any
 
-from podsteward.clients.aws.session import Aws, aws_errors
+from podsteward.clients.aws.session import EKS_STS, Aws, aws_errors
 from podsteward.clients.kube.connection import Connection, from_endpoint
 from podsteward.model.errors import ExternalError
 
@@ -50,7 +50,7 @@ class EksCluster:
         def add_cluster_header(request: Any, **_: object) -> None:
             request.headers[CLUSTER_HEADER] = self._name
 
-        sts = self._aws.client("sts")
+        sts = self._aws.client(EKS_STS)
         with _signing, aws_errors("sign an EKS token"):
             sts.meta.events.register(_BEFORE_SIGN, add_cluster_header)
             try:  # EKS rejects a token with either of boto3's defaults, POST and one hour

@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 import boto3
 import msgspec
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
+from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError, NoCredentialsError
 
 from podsteward.clients import idle
 from podsteward.model.errors import ExternalError, TransientError
@@ -18,8 +20,9 @@ from podsteward.model.errors import ExternalError, TransientError
 _QUICK = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 3})
 # For calls that a request should not wait for, and whose failure is only logged.
 _SINGLE_ATTEMPT = Config(connect_timeout=1, read_timeout=2, retries={"total_max_attempts": 1})
+EKS_STS = "sts/eks"  # the STS client that signs tokens for EKS, and makes no call
 _SPECIAL = {
-    "sts": Config(ignore_configured_endpoint_urls=True),  # type: ignore[call-arg]  # EKS accepts only STS's own host
+    EKS_STS: Config(ignore_configured_endpoint_urls=True),  # type: ignore[call-arg]  # EKS accepts only STS's own host
     "dynamodb": Config(parameter_validation=False),  # it is slow, and DynamoDB validates anyway
     "lambda": Config(read_timeout=910, retries={"total_max_attempts": 1}),  # a cycle takes long, and must run once
 }
@@ -40,12 +43,21 @@ class Aws:
         with self._lock, aws_errors(f"reach {service}"):
             if (key := (service, single_attempt)) not in self._clients:
                 config = _SINGLE_ATTEMPT if single_attempt else self._config(service)
-                client = self.session.client(service, config=config)  # type: ignore[call-overload]
+                client = self.session.client(service.partition("/")[0], config=config)  # type: ignore[call-overload]
                 # botocore has no setting for this. Its direct and its proxied pools are all made from this mapping.
                 pools = client._endpoint.http_session._pool_classes_by_scheme
                 pools.update(idle.expiring(pools))
                 self._clients[key] = client
             return self._clients[key]
+
+    def signed(self, service: str, region: str, url: str, body: str, headers: dict[str, str]) -> dict[str, str]:
+        """The headers of a POST request, with its SigV4 signature."""
+        request = AWSRequest("POST", url, headers, body)
+        with self._lock, aws_errors(f"sign a request to {service}"):
+            if not (credentials := self.session.get_credentials()):
+                raise NoCredentialsError
+            SigV4Auth(credentials.get_frozen_credentials(), service, region).add_auth(request)
+        return dict(request.headers.items())
 
     def _config(self, service: str) -> Config:
         config = _QUICK.merge(_SPECIAL.get(service, Config()))

@@ -9,13 +9,17 @@ from podsteward.clients.kube.discovery import Discovery
 from podsteward.clients.kube.pod_cache import ListOptions, PodCache
 from podsteward.clients.kube.replies import JSON, METADATA, ListHead, accepted_for, decode, decode_items, decode_objects
 from podsteward.clients.kube.transport import ApiStatusError, Transport, path_of
-from podsteward.model.kinds import PODS, Kind
-from podsteward.model.meta import R, Resource
+from podsteward.model.kinds import PODS, SECRETS, Kind
+from podsteward.model.meta import Data, R, Resource
 from podsteward.model.pod import Pod
 from podsteward.model.projection import NOTHING, Projection
 
 PAGE_SIZE = 500
 HEAD_START_SECONDS = 0.002
+
+
+class _Secret(Data, frozen=True):
+    data: dict[str, bytes] = {}
 
 
 class Kubernetes:
@@ -57,6 +61,11 @@ class Kubernetes:
         if projection := self._projection.under(kind.variable):
             return decode_objects([data], kind.model, projection)[0]
         return decode(data, kind.model)
+
+    def secret_value(self, name: str, namespace: str, key: str) -> bytes:
+        """Empty if the Secret lacks the key. Everything else sees only a Secret's metadata."""
+        data = self.transport.call("GET", path_of(SECRETS, namespace, name), headers={"Accept": JSON})
+        return decode(data, _Secret).data.get(key, b"")
 
     def create(self, kind: Kind[R], namespace: str, manifest: Mapping[str, Any], *, strict: bool = False) -> Resource:
         """`strict` fails on unknown fields. By default the server drops them, so a misspelt probe would be lost."""

@@ -189,7 +189,7 @@ class HealthCycle:
         if not records:
             return {}
         states = self.fleets.each()
-        refusals, paused = self.fleets.all_refusals(), self.pause.why_paused()
+        refusals, paused = self.fleets.all_refusals(), self.pause.why_paused(clock.now())
 
         def read(stored: Stored[SchedulerRecord], state: Stored[FleetState] | None) -> StoredScheduler:
             record = stored.value

@@ -19,6 +19,7 @@ from podsteward.model.operation import Reason, RemovePods, Target
 from podsteward.model.refusals import RefusedRemovals
 from podsteward.model.text import clip_for_json
 from podsteward.rules.reaper.decisions import PodDecision
+from podsteward.rules.reaper.guards.workload import workload_of
 from podsteward.rules.reaper.plan import PolicyPlan
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
 from podsteward.rules.reaper.state import PlanInput, PolicyState, ReaperState
@@ -29,7 +30,8 @@ from podsteward.store.leases import Lease, LeaseRepository
 from podsteward.store.policies import LoadedPolicies
 from podsteward.store.reaper_state import ReaperStateRepository
 
-REASON_BYTES = 1200  # for all of a pod's reasons together, so that a full operation fits one message
+REASON_BYTES = 1200  # for a pod's owner and all its reasons, so that a full operation fits one message
+OWNER_BYTES = 380  # a namespace, a kind and a name at their longest; a tenant can write more
 REASON_FRAME_BYTES = 50  # a reason's code and keys
 STOP_RENEWED_EVERY = timedelta(hours=1)
 
@@ -66,7 +68,7 @@ class PolicyResult:
 @dataclass
 class CycleResult:
     dry_run: bool
-    paused: str | None
+    pauses: Mapping[str, str]
     plans: list[PolicyPlan] = field(default_factory=list)
     policies: dict[str, PolicyResult] = field(default_factory=dict)
     refused: int = 0  # the live policies whose removals keep being refused, whether or not they ran
@@ -102,8 +104,8 @@ class ReaperCycle:
     def run(self, loaded: LoadedPolicies, mode: Mode, tick: datetime | None) -> CycleResult:
         """`tick` is EventBridge's time. An invocation by hand has none, and runs every policy."""
         leases = self.leases.all()  # before anything that a plan is made from
-        cycle = _ReaperInput(mode, tick, leases, self.states.load(loaded.policies), clock.now())
-        result = CycleResult(mode is not Mode.LIVE, cycle.state.paused)
+        cycle = _ReaperInput(mode, tick, leases, self.states.load(loaded.policies, clock.now()), clock.now())
+        result = CycleResult(mode is not Mode.LIVE, cycle.state.pauses)
         log.debug("cycle started", dry_run=result.dry_run)
         for name, problem in loaded.broken.items():
             log.error("policy disabled: it does not load", policy=name, error=problem)
@@ -141,7 +143,8 @@ class ReaperCycle:
 
     def explain(self, namespace: str, name: str, policies: Sequence[Policy]) -> dict[str, Any] | None:
         """What a cycle would decide for this pod now, or None if there is no such pod."""
-        inputs = PlanInput(clock.now(), self.id, self.states.with_notices(self.states.load(policies), policies))
+        state = self.states.with_notices(self.states.load(policies, clock.now()), policies)
+        inputs = PlanInput(clock.now(), self.id, state)
         return self.planner.explain(namespace, name, policies, inputs)
 
     def _postponed(self, cycle: _ReaperInput, policy: Policy) -> PolicyResult | None:
@@ -228,6 +231,7 @@ def target_of(decision: PodDecision, channel: str = "") -> Target:
     """Its reasons say why the pod is flagged, and not what holds it for now."""
     holds = {hold for one in decision.by_profile for hold in one.holds}
     pod, reasons = decision.pod, [reason for reason in decision.reasons if reason not in holds][:12]
-    share = min(REASON_BYTES // len(reasons) - REASON_FRAME_BYTES, 400)
+    owner = clip_for_json(workload_of(pod), OWNER_BYTES)
+    share = min((REASON_BYTES - len(owner.encode())) // len(reasons) - REASON_FRAME_BYTES, 400)
     clipped = tuple(Reason(reason.code, clip_for_json(reason.message, share)) for reason in reasons)
-    return Target(pod.namespace, pod.name, pod.uid, clipped, decision.deciding.profile, channel)
+    return Target(pod.namespace, pod.name, pod.uid, clipped, decision.deciding.profile, channel, owner)

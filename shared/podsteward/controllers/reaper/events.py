@@ -1,5 +1,6 @@
 """The reaper's events and replies: run a cycle, preview policies, explain a pod, pause and resume."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -10,8 +11,9 @@ from uuid import uuid4
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.controllers.notifier import start_notifier
 from podsteward.controllers.reaper.cycle import CycleResult, Mode, PolicyStatus, ReaperCycle
+from podsteward.controllers.reaper.dry_run import record_dry_runs
 from podsteward.controllers.reaper.metrics import record_cycle
-from podsteward.controllers.reaper.resume import resume_removal
+from podsteward.controllers.reaper.pause import pause_removal, resume_removal
 from podsteward.controllers.recorder import CycleRecorder
 from podsteward.documents.events import ReaperEvent
 from podsteward.documents.kinds import load_policy
@@ -30,11 +32,13 @@ from podsteward.runtime.replies import Reply, answer, bounded
 from podsteward.store import keys
 from podsteward.store.channels import Outbox
 from podsteward.store.control import PauseRepository
+from podsteward.store.dry_runs import DryRunRepository
 from podsteward.store.history import HistoryRepository
 from podsteward.store.policies import LoadedPolicies, PolicyRepository
 
 PODS_FOR_EACH_VERDICT = 40
 POLICIES_SHOWN = 100
+PAUSES_SHOWN = 3
 OPERATION_AGE = timedelta(hours=1)  # the history is ordered by when an operation was made, which is before its outcome
 
 
@@ -58,6 +62,7 @@ class ReaperController:
     dry_run: bool
     outbox: Outbox
     notifier: LambdaFunction
+    dry_runs: DryRunRepository
 
     def handle(self, event: object) -> Reply:
         log.append_keys(cycle=self.cycle.id)
@@ -65,8 +70,9 @@ class ReaperController:
 
     def _handle(self, event: ReaperEvent) -> Reply:
         if event.pause:
-            self.pause.pause(clock.now(), event.note)
-            return {"summary": 'All removal is paused, queued operations too. {"resume": true} ends the pause.'}
+            done = pause_removal(event.policy, event.span, event.note, self.policies, self.cycle.states, self.pause)
+            ending = json.dumps({"resume": {"policy": event.policy} if event.policy else True})
+            return {"summary": f"{done} {ending} ends the pause."}
         if asked := event.resume:
             return {"summary": resume_removal(asked.policy, asked.owner, self.policies, self.cycle.states, self.pause)}
         if event.preview:
@@ -89,6 +95,7 @@ class ReaperController:
             result = self.cycle.run(_only(event.policy, loaded), mode, _tick(event))
         if mode is not Mode.PREVIEW:
             record_cycle(self.recorder, loaded, result, scheduled=event.scheduled_time is not None)
+            record_dry_runs(self.dry_runs, [plan for plan in result.plans if result.dry_run or plan.policy.dry_run])
         return _summary(self.cycle.id, result, notes)
 
     def _load_policies(self) -> LoadedPolicies:
@@ -186,7 +193,7 @@ def _headline(result: CycleResult, found: Counter[Verdict], notes: list[str]) ->
     parts = [
         ("dry run: " if result.dry_run else "") + (totals if result.plans else "no policy ran"),
         *([f"{count(announced, 'pod')} {'would be' if result.dry_run else 'to be'} announced"] if announced else []),
-        *([result.paused] if result.paused else []),
+        *[why for policy, why in result.pauses.items() if not policy or policy in result.policies][:PAUSES_SHOWN],
         *([f"needs attention: {', '.join(troubled[:10])}"] if troubled else []),
         *notes,
     ]

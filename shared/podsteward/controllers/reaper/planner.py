@@ -7,6 +7,7 @@ from typing import Any
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ResourceExpired
+from podsteward.clients.prometheus import Prometheus
 from podsteward.model.errors import ExternalError
 from podsteward.model.kinds import OWNER, PODS, Kind
 from podsteward.model.snapshot import ObjectRef, Snapshot, group_by
@@ -26,6 +27,7 @@ class Planner:
     kubernetes: Kubernetes
     granted: tuple[str, ...] = ()  # the only namespaces that may be read; empty means all
     states: ReaperStateRepository | None = None  # a plan without a stack has none
+    prometheus: Prometheus | None = None
 
     def plan(self, policies: Sequence[Policy], inputs: PlanInput, *, all_phases: bool = True) -> list[PolicyPlan]:
         """Without `all_phases`, pods in a phase that no policy can flag are not read, and so not counted."""
@@ -95,7 +97,9 @@ class Planner:
                 listed[PODS] = list(islice(chain.from_iterable(kubernetes.pod_pages(*query)), most_pods))
             except ResourceExpired:  # pages of two versions must never be mixed, so start again
                 listed[PODS] = list(islice(chain.from_iterable(kubernetes.pod_pages(*query)), most_pods))
-        return replace(inputs, snapshot=Snapshot(listed, live=True), unreadable=unreadable)
+        queries = [query for policy in policies if policy.name not in unreadable for query in policy.queries]
+        results = self.prometheus.run(queries) if queries and self.prometheus else {}
+        return replace(inputs, snapshot=Snapshot(listed, live=True, results=results), unreadable=unreadable)
 
 
 def _in_turns(refs: Sequence[ObjectRef]) -> list[ObjectRef]:

@@ -8,7 +8,8 @@ import pydantic
 from pydantic.alias_generators import to_camel
 
 from podsteward.documents.descheduler import moved
-from podsteward.documents.descheduler.plugins import Arguments, Block, Note
+from podsteward.documents.descheduler.block import Block, Note
+from podsteward.documents.descheduler.plugins import Arguments
 from podsteward.documents.schema import NOT_A_SWITCH, Count, Duration, LabelSelector, String, Text, from_text
 from podsteward.model.selectors import Selector, parse_selector
 from podsteward.rules.reaper.protections import CRITICAL_PRIORITY, EVICT_ANNOTATION, Protections

@@ -26,7 +26,7 @@ _OF_A_STRATEGY = {
 
 FROM_TOP = _IN_EVICTOR | {
     "strategies": "is from v1alpha1; `podsteward import` converts such a policy. By hand, give each enabled strategy "
-    "an entry in a profile's pluginConfig, with its params as args, and list it under plugins.deschedule.enabled or "
+    "an entry in pluginConfig under profiles, with its params as args, and list it under plugins.deschedule.enabled or "
     "plugins.balance.enabled"
 }
 FROM_PLUGINS = {"evict": "is an extension point that was removed; remove it, as the DefaultEvictor is always on"}

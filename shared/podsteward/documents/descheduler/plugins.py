@@ -7,6 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import pydantic
 
 from podsteward.documents.descheduler import moved
+from podsteward.documents.descheduler.block import Block, Note
+from podsteward.documents.descheduler.metrics import MetricsUtilization
 from podsteward.documents.schema import (
     NOT_A_SWITCH,
     Count,
@@ -19,6 +21,7 @@ from podsteward.documents.schema import (
     Text,
 )
 from podsteward.documents.statuses import CONTAINER_REASONS, POD_REASONS, RULE_KEYS, status_warnings, why_no_match
+from podsteward.model.prometheus import Query, Server
 from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.scope import Names, Scope
@@ -27,15 +30,16 @@ from podsteward.rules.reaper.strategies.affinity import PREFERRED, REQUIRED, Ant
 from podsteward.rules.reaper.strategies.base import NodeFilter, Strategy
 from podsteward.rules.reaper.strategies.duplicates import Duplicates
 from podsteward.rules.reaper.strategies.topology_spread import TopologySpread
-from podsteward.rules.reaper.strategies.utilization import ALWAYS_TRACKED, HighUtilization, LowUtilization
+from podsteward.rules.reaper.strategies.utilization import (
+    ALWAYS_TRACKED,
+    METRIC_RESOURCE,
+    HighUtilization,
+    LowUtilization,
+    LowUtilizationByQuery,
+)
 
 Seconds = Annotated[int, pydantic.Field(ge=0, le=2**40), NOT_A_SWITCH]
-Note = tuple[list[str | int], str]  # the path of a key, and a warning about it
 IGNORED = "has no effect, here or in the descheduler"
-
-
-class Block(Schema):
-    null_means_default = True  # as the descheduler reads it
 
 
 class Arguments(Block):
@@ -73,10 +77,17 @@ class StrategyArguments(Arguments):
     def scope(self) -> Scope:
         return Scope()
 
-    def profile(self, base: Profile, node_filter: NodeFilter) -> Profile:
+    @property
+    def metrics(self) -> MetricsUtilization | None:
+        return None
+
+    def build_with(self, prometheus: Server | None) -> Strategy:
+        return self.build()
+
+    def profile(self, base: Profile, node_filter: NodeFilter, prometheus: Server | None) -> Profile:
         """`base` with this strategy as its source of candidates."""
         shown = f"{type(self).__name__}={self.model_dump_json(by_alias=True, exclude_defaults=True)}"
-        return replace(base, source=replace(self.build(), node_filter=node_filter), arguments=(shown,))
+        return replace(base, source=replace(self.build_with(prometheus), node_filter=node_filter), arguments=(shown,))
 
 
 class NamespacedArguments(StrategyArguments):
@@ -234,44 +245,14 @@ class RemovePodsViolatingInterPodAntiAffinity(ScopedArguments):
         return AntiAffinity()
 
 
-NO_PROMETHEUS = "Prometheus is not supported yet; use the source KubernetesMetrics, or remove it to go by requests"
-
-
 def _percentage(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 100:
         raise ValueError("must be a number from 0 to 100, without quotes or a percent sign")
     return float(value)
 
 
-def _not_prometheus(source: object) -> object:
-    if source == "Prometheus":
-        raise ValueError(NO_PROMETHEUS)
-    return source
-
-
 Percentage = Annotated[float, pydantic.PlainValidator(_percentage, json_schema_input_type=float)]
 Thresholds = Annotated[dict[Text, Percentage], pydantic.Field(min_length=1)]
-
-
-class MetricsSource(Block):
-    source: Annotated[Literal["KubernetesMetrics"] | None, pydantic.BeforeValidator(_not_prometheus)] = None
-    prometheus: dict[str, Any] | None = None
-
-    @pydantic.model_validator(mode="after")
-    def _no_prometheus_settings(self) -> Self:
-        if self.prometheus:
-            raise ValueError(NO_PROMETHEUS)
-        return self
-
-
-class MetricsUtilization(MetricsSource):
-    metrics_server: bool = False
-
-    @pydantic.model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if self.metrics_server == bool(self.source):
-            raise ValueError("needs exactly one of source and metricsServer; write source: KubernetesMetrics")
-        return self
 
 
 class EvictionLimits(Block):
@@ -311,20 +292,31 @@ class LowNodeUtilization(_UtilizationArguments):
             raise ValueError(f"only one of thresholds and targetThresholds has {', '.join(odd)}; give it to both")
         if not self.use_deviation_thresholds and (odd := [name for name in low if low[name] > high[name]]):
             raise ValueError(f"thresholds is above targetThresholds for {', '.join(odd)}; swap them")
-        if self.metrics_utilization and (odd := sorted(low.keys() - set(ALWAYS_TRACKED))):
+        if self.metrics and self.metrics.prometheus:
+            if low.keys() != {METRIC_RESOURCE}:
+                raise ValueError(f"with Prometheus, the only key of both thresholds is {METRIC_RESOURCE}; write that")
+        elif self.metrics and (odd := sorted(low.keys() - set(ALWAYS_TRACKED))):
             raise ValueError(f"the metrics API does not measure {', '.join(odd)}; keep to cpu, memory and pods")
         return self
 
-    def build(self) -> Strategy:
-        return LowUtilization(
-            thresholds=self.thresholds,
-            number_of_nodes=self.number_of_nodes,
-            excluded_namespaces=self.excluded,
-            measured=self.metrics_utilization is not None,
-            node_limit=self.eviction_limits.node if self.eviction_limits else None,
-            targets=self.target_thresholds,
-            from_mean=self.use_deviation_thresholds,
-        )
+    @property
+    def metrics(self) -> MetricsUtilization | None:
+        return self.metrics_utilization
+
+    def build_with(self, prometheus: Server | None) -> Strategy:
+        limit = self.eviction_limits.node if self.eviction_limits else None
+        shared: dict[str, Any] = {
+            "thresholds": self.thresholds,
+            "number_of_nodes": self.number_of_nodes,
+            "excluded_namespaces": self.excluded,
+            "targets": self.target_thresholds,
+            "from_mean": self.use_deviation_thresholds,
+        }
+        if not (self.metrics and self.metrics.prometheus):
+            return LowUtilization(**shared, measured=self.metrics is not None, node_limit=limit)
+        assert prometheus  # a policy without the provider does not load
+        query = Query(prometheus, self.metrics.prometheus.query)
+        return LowUtilizationByQuery(**shared, query=query, node_limit=1 if limit is None else limit)
 
 
 class HighNodeUtilization(_UtilizationArguments):

@@ -6,15 +6,18 @@ from typing import Any, Literal, Self
 import pydantic
 
 from podsteward.documents.descheduler import moved
+from podsteward.documents.descheduler.block import Block, Note
 from podsteward.documents.descheduler.default_evictor import DefaultEvictor, SelectorText
+from podsteward.documents.descheduler.metrics import (
+    MetricsProviders,
+    MetricsUtilization,
+    prometheus_of,
+    provider_warnings,
+)
 from podsteward.documents.descheduler.plugins import (
     IGNORED,
     STRATEGIES,
     Arguments,
-    Block,
-    LowNodeUtilization,
-    MetricsSource,
-    Note,
     Seconds,
     StrategyArguments,
 )
@@ -102,7 +105,7 @@ class DeschedulerPolicyDocument(Block):
     max_no_of_pods_to_evict_per_namespace: Count | None = None
     grace_period_seconds: Seconds | None = None
     eviction_failure_event_notification: bool = False
-    metrics_providers: tuple[MetricsSource, ...] = ()
+    metrics_providers: MetricsProviders = ()
     metrics_collector: MetricsCollector | None = None
     podsteward: Extras | None = None
 
@@ -116,15 +119,18 @@ class DeschedulerPolicyDocument(Block):
 
     @pydantic.model_validator(mode="after")
     def _one_source_of_metrics(self) -> Self:
-        if not all(provider.source for provider in self.metrics_providers):
-            raise ValueError("an entry of metricsProviders has no source; write source: KubernetesMetrics")
-        if self.metrics_sources > 1:
+        if self._collects and any(not provider.prometheus for provider in self.metrics_providers):
             raise ValueError("metricsProviders and metricsCollector turn KubernetesMetrics on twice; keep one entry")
         return self
 
     @property
-    def metrics_sources(self) -> int:
-        return len(self.metrics_providers) + (1 if self.metrics_collector and self.metrics_collector.enabled else 0)
+    def _collects(self) -> bool:
+        return bool(self.metrics_collector and self.metrics_collector.enabled)
+
+    def provides(self, metrics: MetricsUtilization) -> bool:
+        if metrics.prometheus:
+            return prometheus_of(self.metrics_providers) is not None
+        return self._collects or any(not provider.prometheus for provider in self.metrics_providers)
 
     def caps(self) -> tuple[Cap, ...]:
         limits = (
@@ -144,7 +150,7 @@ def load_descheduler_policy(raw: RawDocument) -> Policy:
     profiles = tuple(
         profile for point in _STRATEGY_POINTS for one in readers for profile in one.profiles(point, node_filter)
     )
-    notes = [note for profile in readers for note in profile.notes]
+    notes = [*provider_warnings(document.metrics_providers), *(note for profile in readers for note in profile.notes)]
     if document.eviction_failure_event_notification:
         notes.append((["evictionFailureEventNotification"], "sends no event; `plan` and `history` show each refusal"))
     if not profiles:
@@ -188,7 +194,7 @@ class _ProfileReader:
         for name, enabled_at in self._enabled.items():
             if enabled_at == point and isinstance(arguments := self._arguments[name], StrategyArguments):
                 base = Profile(f"{self._name}/{name}", arguments.scope(), protections)
-                yield arguments.profile(base, node_filter)
+                yield arguments.profile(base, node_filter, prometheus_of(self._document.metrics_providers))
 
     def _read_point(self, point: str, plugins: PluginSet) -> None:
         at = [*self._at, "plugins", point]
@@ -228,9 +234,9 @@ class _ProfileReader:
             self.notes.append(([*at], f"has no effect, since {config.name} is not enabled under plugins"))
         else:
             self.notes += [([*at, "args", *path], message) for path, message in arguments.warnings()]
-            measures = isinstance(arguments, LowNodeUtilization) and arguments.metrics_utilization
-            if measures and not self._document.metrics_sources:
-                fix = "needs a provider; add the top-level metricsProviders: [{source: KubernetesMetrics}]"
+            metrics = arguments.metrics if isinstance(arguments, StrategyArguments) else None
+            if metrics and not self._document.provides(metrics):
+                fix = f"needs a provider; add the top-level metricsProviders: [{metrics.needed_provider}]"
                 self.problems.append(self._raw.problem([*at, "args", "metricsUtilization"], fix))
 
 

@@ -11,19 +11,7 @@ from podsteward.documents.schema import Schema, String, validate
 from podsteward.model.meta import Json
 
 _TEMPLATE = ("spec", "template", "spec")
-_POD_SPECS = {"Pod": ("spec",), "CronJob": ("spec", "jobTemplate", *_TEMPLATE)} | dict.fromkeys(
-    (
-        "Deployment",
-        "StatefulSet",
-        "DaemonSet",
-        "ReplicaSet",
-        "Job",
-        "ReplicationController",
-        "DeploymentConfig",
-        "Rollout",
-    ),
-    _TEMPLATE,
-)
+_POD_SPECS = {"CronJob": ("spec", "jobTemplate", *_TEMPLATE), "Deployment": _TEMPLATE, "Pod": ("spec",)}
 
 
 class Foreign(Schema):
@@ -110,10 +98,12 @@ def objects_in(documents: Iterable[RawDocument]) -> Iterator[RawDocument]:
 
 
 def workloads_in(objects: Iterable[RawDocument]) -> Iterator[Workload]:
+    """Objects of any kind that have containers where a CronJob, a Deployment or a pod has them."""
     for raw in objects:
-        kind = text_at(raw.data, "kind") or "Deployment"
-        if kind in _POD_SPECS and (spec := part(raw, *_POD_SPECS[kind])).data:
-            yield Workload(raw, kind, spec, validate(PodSpec, spec))
+        for like, path in _POD_SPECS.items():
+            if (spec := part(raw, *path)).data.get("containers"):
+                yield Workload(raw, text_at(raw.data, "kind") or like, spec, validate(PodSpec, spec))
+                break
 
 
 def without_owned(workloads: Sequence[Workload]) -> Sequence[Workload]:

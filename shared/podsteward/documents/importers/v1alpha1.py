@@ -5,8 +5,9 @@ from typing import Any
 
 import pydantic
 
+from podsteward.documents.descheduler.block import Block
 from podsteward.documents.descheduler.default_evictor import DefaultEvictor
-from podsteward.documents.descheduler.plugins import STRATEGIES, Block
+from podsteward.documents.descheduler.plugins import STRATEGIES
 from podsteward.documents.descheduler.policy import API_VERSION, EVICTOR
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.schema import Integer, validate

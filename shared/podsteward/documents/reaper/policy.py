@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from podsteward.documents.channel import without_url
+from podsteward.documents.descheduler.metrics import MetricsProviders, prometheus_of, provider_warnings
 from podsteward.documents.descheduler.plugins import StrategiesBlock, strategies_in
 from podsteward.documents.document import DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument
@@ -108,6 +109,7 @@ class ReaperPolicyDocument(Schema):
     scope: ScopeBlock | None = None
     rules: RulesBlock | None = None
     strategies: StrategiesBlock | None = None
+    metrics_providers: MetricsProviders = ()
     overrides: OverridesBlock | None = None
     protections: ProtectionsBlock | None = None
     guards: GuardsBlock | None = None
@@ -134,7 +136,9 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
     rule_set = RuleSet(rules, document.order, like_pod_reaper=bool(document.compatibility), when=when)
     node_filter = NodeFilter(scope.node_labels or Selector(), scope.nodes)
     by_strategy = tuple(
-        arguments.profile(Profile(name, scope, protections, rule_set), node_filter)
+        arguments.profile(
+            Profile(name, scope, protections, rule_set), node_filter, prometheus_of(document.metrics_providers)
+        )
         for name, arguments in strategies_in(document.strategies)
     )
     guards = Guards(pdb=document.action == "evict", run_duration=document.run_duration, notice=document.notice)
@@ -157,6 +161,7 @@ def _warnings(raw: RawDocument, document: ReaperPolicyDocument, rules: tuple[Act
         yield "maxTerminating only reports stuck pods; add force: true to delete them"
     for active in rules:
         yield from (raw.problem(["rules", active.rule.key], problem) for problem in rule_warnings(active, RULE_KEYS))
+    yield from (raw.problem(path, message) for path, message in provider_warnings(document.metrics_providers))
     strategies = dict(strategies_in(document.strategies))
     if strategies and "order" in document.model_fields_set:
         yield raw.problem(["order"], "has no effect, since each strategy has its own order")
@@ -201,6 +206,10 @@ def _conflicts(document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) ->
         blocks = {"scope": document.scope, "rules": document.rules, "strategies": document.strategies}
         emptied = [key for key, block in blocks.items() if block and not block.model_fields_set]
         conflicts += [([key], "is empty; fill it in, or remove the key") for key in emptied]
+    for name, arguments in strategies_in(document.strategies):
+        if (metrics := arguments.metrics) and metrics.prometheus and not prometheus_of(document.metrics_providers):
+            fix = f"needs a provider; add the top-level metricsProviders: [{metrics.needed_provider}]"
+            conflicts.append((["strategies", name, "metricsUtilization"], fix))
     if document.force and STUCK_TERMINATING.code not in in_use:
         conflicts.append((["force"], "is only for stuck terminating pods; add rules.maxTerminating, or remove force"))
     return conflicts

@@ -8,6 +8,7 @@ from typing import Any
 
 from podsteward.model.kinds import NAMESPACES, Kind
 from podsteward.model.projection import NOTHING, Projection
+from podsteward.model.prometheus import Query
 from podsteward.model.snapshot import Needs, Reach
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.guards.notice import Notify
@@ -38,6 +39,11 @@ class Policy:
     def kinds(self) -> set[Kind[Any]]:
         """What it reads besides pods."""
         return {kind for profile in self.profiles for kind in self.needs(profile).kinds}
+
+    @property
+    def queries(self) -> list[Query]:
+        """What it asks Prometheus."""
+        return [query for profile in self.profiles if profile.source for query in profile.source.needs.queries]
 
     @property
     def projection(self) -> Projection:

@@ -66,10 +66,13 @@ class ReaperState:
 
     owners: Mapping[str, OwnerState] = field(default_factory=dict)  # by workload
     policies: Mapping[str, PolicyState] = field(default_factory=dict)
-    paused: str | None = None
+    pauses: Mapping[str, str] = field(default_factory=dict)  # by policy; the whole stack's has the empty name
     reports: Mapping[RoomKey, Report | None] = field(default_factory=dict)  # each room's last
     live: bool = False  # its reader can add workloads and rooms, so one that is missing has not been read yet
     notices: Mapping[str, Mapping[str, Notice]] = field(default_factory=dict)  # by policy, then by the pod's UID
+
+    def why_paused(self, policy: str = "") -> str | None:
+        return self.pauses.get("") or self.pauses.get(policy)
 
 
 @dataclass

@@ -60,6 +60,8 @@ class SchedulerVersion(Data, frozen=True):
     version: str
     key: str  # the id of the change that made it, which is also the key of its stored document
     created_at: Time
+    applied_by: str = ""
+    note: str = ""
 
 
 class SchedulerRecord(Data, frozen=True, kw_only=True):

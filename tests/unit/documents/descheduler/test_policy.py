@@ -1,6 +1,7 @@
 """Reading a DeschedulerPolicy: what is refused, what gets a warning, and its ConfigMap."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -56,8 +57,8 @@ def points(**plugins):
         other_resources=(low(thresholds={"pods": 1}), "give it to both"),
         upside_down=(low(thresholds={"cpu": 60}), "swap them"),
         include=(low(evictableNamespaces={"include": ["a"]}), "takes no include"),
-        prometheus=(low(metricsUtilization={"source": "Prometheus"}), "Prometheus is not supported yet"),
-        prometheus_provider=(top(metricsProviders=[{"source": "Prometheus"}]), "Prometheus is not supported yet"),
+        prometheus=(low(metricsUtilization={"source": "Prometheus"}), "prometheus.query go together"),
+        prometheus_provider=(top(metricsProviders=[{"source": "Prometheus"}]), "with its url"),
         no_provider=(low(metricsUtilization={"metricsServer": True}), "needs a provider"),
         two_styles=(evictor(ignorePvcPods=True, podProtections={"extraEnabled": ["PodsWithoutPDB"]}), "does not go"),
         wrong_list=(evictor(podProtections={"defaultDisabled": ["PodsWithPVC"]}), "defaultDisabled[0]: must be"),
@@ -135,13 +136,17 @@ def test_the_podsteward_key_names_schedules_and_guards_the_policy():
 
 def test_a_config_map_is_the_same_policy_as_its_content():
     config_map = {"kind": "ConfigMap", "metadata": {"resourceVersion": "7"}, "data": {"policy.yaml": json.dumps(top())}}
-    assert load(config_map) == load(top())
+    assert replace(load(config_map), warnings=()) == load(top())
+    assert (
+        "schedule and dry run are not in its ConfigMap, so this policy runs @every 1m, live"
+        in load(config_map).warnings[0]
+    )
 
 
 def test_a_problem_in_a_config_map_names_the_key_and_the_line_within_it(tmp_path):
     file = tmp_path / "map.yaml"
     file.write_text((EXAMPLES[0]).read_text().replace("podRestartThreshold: 5", "podRestartThreshold: 0"))
-    with pytest.raises(BadInput, match=r"map.yaml\[policy.yaml\]:13: profiles\[0\].pluginConfig\[0\].args.podRestart"):
+    with pytest.raises(BadInput, match=r"map.yaml\[policy.yaml\]:14: profiles\[0\].pluginConfig\[0\].args.podRestart"):
         load_files([str(file)])
 
 

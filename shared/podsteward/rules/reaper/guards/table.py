@@ -270,7 +270,7 @@ class Guard:
 
 # Reasons come in this order. The workload guard is late, so that only pods that no other guard holds cost a read.
 GUARDS = [
-    Guard("paused", lambda candidate, limiter: limiter.inputs.state.paused, revalidated=False),
+    Guard("paused", lambda candidate, limiter: limiter.inputs.state.why_paused(limiter.policy), revalidated=False),
     Guard("time-window", lambda candidate, limiter: limiter.closed_window, lambda guards: guards.windows),
     Guard("run-duration", _run_duration, lambda guards: guards.run_duration, revalidated=False, listed=lambda _: {}),
     Guard(

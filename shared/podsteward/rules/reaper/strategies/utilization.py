@@ -9,8 +9,9 @@ from typing import ClassVar
 
 from podsteward.model.kinds import NODE_METRICS, NODES, POD_METRICS, Node
 from podsteward.model.pod import Pod, Toleration
+from podsteward.model.prometheus import Query
 from podsteward.model.snapshot import Needs, Reach, Snapshot, group_by, partition
-from podsteward.model.text import count
+from podsteward.model.text import count, quote
 from podsteward.rules.reaper.conditions.results import reap
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.strategies.base import Strategy, least_important_first
@@ -27,6 +28,7 @@ from podsteward.rules.scheduling.requests import (
 )
 
 ALWAYS_TRACKED = ("cpu", "memory", "pods")
+METRIC_RESOURCE = "MetricResource"  # the descheduler's name for the value of a Prometheus query
 Units = dict[str, int]  # millicores, bytes, or a count
 Percentages = Mapping[str, float]
 _ALL_EFFECTS = (*REPELLING, "PreferNoSchedule")
@@ -77,6 +79,12 @@ class _NodeClasses:
         return f"its node {load.node.name} uses {' and '.join(map(one, sorted(self.low)))}"
 
 
+@dataclass
+class _NoMetrics(Exception):
+    what: str
+    fix: str
+
+
 @dataclass(frozen=True)
 class Utilization(Strategy):
     plugin: ClassVar[str]  # its name in a policy
@@ -95,6 +103,13 @@ class Utilization(Strategy):
     @cached_property
     def tracked(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*ALWAYS_TRACKED, *self.thresholds)))
+
+    def loads(self, nodes: NodeIndex, snapshot: Snapshot) -> list[NodeUsage]:
+        loads = [load for node in nodes if (load := self.node_usage(node, snapshot))]
+        if unknown := sorted(nodes.by_name.keys() - {load.node.name for load in loads}):
+            missing = f"metrics are missing for {count(len(unknown), 'node')}, such as {unknown[0]}"
+            raise _NoMetrics(missing, "check metrics-server, or save its metrics in the snapshot")
+        return loads
 
     def node_usage(self, node: Node, snapshot: Snapshot) -> NodeUsage | None:
         """None if the node has no metrics."""
@@ -119,11 +134,11 @@ class Utilization(Strategy):
         raise NotImplementedError
 
     def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
-        loads = [load for node in nodes if (load := self.node_usage(node, evictor.inputs.snapshot))]
-        if unknown := sorted(nodes.by_name.keys() - {load.node.name for load in loads}):
-            missing = f"metrics are missing for {count(len(unknown), 'node')}, such as {unknown[0]}"
-            why = f"{missing}, so {self.plugin} evicts no pod"
-            evictor.alert("no-metrics", f"{why}; check metrics-server, or save its metrics in the snapshot")
+        try:
+            loads = self.loads(nodes, evictor.inputs.snapshot)
+        except _NoMetrics as missing:
+            why = f"{missing.what}, so {self.plugin} evicts no pod"
+            evictor.alert("no-metrics", f"{why}; {missing.fix}")
             evictor.spare(pods, why)
             return
         classes, by_node = self.classify(loads), group_by(pods, lambda pod: pod.spec.node_name)
@@ -173,6 +188,37 @@ class LowUtilization(Utilization):
         under_used, others = partition(loads, lambda load: not load.node.spec.unschedulable and load.within(low))
         sources = sorted((load for load in others if not load.within(high)), key=lambda load: -load.total())
         return _NodeClasses(low, high, under_used, sources, under_used)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LowUtilizationByQuery(LowUtilization):
+    """A node's load comes from Prometheus. A pod's part in it is unknown, so only `node_limit` ends a node's turn."""
+
+    query: Query
+
+    @property
+    def needs(self) -> Needs:
+        return Needs((NODES,), Reach.CLUSTER, queries=(self.query,))
+
+    @cached_property
+    def tracked(self) -> tuple[str, ...]:
+        return (METRIC_RESOURCE,)
+
+    def loads(self, nodes: NodeIndex, snapshot: Snapshot) -> list[NodeUsage]:
+        try:
+            shares = snapshot.result_of(self.query).shares()
+        except ValueError as error:
+            raise _NoMetrics("Prometheus gave no usable answer", str(error)) from None
+        if unknown := sorted(nodes.by_name.keys() - shares.keys()):
+            missing = f"Prometheus has no sample for {count(len(unknown), 'node')}, such as {unknown[0]}"
+            raise _NoMetrics(missing, f"the label `instance` must be the node's name, and one is {quote(min(shares))}")
+        # The descheduler cuts each value to a whole percent.
+        return [
+            NodeUsage(node, {METRIC_RESOURCE: int(shares[node.name] * 100)}, {METRIC_RESOURCE: 100}) for node in nodes
+        ]
+
+    def pod_usage(self, pod: Pod, snapshot: Snapshot) -> Units | None:
+        return {}
 
 
 @dataclass(frozen=True)

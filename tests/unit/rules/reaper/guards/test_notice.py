@@ -18,7 +18,7 @@ WARNS = unguarded(rules=OLD, notice="30m")
 
 def standing(paused=None, **minutes_ago):
     notices = {f"ns-{name}": Notice(NOW - minutes * MINUTE) for name, minutes in minutes_ago.items()}
-    return ReaperState(paused=paused, notices={"test": notices})
+    return ReaperState(pauses={"": paused} if paused else {}, notices={"test": notices})
 
 
 def announced(found):
