@@ -65,12 +65,12 @@ def statements(stack):
         for policy in (*role["Policies"], *(managed[name] for name in role.get("ManagedPolicyArns", ()))):
             for statement in policy["PolicyDocument"]["Statement"]:
                 if statement["Effect"] == "Allow":
-                    yield _statement(function.key, **statement)
+                    yield statement_of(function.key, **statement)
                 else:
                     assert set(statement["Action"]) <= FOR_LAMBDA, "a Deny that the comparison would not honour"
 
 
-def _statement(function, Effect, Action, Resource, Condition=None):
+def statement_of(function, Effect, Action, Resource, Condition=None, Sid=""):
     keys = ["*"]
     if Condition:
         ((test, subjects),) = Condition.items()
@@ -106,6 +106,10 @@ def aws_uses(call):
             return {AwsUse(call.caller, call.action, _short(dict(parse_qsl(call.body.decode()))["TopicArn"]))}
         case "lambda":
             return {AwsUse(call.caller, call.action, f"function:{call.path.split('/')[3]}")}
+        case "cloudformation":
+            return {AwsUse(call.caller, call.action, f"stack/{dict(parse_qsl(call.body.decode()))['StackName']}/id")}
+        case "sts":  # anyone may ask who they are
+            return set()
         case "aps":
             return {AwsUse(call.caller, call.action, f"workspace/{call.path.split('/')[2]}")}
         case "eks":
@@ -139,9 +143,13 @@ def missing_in_aws(stack, uses):
 
 
 def unused_in_aws(stack, uses):
+    return unused_in(statements(stack), uses)
+
+
+def unused_in(granted, uses):
     """In each statement: the actions, resources and partition keys that no call under it needed."""
     unused = []
-    for statement in statements(stack):
+    for statement in granted:
         if actions := set(statement.actions) - FOR_LAMBDA:
             used = [use for use in uses if statement.allows(use)]
             idle = [

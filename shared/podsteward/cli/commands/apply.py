@@ -170,5 +170,5 @@ def _changes(catalog: Catalog, wanted: Wanted) -> Changes:
         warn(f"{entry.title} is not in the files, and stays; --prune-{entry.resource_type}s deletes it")
     for document in wanted.documents:
         if document.title in changes.foreign and not changes.move_of(document):
-            warn(f"{document.title} is in the applyset {changes.foreign[document.title]}, whose next apply undoes this")
+            warn(f"{document.title} is in the applyset {changes.foreign[document.title]}; change its files too")
     return changes
