@@ -31,7 +31,7 @@ def test_a_policy_s_pause_holds_its_queued_operation_and_no_other(sandbox, two_p
     assert podsteward("pause", "--policy", "a", "--note", "ticket 7").status == 0
     sandbox.drain()
     assert outcomes(sandbox) == {"a": "skipped", "b": "removed"}
-    assert "the policy a is paused since" in podsteward("status").out
+    assert "The policy a is paused since" in podsteward("status").out
     assert "But the policy a is paused" in podsteward("resume").out
     assert last_codes(cycle(sandbox)) == {"paused"}
 

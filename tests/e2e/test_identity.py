@@ -140,12 +140,12 @@ def test_a_late_write_for_a_deleted_policy_leaves_its_successor_s_state(sandbox)
     store(sandbox, rules={"maxDuration": "1h"})
     tick(sandbox)
     policy = policies.get("test").load()
-    before = states.load([policy]).policies["test"]
+    before = states.load([policy], clock.now()).policies["test"]
     assert before.last_run
 
     states.change_policy("test", "the-deleted-one", lambda state: replace(state, last_run=None))
 
-    assert states.load([policy]).policies["test"] == before
+    assert states.load([policy], clock.now()).policies["test"] == before
 
 
 def test_status_does_not_show_a_deleted_scheduler_s_failure_for_its_successor(sandbox, monkeypatch):

@@ -2,7 +2,7 @@
 
 import yaml
 
-from podsteward.admin import apply
+from podsteward.admin import catalog
 from podsteward.controllers.reaper.cycle import CycleResult, PolicyResult, PolicyStatus
 from podsteward.controllers.reaper.metrics import record_cycle
 from podsteward.controllers.recorder import CycleRecorder
@@ -36,7 +36,7 @@ def test_the_metrics_count_every_policy_of_a_full_stack_in_trouble(sandbox, monk
 
 
 def test_apply_stores_nothing_if_it_would_pass_the_limit(sandbox, tmp_path, monkeypatch):
-    monkeypatch.setitem(apply._LIMITS, "policy", 2)
+    monkeypatch.setitem(catalog._LIMITS, "policy", 2)
     store(sandbox, "a", rules=RULES)
 
     def applying(names):

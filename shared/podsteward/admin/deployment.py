@@ -1,7 +1,6 @@
 """A deployed stack, as the command line sees it."""
 
 import re
-from functools import cached_property
 from typing import Any
 
 from podsteward.clients.aws.cloudformation import stack_outputs
@@ -19,24 +18,27 @@ class Deployment:
     def __init__(self, name: str, profile: str | None = None, region: str | None = None) -> None:
         self.name = name
         self.profile, self.region = profile, region
+        # In Python 3.11, all instances share the lock of a cached_property, so one slow stack would hold up the others.
+        self._aws: Aws | None = None
+        self._outputs: dict[str, str] = {}
 
     def __str__(self) -> str:
         """As `--stack` takes it."""
         return self.name + "".join(f",{key}={value}" for key in ("region", "profile") if (value := getattr(self, key)))
 
-    @cached_property
+    @property
     def aws(self) -> Aws:
-        aws = Aws(self.profile, self.region)
-        if not aws.session.region_name:
+        self._aws = self._aws or Aws(self.profile, self.region)
+        if not self._aws.session.region_name:
             raise BadInput("--region: no AWS region is set; give --region, or set AWS_REGION or AWS_PROFILE")
-        return aws
+        return self._aws
 
-    @cached_property
+    @property
     def outputs(self) -> dict[str, str]:
-        outputs = stack_outputs(self.aws, self.name)
-        if "TableName" not in outputs:
+        self._outputs = self._outputs or stack_outputs(self.aws, self.name)
+        if "TableName" not in self._outputs:
             raise BadInput(f"--stack: {self.name} is not a podsteward stack, or is still being made; check the name")
-        return outputs
+        return self._outputs
 
     @property
     def table(self) -> Table:

@@ -28,7 +28,8 @@ def apply_rbac(kube: Kube, manifests: Iterable[Object]) -> None:
         if rule := rules.get(binding.get("roleRef", {}).get("name")):
             group, namespace = binding["subjects"][0]["name"], binding["metadata"].get("namespace", "")
             ask = partial(kube.allows, group, rule["verbs"][0], rule["resources"][0], namespace)
-            wait_until(partial(ask, api_group=rule["apiGroups"][0]), f"the permissions of {group}")
+            name = rule.get("resourceNames", [""])[0]
+            wait_until(partial(ask, api_group=rule["apiGroups"][0], name=name), f"the permissions of {group}")
 
 
 def replace_cluster_rbac(kube: Kube, manifests: Sequence[Object]) -> None:

@@ -129,10 +129,12 @@ class Kube:
                     return
                 yield event["type"], event["object"]
 
-    def allows(self, group: str, verb: str, resource: str, namespace: str = "", *, api_group: str = "") -> bool:
+    def allows(
+        self, group: str, verb: str, resource: str, namespace: str = "", *, api_group: str = "", name: str = ""
+    ) -> bool:
         resource, _, subresource = resource.partition("/")
         attributes = {"verb": verb, "resource": resource, "subresource": subresource, "group": api_group}
-        spec = {"groups": [group], "resourceAttributes": attributes | {"namespace": namespace}}
+        spec = {"groups": [group], "resourceAttributes": attributes | {"namespace": namespace, "name": name}}
         return bool(self.create({"kind": "SubjectAccessReview", "spec": spec})["status"]["allowed"])
 
     @cached_property

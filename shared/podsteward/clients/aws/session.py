@@ -12,6 +12,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError, NoCredentialsError
+from botocore.parsers import ResponseParserError
 
 from podsteward.clients import idle
 from podsteward.model.errors import ExternalError, TransientError
@@ -82,7 +83,7 @@ def aws_errors(action: str) -> Iterator[None]:
         raise (TransientError if transient else ExternalError)(f"could not {action}: {error}") from error
     except (ConnectionError, HTTPClientError) as error:
         raise TransientError(f"could not {action}: {error}") from error
-    except BotoCoreError as error:
+    except (BotoCoreError, ResponseParserError) as error:  # the second is for a page from a proxy
         raise ExternalError(f"could not {action}: {error}") from error
 
 
