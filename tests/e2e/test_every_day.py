@@ -56,6 +56,20 @@ def test_a_pause_for_a_while_ends_by_itself(sandbox, two_policies, monkeypatch, 
     assert named(cycle(sandbox), "remove") == held
 
 
+def test_resuming_late_or_twice_overrules_no_guard(sandbox, two_policies, monkeypatch):
+    def is_overruled():
+        return "massMatchAccepted" in table_of(sandbox).get(keys.POLICY_STATES, "a")["body"]
+
+    sandbox.invoke("reaper", {})
+    podsteward("pause", "--policy", "a", "--for", "1h")
+    travel(monkeypatch, timedelta(hours=2))
+    for _ in range(2):
+        assert "No guard is overruled" in podsteward("resume", "--policy", "a").out
+    assert not is_overruled()
+    podsteward("resume", "--policy", "a", "--mass-match")
+    assert is_overruled()
+
+
 def test_the_console_pauses_a_policy_and_bad_pauses_are_refused(sandbox, two_policies):
     assert (
         "The policy b is paused until"

@@ -75,13 +75,21 @@ def test_a_failure_while_storing_prunes_nothing(sandbox, run):
     assert list(stored()) == ["policy/old"]
 
 
+def test_renaming_a_paused_policy_does_not_end_its_pause(run):
+    run("apply", [policy("a"), policy("b")])
+    podsteward("pause", "--policy", "a")
+    assert "policy/a is paused and would be pruned" in run("apply", [policy("renamed"), policy("b")], "--prune").err
+    assert run("apply", [policy("b")], "--prune").status == 0
+    assert "The policy a is paused" in podsteward("status").out
+
+
 def test_teams_prune_only_their_own(run):
     run("apply", [policy("by-hand"), policy("adopted")])
     run("apply", [policy("red-1"), policy("red-2")], "--applyset", "red")
     assert "joins the applyset blue" in run("diff", [policy("adopted")], "--applyset", "blue").out
     adopting = run("apply", [policy("adopted"), policy("blue")], "--prune", "--applyset", "blue")
     assert "policy adopted: unchanged at version 1; it joins the applyset blue" in adopting.out
-    run("apply", [policy("red-1")], "--prune", "--applyset", "red")
+    assert "not pruned: policy/by-hand;" in run("apply", [policy("red-1")], "--prune", "--applyset", "red").err
     assert stored() == {"policy/by-hand": None, "policy/adopted": "blue", "policy/blue": "blue", "policy/red-1": "red"}
 
     for options in (["--applyset", "red"], ["--prune"]):
@@ -164,7 +172,7 @@ def test_the_how_to_s_pipeline_runs_with_just_its_rights(sandbox, namespace, run
     (tmp_path / "reader").write_text(yaml.safe_dump(config))
     sandbox.grant_rooms("lobby")
     sandbox.run(deployment("web", namespace, behaviour="crash-loop"))
-    run("apply", [policy("obsolete"), LOBBY], "--applyset", "platform")
+    run("apply", [policy("obsolete"), LOBBY])
 
     pipeline("Start from what is stored")
     Path("policies/policy-obsolete.yaml").unlink()

@@ -104,6 +104,12 @@ def test_every_command_goes_on_past_a_stack_that_is_not_there(west):
     assert "one stack at a time" in podsteward("get", *three).err
 
 
+def test_resuming_a_policy_overrules_no_guard_in_a_stack_that_missed_the_pause(west):
+    podsteward("apply", "-f", "old.yaml", *BOTH, "--no-preview")
+    podsteward("pause", "--policy", "old", "--stack", EAST)
+    assert podsteward("resume", "--policy", "old", *BOTH).out.count("No guard is overruled") == 2
+
+
 def test_stacks_are_asked_side_by_side(sandbox, west):
     meeting = threading.Barrier(2, timeout=8)
 

@@ -1,10 +1,12 @@
 """What a release stored must open whole in every later one.
 
 format-1.json is what the real handlers wrote in the sandbox, whose signing key it holds. format-1-notices.json has
-the same for a notice whose channel is down. Never edit either: a new format gets a new file.
+the same for a notice whose channel is down, and format-1-applysets.json for an applyset, a dry run and a policy's
+pause. Never edit one: a new format gets a new file.
 """
 
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
@@ -20,6 +22,7 @@ from podsteward.rules.reaper.state import OwnerState, PolicyState
 from podsteward.rules.rooms.observe import read_room
 from podsteward.rules.rooms.state import FleetState, Refusals
 from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord
+from podsteward.runtime import clock
 from podsteward.store.allocations import Claim
 from podsteward.store.channels import ChannelRepository, Outbox
 from podsteward.store.control import Pause, PauseRepository, SigningKeyRepository
@@ -30,10 +33,12 @@ from podsteward.store.leases import LeaseRepository
 from podsteward.store.notices import NoticeRepository
 from podsteward.store.policies import PolicyRepository
 from podsteward.store.schedulers import SchedulerRepository
+from tests.support.cli import podsteward
 from tests.support.reaping import table_of
 
 SAMPLE = json.loads(Path(__file__).with_name("format-1.json").read_text())
 NOTICES = json.loads(Path(__file__).with_name("format-1-notices.json").read_text())
+APPLYSETS = json.loads(Path(__file__).with_name("format-1-applysets.json").read_text())
 THEN = parse_time("2026-12-25T11:23:06Z")
 BODIES = {
     "allocation/arena": Claim,
@@ -76,7 +81,7 @@ def test_records_lose_no_field(partition):
 
 
 def test_messages_lose_no_field():
-    for body in SAMPLE["messages"] + NOTICES["messages"]:
+    for body in SAMPLE["messages"] + NOTICES["messages"] + APPLYSETS["messages"]:
         assert keeps(json.loads(encode_operation(decode_operation(body))), json.loads(body))
 
 
@@ -115,6 +120,25 @@ def test_notices_and_channels_read_as_they_did(sandbox):
     assert [one.result for one in HistoryRepository(table).of_operation(operation.id, operation.created_at)] == [
         "notice"
     ]
+
+
+def test_applysets_authors_dry_runs_and_pauses_read_as_they_did(sandbox, monkeypatch):
+    for item in APPLYSETS["items"]:
+        sandbox.client("dynamodb").put_item(TableName=sandbox.stack.outputs["TableName"], Item=item)
+    then = decode_operation(APPLYSETS["messages"][0]).created_at + timedelta(minutes=1)
+    monkeypatch.setattr(clock, "now", lambda: then)
+
+    def shown(*command):
+        return podsteward(*command, "-o", "json").json
+
+    assert [one["applyset"] for one in shown("get")["documents"]] == ["red"] * 4
+    for title in ("policy/live", "scheduler/duels", "channel/red"):
+        (version,) = shown("get", title, "--versions")["documents"]
+        assert (version["note"], version["appliedBy"].rpartition(":")[2]) == ("9f2c1ab", "user/operator")
+    assert [(one["name"], one["wouldRemove"]) for one in shown("history", "--dry-run")["policies"]] == [("a-trial", 1)]
+    assert [one["source"] for one in shown("history", "--owner", "shop/Deployment/web")["outcomes"]] == ["live"]
+    assert "ticket 7" in shown("status")["pausedPolicies"]["live"]
+    assert PauseRepository(table_of(sandbox)).all(then + timedelta(hours=2)) == {}
 
 
 def test_a_later_format_is_refused(table):

@@ -1,6 +1,6 @@
 """Making a stack's documents equal to some files: who may store what, what is pruned, and what an older stack takes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from podsteward.admin.catalog import Catalog
 from podsteward.admin.deployment import Deployment
 from podsteward.documents.document import Document, ResourceType
 from podsteward.model.authors import Author
-from podsteward.model.errors import BadInput, ExternalError
+from podsteward.model.errors import BadInput
 from podsteward.model.meta import Json
 
 
@@ -33,11 +33,11 @@ class Changes:
         self._catalog, self._wanted = catalog, wanted
         titles = {document.title for document in wanted.documents}
         stored = [entry for entry in catalog.entries() if not entry.is_being_deleted]
-        lacking = [
-            one for one in stored if wanted.pruned_types and one.title not in titles and one.applyset == wanted.applyset
-        ]
-        self.pruned = [entry.title for entry in lacking if entry.resource_type in wanted.pruned_types]
-        self.not_pruned = [entry for entry in lacking if entry.resource_type not in wanted.pruned_types]
+        lacking = [entry for entry in stored if entry.title not in titles] if wanted.pruned_types else []
+        own = [entry for entry in lacking if entry.applyset == wanted.applyset]
+        self.pruned = [entry.title for entry in own if entry.resource_type in wanted.pruned_types]
+        self.not_pruned = [entry for entry in own if entry.resource_type not in wanted.pruned_types]
+        self.unclaimed = [entry.title for entry in lacking if wanted.applyset and not entry.applyset]
         # Each stored document that the files have too, and that is in another applyset or in none.
         self.foreign = {
             one.title: one.applyset for one in stored if one.title in titles and one.applyset != wanted.applyset
@@ -55,6 +55,13 @@ class Changes:
                 yield document.raw.problem(
                     document.kind.name_key, f"{document.title} is in the applyset {other}; {fix}"
                 )
+
+    def check_pauses(self, paused: Collection[str]) -> None:
+        """A policy that is renamed is a new one, and would start without its pause."""
+        new = sorted(title for title in self._new if title.startswith("policy/"))
+        if new and (names := [name for name in paused if f"policy/{name}" in self.pruned]):
+            why = f"policy/{names[0]} is paused and would be pruned, while {new[0]} is new and would not be paused"
+            raise BadInput(f"{why}; first run `podsteward resume --policy {names[0]}`, or delete that policy")
 
     def move_of(self, document: Document[Any]) -> str:
         """In words; empty if the document stays in its applyset."""
@@ -114,16 +121,8 @@ def _too_old(deployment: Deployment) -> list[str]:
     return [f"{versions}: {fix}"] if deployment.is_older_than(__version__) else []
 
 
-def check_loadable(deployment: Deployment, wanted: Wanted, warn: Callable[[str], None], *, is_asked: bool) -> None:
-    """Raises BadInput for a document that an older stack could not load. Without `is_asked`, it asks the stack here."""
+def check_kinds(deployment: Deployment, wanted: Wanted) -> None:
+    """Raises BadInput for a kind of document that an older stack does not have."""
     if "NotifierFunction" not in deployment.outputs and (channels := wanted.of_type(ResourceType.CHANNEL)):
-        raise BadInput(
-            *(one.raw.problem(["kind"], "the stack has no channels") for one in channels), *_too_old(deployment)
-        )
-    if is_asked or not deployment.is_older_than(__version__):
-        return
-    try:
-        ask_functions(deployment, wanted)
-    except ExternalError as error:
-        # A policy that does not load removes nothing, and --no-preview is for the day when the functions are down.
-        warn(f"the stack runs podsteward {deployment.version}, and could not be asked if it loads these: {error}")
+        problems = [channel.raw.problem(["kind"], "the stack has no channels") for channel in channels]
+        raise BadInput(*problems, *_too_old(deployment))

@@ -192,7 +192,8 @@ class _Policies(StoredDocuments):
         entries = []
         for old in reversed(revisions):
             active = bool(current and old.revision == current.revision)
-            entry = f"policy/{name}", str(old.data()["kind"]), str(old.revision), old.applied_at + ", active" * active
+            state = f"{old.applied_at}, active" if active else old.applied_at
+            entry = f"policy/{name}", str(old.data()["kind"]), str(old.revision), state
             entries.append(Version(*entry, active=active, applied_at=old.applied_at, author=old.author))
         return entries
 

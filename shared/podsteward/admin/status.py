@@ -62,6 +62,7 @@ class StatusReport:
             "version": self._deployment.version,
             "dryRun": self._deployment.dry_run,
             "paused": self._pauses.get(""),
+            "pausedPolicies": {name: why for name, why in self._pauses.items() if name},
             "dashboard": self._outputs.get("DashboardUrl"),
             "cycles": [self._cycle(name, last) for name, last in self._last.items()],
             "policies": list(self._policies()),

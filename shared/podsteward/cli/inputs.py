@@ -47,11 +47,13 @@ class Inputs:
     warnings: list[str] = field(default_factory=list)
 
 
-def skipped_folders(paths: Iterable[str], recursive: bool) -> list[str]:
-    return [] if recursive else [folder for path in paths for folder in subfolders_with_files(path)]
+def skipped_folders(paths: list[str], recursive: bool) -> list[str]:
+    given = {os.path.realpath(path) for path in paths}
+    found = () if recursive else (folder for path in paths for folder in subfolders_with_files(path))
+    return [folder for folder in found if os.path.realpath(folder) not in given]
 
 
-def warn_of_skipped(paths: Iterable[str], recursive: bool) -> None:
+def warn_of_skipped(paths: list[str], recursive: bool) -> None:
     if skipped := skipped_folders(paths, recursive):
         warn(f"subfolders are not read: {', '.join(skipped)}; give -R to read them")
 

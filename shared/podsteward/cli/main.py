@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from io import TextIOWrapper
 from typing import Annotated, Any
 
 import typer
@@ -80,6 +81,8 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # text from the cluster may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             build_app()(args=arguments, prog_name="podsteward")

@@ -24,7 +24,8 @@ def print_plan(report: Json) -> None:
         print_table(["VERDICT", "POD", *(["POLICY"] if several else []), "WHY"], rows)
         say(f"... and {report['podsOmitted']} more" if report.get("podsOmitted") else "")
     for policy in report["policies"]:
-        say(f"policy {policy['name']}: {policy.get('summary', policy.get('status'))}")
+        mode = " (dry run)" if policy.get("dryRun") else ""
+        say(f"policy {policy['name']}: {policy.get('summary', policy.get('status'))}{mode}")
         for alert in policy.get("alerts", ()):
             say(f"  alert: {alert}")
     for scheduler in report.get("schedulers", ()):

@@ -34,6 +34,7 @@ class Resume(Schema):
 
     policy: Text | None = None
     owner: Text | None = None
+    mass_match: StrictBool | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -41,6 +42,12 @@ class Resume(Schema):
         if data is False:
             raise ValueError('must be true, or name a policy or an owner; {"pause": true} pauses')
         return {} if data is True else data
+
+    @pydantic.model_validator(mode="after")
+    def _names_its_policy(self) -> Self:
+        if self.mass_match and not self.policy:
+            raise ValueError("massMatch needs a policy; name it")
+        return self
 
 
 class ReaperEvent(CycleEvent):

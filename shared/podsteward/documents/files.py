@@ -23,7 +23,7 @@ def files_in(path: str, *, recursive: bool = False) -> list[str]:
     """The path itself, or the YAML and JSON files of a folder."""
     if not Path(path).is_dir():
         return [path]
-    if files := list(_walk(Path(path), set() if recursive else None)):
+    if files := list(_walk(Path(path), set()) if recursive else _files_of(Path(path))):
         return files
     fix = "give -R to read its subfolders" if subfolders_with_files(path) else "check the path"
     raise BadInput(f"{path}: holds no {', '.join(SUFFIXES)} file; {fix}")
@@ -42,15 +42,17 @@ def _may_hold_files(folder: Path) -> bool:
         return True
 
 
-def _walk(folder: Path, visited: set[Path] | None) -> Iterator[str]:
-    """With `visited`, subfolders too, each once, but for hidden ones such as .git."""
-    if visited is not None:
-        visited.add(folder.resolve())
+def _walk(folder: Path, visited: set[Path]) -> Iterator[str]:
+    """Each subfolder is read once, even through a link. Hidden ones, such as .git, are not read."""
+    visited.add(folder.resolve())
+    yield from _files_of(folder)
     for entry in _entries(folder):
-        if not entry.is_dir():
-            yield from [str(entry)] if entry.suffix.lower() in SUFFIXES else []
-        elif visited is not None and not entry.name.startswith(".") and entry.resolve() not in visited:
+        if entry.is_dir() and not entry.name.startswith(".") and entry.resolve() not in visited:
             yield from _walk(entry, visited)
+
+
+def _files_of(folder: Path) -> list[str]:
+    return [str(entry) for entry in _entries(folder) if entry.suffix.lower() in SUFFIXES and not entry.is_dir()]
 
 
 def _entries(folder: Path) -> list[Path]:

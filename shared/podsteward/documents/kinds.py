@@ -4,6 +4,7 @@ To add a kind, give it a module or a package beside this module, with a `Documen
 """
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os.path import normpath
@@ -101,23 +102,23 @@ def _noting(problems: list[str]) -> Iterator[None]:
 
 def _parse_files(paths: Iterable[str], recursive: bool) -> tuple[list[RawDocument], list[str]]:
     """The documents and the problems of all files but those that a test among them names as its snapshot."""
-    files, problems = list[str](), list[str]()
+    files, problems = dict[str, str](), list[str]()  # by full path, so that a file that is named twice is read once
     for path in paths:
         with _noting(problems):
-            files += files_in(path, recursive=recursive)
-    parsed = [(file, list[RawDocument](), list[str]()) for file in files]
-    snapshots = set[str]()
-    for file, own, own_problems in parsed:
-        with _noting(own_problems):
-            own += _parse_file(file)
-        named = (raw.data.get("snapshot") for raw in own if raw.data.get("kind") == POLICY_TEST.name)
-        snapshots |= {normpath(Path(file).absolute().parent / name) for name in named if isinstance(name, str)}
-    found = []
-    for file, own, own_problems in parsed:
-        if normpath(Path(file).absolute()) not in snapshots or any(map(_is_ours, own)):
-            found += own
-            problems += own_problems
-    return found, problems
+            files |= {_full_path(file): file for file in files_in(path, recursive=recursive)}
+    documents, unreadable = dict[str, list[RawDocument]](), defaultdict[str, list[str]](list)
+    for key, file in files.items():
+        with _noting(unreadable[key]):
+            documents[key] = _parse_file(file)
+    tests = (raw for own in documents.values() for raw in own if raw.data.get("kind") == POLICY_TEST.name)
+    snapshots = {_full_path(Path(raw.source).parent / str(raw.data.get("snapshot", ""))) for raw in tests}
+    kept = [key for key in files if key not in snapshots or any(map(_is_ours, documents.get(key, ())))]
+    problems += (problem for key in kept for problem in unreadable[key])
+    return [raw for key in kept for raw in documents.get(key, ())], problems
+
+
+def _full_path(path: str | Path) -> str:
+    return normpath(Path(path).absolute())
 
 
 def _is_ours(raw: RawDocument) -> bool:

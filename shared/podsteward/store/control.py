@@ -3,12 +3,16 @@
 import secrets
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from podsteward.clients.aws.dynamodb import Table, epoch
 from podsteward.model.durations import show_time
 from podsteward.model.meta import Data, Time
 from podsteward.model.text import clip
 from podsteward.store import keys
 from podsteward.store.records import FORMAT, Records
+
+PAUSE_REMEMBERED = timedelta(days=30)
 
 
 class Pause(Data, frozen=True):
@@ -48,8 +52,15 @@ class PauseRepository:
             keys.pause(policy), lambda seen: seen if seen and seen.holds(now) and seen.outlasts(wanted) else wanted
         )
 
-    def resume(self, policy: str = "") -> None:
-        self._records.put(keys.pause(policy), Pause())
+    def resume(self) -> None:
+        self._records.put(keys.pause(""), Pause())
+
+    def resume_policy(self, policy: str, now: datetime) -> bool:
+        """Whether the policy had a pause, which may have ended lately."""
+        stored = self._records.get(keys.pause(policy))
+        if stored and stored.value.holds(now):
+            self._records.put(keys.pause(policy), replace(stored.value, until=now))
+        return stored is not None and stored.value.holds(now - PAUSE_REMEMBERED)
 
     def why_paused(self, now: datetime) -> str | None:
         """Only the stack's pause."""

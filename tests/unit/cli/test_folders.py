@@ -53,6 +53,12 @@ def test_subfolders_are_read_with_r_and_named_without_it():
     assert (valid(deep), deep.err) == ({"top", "for-the-test-cluster", "own", "deep"}, "")
 
 
+def test_a_folder_that_is_also_named_is_read_once():
+    both = "-f", "git", "-f", "git/team"
+    assert "git/team;" not in podsteward("validate", *both).err
+    assert valid(podsteward("validate", "-R", "-f", "git", "-f", "git/team/deep")) >= {"deep"}
+
+
 def test_a_test_s_snapshot_is_no_document_and_its_test_still_runs():
     assert "1 passed, 0 failed" in podsteward("test", "-R", "git").out
 

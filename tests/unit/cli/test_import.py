@@ -140,6 +140,8 @@ def reaper(namespace="tools", image="target/pod-reaper:2.14.0", replicas=1, **va
         (reaper(SCHEDULE="*/20 * 3 * * *"), "*/20 * 3 * * *", False, "every 20s"),
         (reaper(SCHEDULE="@every 70s"), "@every 2m", False, "whole minutes"),
         (reaper(replicas=0), "@every 1m", True, "no replica runs"),
+        (reaper() | {"kind": "Job"}, "@every 1m", True, "a Job ends"),
+        (reaper(MINIMUM_REPLICAS="1"), "@every 1m", False, "MINIMUM_REPLICAS: not among"),
         (reaper(DRY_RUN="true"), "@every 1m", True, ""),
     ],
 )
@@ -165,6 +167,14 @@ def test_other_workloads_and_the_reaper_s_own_pods_become_no_policy(run_import):
     ran = run_import(backup, load_test, reaper(), own_pod | reaper()["spec"]["template"])
     assert [policy["name"] for policy in yaml.safe_load_all(ran.out)] == ["reaper"]
     assert "load-test has a variable of pod-reaper's, but not its name" in ran.err
+
+
+def test_among_other_workloads_one_that_is_only_named_reaper_is_a_dry_run(run_import):
+    ran = run_import(
+        reaper(image="thelastpickle/cassandra-reaper"), deployment(container()) | {"metadata": {"name": "web"}}
+    )
+    assert yaml.safe_load(ran.out)["dryRun"] is True
+    assert "may not be pod-reaper's" in ran.err
 
 
 def test_reapers_of_one_name_in_two_namespaces_are_two_policies(run_import):

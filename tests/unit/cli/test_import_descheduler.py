@@ -2,14 +2,19 @@
 
 import json
 from copy import deepcopy
+from datetime import UTC, datetime, timedelta
+from itertools import count
 
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from podsteward.documents.importers.installation import Installation, parse_interval
 from podsteward.documents.importers.policies import import_files
+from podsteward.documents.parsing import RawDocument
 from podsteward.model.errors import BadInput
+from podsteward.rules.reaper.schedule import parse_schedule
 from tests.support.cli import podsteward
 from tests.support.descheduler import document, profile, rows
 from tests.support.pods import CASES, ROOT
@@ -135,7 +140,7 @@ KEPT = rows(
     rendered_dry=([config_map(), cron_job("--dry-run")], "0 3 * * *", True),
     rendered_live=([config_map(), cron_job("--dry-run=false")], "0 3 * * *", False),
     a_switch_takes_no_word=([config_map(), cron_job("--dry-run", "false")], "0 3 * * *", True),
-    in_a_script=([config_map(), cron_job("exec /bin/descheduler --v 3 --dry-run")], "0 3 * * *", True),
+    in_a_script=([config_map(), cron_job("A=b /bin/descheduler --v 3 --dry-run")], "0 3 * * *", True),
     rendered_deployment=([config_map(), deployment("--descheduling-interval", "10m")], "@every 10m", False),
     kubectl_list=(
         [{"kind": "List", "items": [OWNED_JOB, cron_job("--dry-run=true"), config_map()]}],
@@ -187,6 +192,45 @@ NAMED = rows(
     only_a_limit=([{"deschedulerPolicy": {"maxNoOfPodsToEvictTotal": 3}}], True, "default profiles"),
     bare_config_map=([ACCOUNT, config_map()], True, "schedule and dry run are not in its ConfigMap"),
     another_config_map=([config_map(), cron_job(mounts="other")], True, "it mounts other"),
+    patched=([config_map(), cron_job(), named("CronJob", spec={"suspend": True})], True, "may change descheduler"),
+    kustomized=(
+        [flux(VALUES), {"kind": "Kustomization", "patches": [{"path": "dry.yaml"}]}],
+        True,
+        "patches: this may",
+    ),
+    inline_values=(
+        [VALUES, {"kind": "Kustomization", "helmCharts": [{"valuesInline": DRY}]}],
+        True,
+        "helmCharts: this may",
+    ),
+    application_set=([named("ApplicationSet", spec={"template": argo(valuesObject=VALUES)})], True, "generators"),
+    secret_is_no_file=([flux(VALUES, valuesFrom=[{"kind": "Secret"}]), {"replicas": 2}], True, "held elsewhere"),
+    other_values=([flux(VALUES, **HELD), {"replicas": 2}], True, "held elsewhere"),
+    two_aliases=([{"one": VALUES, "two": VALUES}], True, "installed as one and two"),
+    variable_in_policy=(
+        [flux({"deschedulerPolicy": document(profile({"RemoveDuplicates": {"excludeOwnerKinds": ["${KIND}"]}}))})],
+        True,
+        "${KIND",
+    ),
+    profiles_in_an_older_chart=([flux(VALUES, "0.27.1")], True, "takes descheduler/v1alpha1"),
+    strategies_from_oci=(
+        [
+            named(
+                "HelmRelease",
+                spec={
+                    "chartRef": {"kind": "OCIRepository", "name": "descheduler"},
+                    "values": {"deschedulerPolicy": {"strategies": {"RemoveDuplicates": on()}}},
+                },
+            )
+        ],
+        True,
+        "takes descheduler/v1alpha2",
+    ),
+    misplaced_node_fit=(
+        [cron_job(), old({"RemoveDuplicates": on(removeDuplicates={"nodeFit": True})})],
+        False,
+        "removeDuplicates.nodeFit: is left out",
+    ),
     under_a_minute=([VALUES | {"kind": "Deployment", "deschedulingInterval": "30s"}], False, "at most once a minute"),
     between_minutes=([VALUES | {"kind": "Deployment", "deschedulingInterval": "90s"}], False, "becomes @every 2m"),
     dry_run_false=([VALUES | {"cmdOptions": {"dry-run": False}}], False, "older charts"),
@@ -200,7 +244,7 @@ NAMED = rows(
     strategies_in_a_later_chart=(
         [flux({"deschedulerPolicy": {"strategies": {"RemoveDuplicates": on()}}})],
         True,
-        "ignores these",
+        "may have ignored these",
     ),
 )
 
@@ -247,6 +291,18 @@ def test_values_files_merge_as_in_helm_and_fill_in_for_a_release(run):
     }
 
 
+def test_the_order_of_a_folder_is_not_taken_for_helm_s(run, tmp_path):
+    run(
+        argo(valueFiles=["$values/app/values.yaml", "values-prod.yaml"]),
+        values=NIGHTLY,
+        **{"values-prod": {"schedule": "@weekly"}},
+    )
+    (tmp_path / "out.yaml").unlink()
+    assert "CRON_TZ=Europe/Berlin @weekly\n  dryRun: false" in podsteward("import", "-f", ".").out
+    (tmp_path / "in.yaml").unlink()
+    assert "dryRun: true" in podsteward("import", "-f", ".").out
+
+
 def test_tools_of_one_name_in_two_namespaces_are_two_policies(run):
     other = document(profile({"RemoveDuplicates": {}}, {}))
     ran = run(
@@ -279,7 +335,7 @@ def test_v1alpha1_becomes_a_profile_for_each_enabled_strategy(run):
         "RemovePodsViolatingTopologySpreadConstraint": on(
             includeSoftConstraints=True, thresholdPriorityClassName="high"
         ),
-        "RemoveDuplicates": {"enabled": False, "params": {"anything": 1}},
+        "RemoveDuplicates": {"enabled": False, "stray": 1},
         "RemoveFailedPods": {"params": {}},
     }
     switches = {"evictLocalStoragePods": True, "ignorePvcPods": True}
@@ -378,3 +434,13 @@ def test_any_value_in_any_place_gives_a_policy_or_a_message(tmp_path_factory, da
         assert import_files([str(file)]).documents
     except BadInput as error:
         assert all("odd.yaml" in problem for problem in error.problems)
+
+
+@given(st.integers(1, 7200))
+def test_a_policy_is_never_due_sooner_than_its_interval(seconds):
+    installation, start = Installation(RawDocument("a", {}), "a"), datetime(2027, 1, 1, tzinfo=UTC)
+    installation.keep_schedule(installation.raw, [], parse_interval(f"{seconds}s"))
+    schedule = parse_schedule(installation.schedule)
+    minutes = next(n for n in count(1) if schedule.is_due(start + timedelta(minutes=n), start, start))
+    assert seconds <= 60 * minutes < seconds + 60
+    assert bool(installation.warnings) == (seconds != 60 * minutes)

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from podsteward.admin.apply import Changes, Wanted, ask_functions, check_loadable
+from podsteward import __version__
+from podsteward.admin.apply import Changes, Wanted, ask_functions, check_kinds
 from podsteward.admin.catalog import Catalog
 from podsteward.admin.deployment import Deployment
 from podsteward.cli import options
@@ -21,6 +22,8 @@ from podsteward.model.authors import MAX_NOTE_BYTES, Author
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.selectors import check_dns_label
 from podsteward.model.text import clip_for_json
+from podsteward.runtime import clock
+from podsteward.store.control import PauseRepository
 
 app = typer.Typer()
 
@@ -64,13 +67,18 @@ def apply(
     def apply_to(deployment: Deployment) -> None:
         changes = _changes(Catalog(deployment.table), wanted)
         previews = changes.preview()
-        check_loadable(deployment, wanted, warn, is_asked=preview)
+        changes.check_pauses(PauseRepository(deployment.table).all(clock.now()) if changes.pruned else ())
+        check_kinds(deployment, wanted)
         if preview:
             _preview(deployment, wanted)
-        for line in (
-            (f"{would} (dry run)" for would in previews) if dry_run else changes.carry_out(_author(deployment, note))
-        ):
-            say(line)
+        elif deployment.is_older_than(__version__):
+            _check_it_loads(deployment, wanted)
+        if dry_run:
+            for line in previews:
+                say(f"{line} (dry run)")
+        else:
+            for line in changes.carry_out(_author(deployment, note)):
+                say(line)
         if deployment.dry_run:
             until = "until it is deployed with DryRun=false"
             warn(f"the stack {deployment.name} is in a dry run, and changes no pod {until}")
@@ -88,6 +96,14 @@ def _preview(deployment: Deployment, wanted: Wanted) -> None:
         ) from error
     if reply:
         print_plan(reply)
+
+
+def _check_it_loads(deployment: Deployment, wanted: Wanted) -> None:
+    try:
+        ask_functions(deployment, wanted)
+    except ExternalError as error:
+        # A policy that does not load removes nothing, and --no-preview is for the day when the functions are down.
+        warn(f"the stack runs podsteward {deployment.version}, and could not be asked if it loads these: {error}")
 
 
 def _author(deployment: Deployment, note: str) -> Author:
@@ -168,6 +184,8 @@ def _changes(catalog: Catalog, wanted: Wanted) -> Changes:
     changes = Changes(catalog, wanted)
     for entry in changes.not_pruned:
         warn(f"{entry.title} is not in the files, and stays; --prune-{entry.resource_type}s deletes it")
+    if changes.unclaimed:
+        warn(f"in no applyset, and so not pruned: {', '.join(changes.unclaimed)}; delete any that is yours")
     for document in wanted.documents:
         if document.title in changes.foreign and not changes.move_of(document):
             warn(f"{document.title} is in the applyset {changes.foreign[document.title]}; change its files too")

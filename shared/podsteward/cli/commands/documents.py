@@ -8,7 +8,6 @@ from podsteward.cli import options
 from podsteward.cli.inputs import check_stdin_once, read_inputs, warn_of_skipped
 from podsteward.cli.options import command
 from podsteward.cli.output import print_json, say, warn
-from podsteward.documents.files import files_in
 from podsteward.documents.importers.policies import import_files
 from podsteward.documents.kinds import KINDS, json_schema
 from podsteward.documents.parsing import write_yaml
@@ -65,7 +64,7 @@ def import_(files: options.FilesOption = None, recursive: options.RecursiveOptio
         raise BadInput("there is nothing to import; give -f FILE, with the tool's Helm values or manifests")
     check_stdin_once(*files)
     warn_of_skipped(files, recursive)
-    imported = import_files([file for path in files for file in files_in(path, recursive=recursive)])
+    imported = import_files(files, recursive=recursive)
     for warning in imported.warnings:
         warn(warning)
     print("---\n".join(map(write_yaml, imported.documents)), end="")

@@ -45,7 +45,7 @@ def _print_status(report: Json) -> None:
     mode = "a dry run, so no pod is made or removed" if report["dryRun"] else "paused" if report["paused"] else "live"
     say(f"Stack {report['stack']} on the cluster {report['cluster']}: {mode}.")
     say(f"It runs podsteward {report['version']}.")
-    for paused in filter(None, [report["paused"], *(policy["paused"] for policy in report["policies"])]):
+    for paused in filter(None, [report["paused"], *report["pausedPolicies"].values()]):
         say(f"{paused[0].upper()}{paused[1:]}.")
     _section(("CONTROLLER", "LAST CYCLE", "RESULT"), map(_cycle, report["cycles"]))
     _section(("POLICY", "LAST RUN", *map(str.upper, VERDICTS), "STATUS"), map(_policy, report["policies"]))
@@ -159,7 +159,7 @@ def pause(
 
     def pause_in(deployment: Deployment) -> None:
         if span or policy is not None:
-            deployment.require_version("0.2.0", "--for" if span else "--policy", "pause it without that option")
+            deployment.require_version("0.2.0", "--for" if span else "--policy", "pause it without --policy and --for")
         done = pause_removal(policy, span, note, *_repositories(deployment))
         say(f"{done} `podsteward resume{f' --policy {policy}' if policy else ''}` ends the pause.")
 
@@ -178,9 +178,16 @@ def resume(
         str | None, typer.Option(help="End this policy's pause, or else overrule its mass match.")
     ] = None,
     owner: Annotated[str | None, typer.Option(help="Let the loop guard try NAMESPACE/KIND/NAME again.")] = None,
+    mass_match: Annotated[
+        bool, typer.Option("--mass-match", help="With --policy: overrule that, and end no pause.")
+    ] = False,
 ) -> None:
     """End the stack's pause; or, with an option, free one policy or workload and leave that pause as it is."""
-    stacks.each(lambda deployment: say(resume_removal(policy, owner, *_repositories(deployment))))
+    if mass_match and not policy:
+        raise BadInput("--mass-match needs --policy; name it")
+    # Among several stacks, one may have missed the pause, so no guard is overruled unasked.
+    choice = mass_match if mass_match or stacks.are_several else None
+    stacks.each(lambda one: say(resume_removal(policy, owner, *_repositories(one), mass_match=choice)))
 
 
 def _repositories(deployment: Deployment) -> tuple[PolicyRepository, ReaperStateRepository, PauseRepository]:

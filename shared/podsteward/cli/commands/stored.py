@@ -85,9 +85,13 @@ def _print_versions(versions: Sequence[Version], output: DocumentFormat | None) 
     if output in ("json", "yaml"):
         _print_data({"documents": [_fields(one) | {"active": one.active} | applied(one) for one in versions]}, output)
     else:
-        rows = ([one.title, one.version, "active" if one.active else None, *applied(one).values()] for one in versions)
+        rows = (
+            [one.title, one.kind, one.version, "active" if one.active else None, *applied(one).values()]
+            for one in versions
+        )
         print_table(
-            ["NAME", "VERSION", "STATE", "APPLIED", "BY", "NOTE"], ([cell or "-" for cell in row] for row in rows)
+            ["NAME", "KIND", "VERSION", "STATE", "APPLIED", "BY", "NOTE"],
+            ([cell or "-" for cell in row] for row in rows),
         )
 
 
@@ -107,6 +111,8 @@ def export(
     entries = [entry for entry in catalog.entries() if not entry.is_being_deleted]
     if applyset is not None and applyset not in (known := sorted({one.applyset for one in entries} - {""})):
         raise BadInput(f"--applyset: no stored document is in {applyset}; {suggest(applyset, known)}")
+    if applyset is None and (sets := sorted({entry.applyset for entry in entries} - {""})):
+        warn(f"the files do not say which applyset each is in; to keep {', '.join(sets)} apart, give --applyset")
     documents = {one.title: catalog.last_applied(one.title) for one in entries if applyset in (None, one.applyset)}
     for title, data in documents.items():
         try:

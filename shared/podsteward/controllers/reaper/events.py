@@ -74,7 +74,8 @@ class ReaperController:
             ending = json.dumps({"resume": {"policy": event.policy} if event.policy else True})
             return {"summary": f"{done} {ending} ends the pause."}
         if asked := event.resume:
-            return {"summary": resume_removal(asked.policy, asked.owner, self.policies, self.cycle.states, self.pause)}
+            repositories = self.policies, self.cycle.states, self.pause
+            return {"summary": resume_removal(asked.policy, asked.owner, *repositories, mass_match=asked.mass_match)}
         if event.preview:
             drafts = [load_policy(document_from(one, f"preview[{index}]")) for index, one in enumerate(event.preview)]
             result = self.cycle.run(_only(event.policy, LoadedPolicies(self._as_updates(drafts))), Mode.PREVIEW, None)

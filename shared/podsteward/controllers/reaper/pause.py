@@ -15,6 +15,8 @@ from podsteward.store.control import PauseRepository
 from podsteward.store.policies import PolicyRepository, StoredPolicy
 from podsteward.store.reaper_state import ReaperStateRepository
 
+_GUARD_STANDS = "No guard is overruled; for a mass match, add --mass-match."
+
 
 def pause_removal(
     policy: str | None,
@@ -40,23 +42,28 @@ def resume_removal(
     policies: PolicyRepository,
     states: ReaperStateRepository,
     pause: PauseRepository,
+    *,
+    mass_match: bool | None = None,
 ) -> str:
     """With neither a policy nor an owner, end the stack's pause. Says what was done.
 
-    For a policy, end its own pause. Only if it has none, overrule its mass match, so that one call never does both.
+    For a policy, `mass_match` chooses between overruling that guard and ending its pause. If it is not given, a policy
+    that had a pause is only resumed: whoever comes after the pause has ended, or twice, must not overrule a guard.
     """
-    done = []
-    if policy and policy in pause.all(clock.now()):
-        pause.resume(policy)
-        done.append(f"The policy {policy} is resumed.")
+    now, done = clock.now(), []
+    if policy and not mass_match and pause.resume_policy(policy, now):
+        done.append(f"The policy {policy} is resumed. {_GUARD_STANDS}")
+    elif policy is not None and mass_match is False:
+        _find_policy(policy, policies, states)
+        done.append(f"The policy {policy} was not paused. {_GUARD_STANDS}")
     elif policy is not None:
         done.append(_accept_mass_match(policy, policies, states))
     if owner is not None:
         done.append(_reset_loop(owner, states))
-    if not done:
+    if is_whole_stack := not done:
         pause.resume()
         done.append("Removal is resumed.")
-    standing = (why for name, why in pause.all(clock.now()).items() if not (policy or owner) or not name)
+    standing = (why for name, why in pause.all(now).items() if is_whole_stack or name in ("", policy))
     return " ".join([*done, *(f"But {why}." for why in standing)])
 
 

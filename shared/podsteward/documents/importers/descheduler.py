@@ -1,5 +1,6 @@
 """Each descheduler of the input, as a DeschedulerPolicy: from its values, its manifests, or its policy alone."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -75,6 +76,7 @@ class _PolicyFile:
 
 def from_release(release: Release) -> Installation:
     installation, values, holder = release.installation, release.values, release.holder
+    release.check_aliases()
     kind = installation.parse(holder("kind"), ["kind"], values.get("kind"), _parse_kind) or "CronJob"
     if installation.parse(holder("enabled"), ["enabled"], values.get("enabled"), parse_boolean) is False:
         installation.make_dry_run(holder("enabled"), ["enabled"], "the chart is not installed")
@@ -113,18 +115,25 @@ def _policy_of(release: Release) -> RawDocument:
     given = text_at(release.values, "deschedulerPolicyAPIVersion")
     version = given or (OLD_VERSION if strategies and "profiles" not in policy else API_VERSION)
     if version == OLD_VERSION:
-        why = "the chart enables default strategies besides these, which differ between its versions, and are left out"
-        installation.warn(raw, ["strategies"], f"{why}; {RENDER_IT}")
+        why = "the chart's default strategies differ between its versions, and are left out"
+        caveat = "" if given or _default_version(release) else ". From 0.30 on, the chart ignores these too"
+        installation.warn(raw, ["strategies"], f"{why}{caveat}; {RENDER_IT}")
         defaults = {name: {"params": params} for name, params in _CHART_PARAMS.items() if name in strategies}
         policy["strategies"] = merged(defaults, strategies)
-        numbers = re.search(r"([0-9]{1,4})\.([0-9]{1,4})", release.version)
-        if not given and numbers and (int(numbers[1]), int(numbers[2])) > LAST_V1ALPHA1_CHART:
-            why = f"the chart {release.version} ignores these, and runs its default profiles"
-            installation.make_dry_run(raw, ["strategies"], why, RENDER_IT)
     elif "profiles" not in raw.data:
         why = "is not set, and the chart's default profiles, which differ between its versions, are left out"
         installation.make_dry_run(raw, ["profiles"], why, RENDER_IT)
+    if not given and (strategies or policy.get("profiles")) and _default_version(release) not in (None, version):
+        why = f"this version of the chart takes {_default_version(release)}, and may have ignored these"
+        installation.make_dry_run(raw, ["strategies" if version == OLD_VERSION else "profiles"], why, RENDER_IT)
     return raw.part((), policy | {"apiVersion": version, "kind": KIND})
+
+
+def _default_version(release: Release) -> str | None:
+    """The policy format that the release's chart takes unless it is told, if its version is known."""
+    if numbers := re.match(r"[v^~]?([0-9]{1,4})\.([0-9]{1,4})", release.version):
+        return OLD_VERSION if (int(numbers[1]), int(numbers[2])) <= LAST_V1ALPHA1_CHART else API_VERSION
+    return API_VERSION if release.is_from_oci else None  # `chartRef` is as new as the later charts
 
 
 def from_manifests(objects: Sequence[RawDocument], workloads: Sequence[Workload]) -> Iterator[Installation]:
@@ -203,7 +212,7 @@ def _flags_in(arguments: Any, raw: RawDocument) -> Flags:
     """A flag's value follows `=`, or is the next word. As in Go, a switch does not take the next word."""
     words: list[str] = []
     for argument in map(str, arguments if isinstance(arguments, list) else [arguments]):
-        is_script = " " in argument.partition("=")[0].strip()  # as for `sh -c`
+        is_script = re.search(r"\s[-$]", argument)  # as for `sh -c`
         words += [word.strip("\"';").replace('="', "=") for word in argument.split()] if is_script else [argument]
     flags = {}
     for word, following in zip(words, [*words[1:], "-"], strict=False):
@@ -229,6 +238,8 @@ def _finish(installation: Installation, kind: str, flags: Flags, policy: RawDocu
     kept = {key: value for key, value in policy.data.items() if key not in leftover}
     document = DESCHEDULER_POLICY.read(policy.part((), from_flags | kept))
     installation.warnings += document.settings.warnings
+    if variable := re.search(r"\$\{[A-Za-z_]\w*|\{\{[^}]", json.dumps(document.data)):
+        installation.make_dry_run(policy, [], f"a value with {quote(variable[0])} is held elsewhere", "write it out")
     installation.document = document.data
     extras = part(document.raw, "podsteward").data  # what the user has told podsteward stays
     installation.name = extras.get("name", installation.name)

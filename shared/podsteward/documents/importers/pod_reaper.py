@@ -52,7 +52,11 @@ Test = Callable[[Workload, Container], bool]
 def is_named_reaper(workload: Workload, container: Container) -> bool:
     """By its name too, since other programs have variables such as SCHEDULE and MAX_DURATION."""
     names = f"{name_of(workload.raw)} {container.name} {container.image}"
-    return bool(re.search("pod-?reaper", container.image)) or ("reaper" in names and sets_a_variable(container))
+    return _has_its_image(container) or ("reaper" in names and sets_a_variable(container))
+
+
+def _has_its_image(container: Container) -> bool:
+    return bool(re.search("pod-?reaper", container.image))
 
 
 def may_be_reaper(workload: Workload, container: Container) -> bool:
@@ -75,28 +79,34 @@ def from_workloads(
             name = (name_of(workload.raw) or "pod-reaper") + (f"-{container.name}" if len(reapers) > 1 else "")
             place = RawDocument(f"{workload.raw.source}: container {container.name}", {})
             installation = Installation(workload.raw, name, namespace_of(workload.raw))
-            variables = _Environment(installation.namespace, objects, place.source).of(container)
+            variables, unknown = _Environment(installation.namespace, objects, place.source).of(container)
+            if unknown:
+                why = (
+                    "not among pod-reaper's variables, and left out; if your image heeds one, the policy may reap more"
+                )
+                installation.warn(place, [", ".join(unknown)], why)
             _read_schedule(installation, place, variables, container.image)
             if policy := load_environment_policy(variables, place.source):
                 installation.document = as_document(policy, variables)
                 installation.dry_run |= Variables(variables).read("DRY_RUN", parse_switch, False)
                 _read_workload(installation, workload)
+                if not _has_its_image(container) and len(without_owned(workloads)) > 1:
+                    why = f"its image {container.image} may not be pod-reaper's"
+                    installation.make_dry_run(place, [], why, "if it is, import this workload alone")
                 installation.warnings += load_policy(place.part((), installation.document)).warnings
                 yield installation
 
 
 def _read_schedule(installation: Installation, place: RawDocument, variables: dict[str, str], image: str) -> None:
     """pod-reaper 1 has POLL_INTERVAL, and later versions have SCHEDULE."""
-    key = (
-        _POLL
-        if variables.get(_POLL) and (not variables.get("SCHEDULE") or re.search(r":v?[01]\.[^/]*$", image))
-        else "SCHEDULE"
+    has_poll, has_schedule = bool(variables.get(_POLL)), bool(variables.get("SCHEDULE"))
+    is_first_version = re.search(r":v?[01]\.[^/]*$", image)
+    key, parse = (
+        (_POLL, parse_interval) if has_poll and (is_first_version or not has_schedule) else ("SCHEDULE", parse_schedule)
     )
-    if variables.get(_POLL) and variables.get("SCHEDULE"):
+    if has_poll and has_schedule:
         installation.warn(place, [key], f"is kept, since the image {image} reads only one of {_POLL} and SCHEDULE")
-    if schedule := installation.parse(
-        place, [key], variables.get(key), parse_interval if key == _POLL else parse_schedule
-    ):
+    if schedule := installation.parse(place, [key], variables.get(key), parse):
         zone = installation.parse(place, [_ZONE], variables.get(_ZONE), parse_zone) if schedule.cron else None
         installation.keep_schedule(place, [key], schedule, str(zone or ""))
     if variables.get(key):
@@ -109,6 +119,8 @@ def _read_workload(installation: Installation, workload: Workload) -> None:
         installation.document.pop("runDuration", None)
         why = "pod-reaper repeats within each Job, while the policy runs once at each of these times"
         installation.make_dry_run(workload.spec, ["schedule"], why, "check its schedule")
+    elif workload.kind == "Job" and "runDuration" not in installation.document:
+        installation.make_dry_run(workload.raw, [], "a Job ends, and the policy would run for ever", "set runDuration")
 
 
 class _Environment:
@@ -117,7 +129,8 @@ class _Environment:
     def __init__(self, namespace: str, objects: Sequence[RawDocument], place: str) -> None:
         self._namespace, self._objects, self._place = namespace, objects, place
 
-    def of(self, container: Container) -> dict[str, str]:
+    def of(self, container: Container) -> tuple[dict[str, str], list[str]]:
+        """pod-reaper's variables, and the names of the others."""
         values: dict[str, Any] = {}
         for reference in container.env_from:
             found = self._config_map("envFrom", text_at(reference, "configMapRef", "name"))
@@ -129,7 +142,8 @@ class _Environment:
         problems = {name: _needs_quotes(name, values[name]) or _would_widen(name, texts[name]) for name in texts}
         if any(problems.values()):
             raise BadInput(*(f"{self._place}: {name}: {why}" for name, why in problems.items() if why))
-        return {name: text for name, text in texts.items() if name in _VARIABLES}
+        known = {name: text for name, text in texts.items() if name in _VARIABLES}
+        return known, [name for name in texts if name not in known]
 
     def _value(self, name: str, entry: Json) -> Any:
         if not (origin := entry.get("valueFrom")):

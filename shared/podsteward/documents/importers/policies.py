@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import count
 
 from podsteward.documents.descheduler.policy import KIND
-from podsteward.documents.files import decode_text, read_bytes, source_name
+from podsteward.documents.files import decode_text, files_in, read_bytes, source_name
 from podsteward.documents.importers import descheduler, pod_reaper
-from podsteward.documents.importers.chart import releases_in
+from podsteward.documents.importers.chart import RENDER_IT, Release, ValuesFiles, is_of_chart, release_of
+from podsteward.documents.importers.gitops import patches_of, releases_in
 from podsteward.documents.importers.installation import Installation
 from podsteward.documents.importers.manifests import Workload, name_of, objects_in, share_namespace, workloads_in
 from podsteward.documents.kinds import load_document
@@ -20,7 +21,8 @@ from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
 MAX_NAME_LENGTH = 63
 _NOTHING_FOUND = (
     "holds no descheduler, and no container sets any of pod-reaper's variables; "
-    "give the tool's Helm values, HelmRelease, Application, or manifests with their ConfigMap"
+    "give the descheduler's Helm values, HelmRelease or Application, or either tool's manifests. "
+    f"With any other chart, {RENDER_IT}"
 )
 
 
@@ -30,20 +32,39 @@ class Imported:
     warnings: list[str]
 
 
-def import_files(paths: Sequence[str]) -> Imported:
-    objects = list(objects_in(raw for path in paths for raw in _parse(path)))
+def import_files(paths: Sequence[str], *, recursive: bool = False) -> Imported:
+    files = dict.fromkeys(file for path in paths for file in files_in(path, recursive=recursive))
+    objects = list(objects_in(raw for file in files for raw in _parse(file)))
     workloads = list(workloads_in(objects))
     found = [
         *descheduler.from_manifests(objects, workloads),
         *pod_reaper.from_workloads(objects, workloads, pod_reaper.is_named_reaper),
     ]
-    found += map(descheduler.from_release, releases_in(objects, is_only_tool=not workloads and not found))
+    is_only_tool, are_in_order = not (workloads or found), list(files) == list(paths)
+    found += map(descheduler.from_release, _releases(objects, is_only_tool=is_only_tool, are_in_order=are_in_order))
     warnings = list(_passed_over(workloads)) if found else []
     # With no other tool in the input, a container that only looks like pod-reaper is what the user means.
     if not (found := found or list(pod_reaper.from_workloads(objects, workloads, pod_reaper.may_be_reaper))):
         raise BadInput(f"{', '.join(map(source_name, paths))}: {_NOTHING_FOUND}")
+    for one in found:
+        if patch := next(patches_of(one, objects), None):
+            fix = "import what `kubectl kustomize` or `helm get manifest` prints"
+            one.make_dry_run(patch, [], f"this may change {one.name}, and is not applied here", fix)
     documents = [_document(one, name) for one, name in zip(found, _names(found), strict=True)]
     return Imported(documents, [*dict.fromkeys(warning for one in found for warning in one.warnings), *warnings])
+
+
+def _releases(objects: Sequence[RawDocument], *, is_only_tool: bool, are_in_order: bool) -> list[Release]:
+    """Values that any chart could have are taken for the descheduler's only if the input has nothing else."""
+    files = ValuesFiles(objects)
+    releases = list(releases_in(objects, files))
+    if any(map(is_of_chart, files.left)) or (files.left and is_only_tool and not releases):
+        alone = release_of(files.left, are_in_order=are_in_order)
+        if releases:
+            why = "no release in the input is known to use these values, and one may add to them"
+            alone.installation.make_dry_run(files.left[0], [], why, "if they stand alone, import them alone")
+        releases.append(alone)
+    return releases
 
 
 def _parse(path: str) -> list[RawDocument]:
@@ -82,14 +103,15 @@ def _as_name(text: str, suffix: str = "") -> str:
 
 def _document(installation: Installation, name: str) -> Json:
     data = installation.document
-    settings: Json = {"name": name, "schedule": installation.schedule}
+    settings: Json = {"name": name, "schedule": installation.schedule, "dryRun": installation.dry_run}
     if data["kind"] == KIND:
-        extras = settings | (data.get("podsteward") or {}) | settings | {"dryRun": installation.dry_run}
-        document = (
-            {"apiVersion": data["apiVersion"], "kind": KIND, "podsteward": extras} | data | {"podsteward": extras}
-        )
+        extras = _starting_with(settings, data.get("podsteward") or {})
+        document = _starting_with({"apiVersion": data["apiVersion"], "kind": KIND, "podsteward": extras}, data)
     else:
-        settings |= {"dryRun": True} if installation.dry_run else {}
-        document = {"kind": data["kind"], **settings} | data | settings
+        document = _starting_with({"kind": data["kind"]} | {key: one for key, one in settings.items() if one}, data)
     load_document(document_from(document, installation.raw.source))  # it must keep the limits of a file, too
     return document
+
+
+def _starting_with(first: Json, data: Json) -> Json:
+    return first | {key: value for key, value in data.items() if key not in first}

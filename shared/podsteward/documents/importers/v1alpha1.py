@@ -9,6 +9,7 @@ from podsteward.documents.descheduler.block import Block
 from podsteward.documents.descheduler.default_evictor import DefaultEvictor
 from podsteward.documents.descheduler.plugins import STRATEGIES
 from podsteward.documents.descheduler.policy import API_VERSION, EVICTOR
+from podsteward.documents.importers.manifests import part
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.schema import Integer, validate
 from podsteward.model.errors import BadInput
@@ -57,10 +58,16 @@ class Strategy(Block):
     params: Json = {}
 
 
+class _Switch(Block):
+    ignores_unknown_keys = True  # they matter only if the strategy is enabled
+
+    enabled: bool = False
+
+
 class _Strategies(Block):
     ignores_unknown_keys = True  # they are checked once they are in the new policy
 
-    strategies: dict[str, Strategy | None] = {}
+    strategies: dict[str, _Switch | None] = {}
 
 
 def convert(raw: RawDocument, warn: Warn) -> Json:
@@ -68,19 +75,14 @@ def convert(raw: RawDocument, warn: Warn) -> Json:
     validate(DefaultEvictor, raw, switches)
     if raw.data.get("profiles"):
         warn(raw, ["profiles"], f"is left out, since the descheduler ignores it in {OLD_VERSION}")
-    profiles = [
-        _profile(name, raw.part(("strategies", name, "params"), strategy.params), switches, warn)
-        for name, strategy in validate(_Strategies, raw).strategies.items()
-        if strategy and strategy.enabled and _check_known(raw, name)
-    ]
+    profiles = []
+    for name in [name for name, one in validate(_Strategies, raw).strategies.items() if one and one.enabled]:
+        strategy = part(raw, "strategies", name)
+        if name not in _PARAMS:
+            raise BadInput(strategy.problem([], f"{quote(name)} is not a strategy; {suggest(name, _PARAMS)}"))
+        profiles.append(_profile(name, strategy.part(("params",), validate(Strategy, strategy).params), switches, warn))
     kept = {key: value for key, value in raw.data.items() if key not in (*_SWITCHES, "strategies", "profiles")}
     return kept | {"apiVersion": API_VERSION, "profiles": profiles}
-
-
-def _check_known(raw: RawDocument, name: str) -> bool:
-    if name not in _PARAMS:
-        raise BadInput(raw.problem(["strategies", name], f"{quote(name)} is not a strategy; {suggest(name, _PARAMS)}"))
-    return True
 
 
 def _profile(name: str, raw: RawDocument, switches: Json, warn: Warn) -> Json:
@@ -90,12 +92,19 @@ def _profile(name: str, raw: RawDocument, switches: Json, warn: Warn) -> Json:
     for key in [key for key in params if key not in (*_PARAMS[name], *of_evictor)]:
         if params.pop(key):
             warn(raw, [key], f"is left out, since {name} ignores it")
-    threshold = {new: params.pop(old) for old, new in _PRIORITY.items() if old in params}
-    evictor = switches | {
-        key: value
-        for key, value in (("priorityThreshold", threshold), ("nodeFit", params.pop("nodeFit", False)))
-        if value
-    }
+    for wrapper in params.keys() & set(_WRAPPERS):
+        for key in params[wrapper].keys() & {*_PRIORITY, "nodeFit"}:
+            warn(
+                raw,
+                [wrapper, key],
+                "is left out, since the descheduler ignores it there; it belongs right under params",
+            )
+            params[wrapper] = {other: value for other, value in params[wrapper].items() if other != key}
+    evictor = dict(switches)
+    if threshold := {new: params.pop(old) for old, new in _PRIORITY.items() if old in params}:
+        evictor["priorityThreshold"] = threshold
+    if params.pop("nodeFit", False):
+        evictor["nodeFit"] = True
     arguments = _arguments(name, params)
     validate(DefaultEvictor, raw, evictor)
     validate(STRATEGIES[name], raw, arguments)
@@ -115,11 +124,8 @@ def _arguments(name: str, params: Json) -> Json:
         arguments["evictableNamespaces"] = arguments.pop("namespaces")
     if arguments.pop("includeSoftConstraints", False):
         arguments["constraints"] = ["DoNotSchedule", "ScheduleAnyway"]
-    if name == "PodLifeTime" and (phases := arguments.pop("podStatusPhases", None)):
-        states = arguments.get("states") or []
-        # A value that is no list is left for the plugin's schema to refuse.
-        arguments["states"] = next((one for one in (phases, states) if not isinstance(one, list)), None) or [
-            *phases,
-            *states,
-        ]
+    phases, states = arguments.get("podStatusPhases") or [], arguments.get("states") or []
+    if name == "PodLifeTime" and isinstance(phases, list) and isinstance(states, list):  # the schema refuses others
+        arguments.pop("podStatusPhases", None)
+        arguments |= {"states": phases + states} if phases else {}
     return arguments

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from podsteward.model.errors import BadInput
 from tests.support.cli import podsteward
@@ -112,3 +114,14 @@ def test_refusals(policy, says):
 def test_an_address_inside_the_cluster_gets_a_warning():
     (warning,) = load(policy_asking("q", url="http://prometheus.monitoring.svc:9090")).warnings
     assert "inside the cluster" in warning
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.dictionaries(st.sampled_from(["a1", "a2", "b1"]), st.floats(0, 1) | st.floats(), min_size=1))
+def test_only_a_whole_answer_moves_pods_and_only_off_overloaded_nodes(plan, loads):
+    victims, alerts = plan(list(loads.items()), policy_asking("q", url=URL))
+    is_whole = len(loads) == 3 and all(0 <= load <= 1 for load in loads.values())
+    sources = [name.partition("-")[0] for name in victims]
+    assert bool(alerts) != is_whole
+    assert len(set(sources)) == len(sources)
+    assert all(is_whole and loads[source] > 0.7 and min(loads.values()) < 0.31 for source in sources)
