@@ -70,6 +70,7 @@ def test_the_layer_holds_only_the_api_client_of_the_kubernetes_package():
 def test_the_layer_has_a_model_for_each_service_that_a_role_may_call():
     roles = [one for one in load_template()["Resources"].values() if one["Type"].startswith("AWS::IAM::")]
     services = set(re.findall(r"'([a-z0-9-]+):[A-Z]\w+'", str(roles))) - CALLED_BY_LAMBDA_ITSELF
+    services.remove("aps")  # its queries are plain HTTP, and signing needs no model
 
     assert {"dynamodb", "eks", "sqs"} <= services <= {path.name for path in (LAYER / "botocore/data").iterdir()}
 

@@ -457,7 +457,8 @@ def test_the_check_of_the_bus_publishes_nothing_and_sees_an_entry_that_is_denied
 def resources(status, without=()):
     """The command's findings about the bus and the triggers, as `hop: detail; fix`."""
     runner, deployment = findings.CheckRunner(lambda: 60), Deployment("podsteward")
-    deployment.outputs = {key: value for key, value in deployment.outputs.items() if key not in without}
+    for output in without:
+        del deployment.outputs[output]
     check_resources(runner, deployment)
     return [f"{one.hop}: {one.detail}; {one.fix}" for one in runner.findings if one.status == status]
 

@@ -19,9 +19,7 @@ FOR_LAMBDA = {
     *("ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface", "ec2:DescribeNetworkInterfaces"),
 }
 FOR_EVERYONE = {"selfsubjectreviews", "selfsubjectaccessreviews"}  # Kubernetes grants these to all who sign in
-OPT_IN = rbac.expression_reads(owners=["jobs.batch", "configmaps"], config_maps=True) + rbac.token_read(
-    "monitoring/token"
-)
+OPT_IN = rbac.expression_reads(owners=["jobs.batch", "configmaps"], config_maps=True)
 WORKSPACE = "arn:aws:aps:us-east-1:123456789012:workspace/ws-1"
 _IN_A_TRANSACTION = {"Put": "PutItem", "Update": "UpdateItem", "Delete": "DeleteItem"}
 
@@ -163,7 +161,7 @@ def unused_in(granted, uses):
 
 @cache
 def kube_rights():
-    manifests = rbac.manifests() + rbac.manifests(rooms=["rooms"]) + OPT_IN
+    manifests = rbac.manifests() + rbac.manifests(rooms=["rooms"]) + OPT_IN + rbac.token_read("monitoring/token")
     rules = {one["metadata"]["name"]: one["rules"] for one in manifests if "rules" in one}
     bound = [(subject["name"], one["roleRef"]["name"]) for one in manifests for subject in one.get("subjects", ())]
     return {
