@@ -84,3 +84,8 @@ def test_only_a_delay_after_the_plan_uses_up_the_cooldown_of_a_scale_down(rig, s
     assert first > 100, "the stall no longer meets the cycle that scales down"
     assert second > 160
     assert second - first >= STORIES["autoscale"].cooldown - seconds_lost
+
+
+def test_a_conflict_that_left_no_event_starts_no_notice(rig):
+    """A quota's conflict is a 409 too, and was taken for the Event of an earlier delivery."""
+    play(rig, "notice", {("remove_executor create events", 1): "409"})

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import TypeVar
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.connection import CONCURRENCY
-from podsteward.clients.kube.transport import ApiStatusError
+from podsteward.clients.kube.transport import ObjectExists
 from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.kinds import EVENTS
 from podsteward.model.meta import OwnerReference
@@ -123,8 +123,5 @@ class OutcomeRecorder:
             }
             note = clip(f"pod {outcome.name}, {event['note']}", NOTE_BYTES)
             event |= {"regarding": pod | about, "related": pod, "note": note}
-        try:
+        with suppress(ObjectExists):
             self.kubernetes.create(EVENTS, outcome.namespace, event)
-        except ApiStatusError as error:
-            if error.status != 409:
-                raise

@@ -51,6 +51,7 @@ class Details(Data, frozen=True):
 class Status(Data, frozen=True):
     message: str = ""
     details: Details = Details()
+    reason: str = ""
 
 
 class Event(NamedTuple):

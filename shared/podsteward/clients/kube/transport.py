@@ -49,6 +49,10 @@ class BudgetExceeded(ApiStatusError):
     """A PodDisruptionBudget refused an eviction."""
 
 
+class ObjectExists(ApiStatusError):
+    """The name is taken. Another 409, such as a conflict over a quota, means that nothing was created."""
+
+
 class NamespaceTerminating(ApiStatusError):
     """Nothing can be created in a namespace that is being deleted."""
 
@@ -193,6 +197,8 @@ def _error_from(reply: urllib3.BaseHTTPResponse, request: str) -> ExternalError:
         return BudgetExceeded(reply.status, request, message)
     if any(cause.reason == "NamespaceTerminating" for cause in status.details.causes):
         return NamespaceTerminating(reply.status, request, message)
+    if status.reason == "AlreadyExists":
+        return ObjectExists(reply.status, request, message)
     if reply.status == 410:
         return ResourceExpired(described)
     if reply.status == 401:
