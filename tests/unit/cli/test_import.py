@@ -142,6 +142,7 @@ def reaper(namespace="tools", image="target/pod-reaper:2.14.0", replicas=1, **va
         (reaper(replicas=0), "@every 1m", True, "no replica runs"),
         (reaper() | {"kind": "Job"}, "@every 1m", True, "a Job ends"),
         (reaper(MINIMUM_REPLICAS="1"), "@every 1m", False, "MINIMUM_REPLICAS: not among"),
+        (reaper() | {"metadata": {"name": "env"}}, "@every 1m", False, "so this one is env-2"),
         (reaper(DRY_RUN="true"), "@every 1m", True, ""),
     ],
 )

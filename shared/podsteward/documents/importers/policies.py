@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from unicodedata import normalize
 
 from podsteward.documents.descheduler.policy import KIND
 from podsteward.documents.files import decode_text, files_in, read_bytes, source_name
@@ -16,6 +17,7 @@ from podsteward.documents.kinds import load_document
 from podsteward.documents.parsing import MANIFESTS, RawDocument, document_from, parse_documents
 from podsteward.model.errors import BadInput
 from podsteward.model.meta import Json
+from podsteward.model.text import quote
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
 
 MAX_NAME_LENGTH = 63
@@ -93,11 +95,14 @@ def _names(found: Sequence[Installation]) -> list[str]:
             one.make_dry_run(one.raw, [], why, "render them first, or import each alone")
         elif others:
             one.warn(one.raw, [], f"another namespace has a {one.name} too, so this policy is named {names[-1]}")
+        elif names[-1] != one.name:
+            one.warn(one.raw, [], f"a policy cannot be named {quote(one.name)}, so this one is {names[-1]}")
     return names
 
 
 def _as_name(text: str, suffix: str = "") -> str:
-    name = re.sub("[^-a-z0-9]+", "-", text.lower()).strip("-") or "imported"
+    plain = normalize("NFKD", text).encode("ascii", "ignore").decode()
+    name = re.sub("[^-a-z0-9]+", "-", plain.lower()).strip("-") or "imported"
     return name[: MAX_NAME_LENGTH - len(suffix)].rstrip("-") + suffix
 
 
