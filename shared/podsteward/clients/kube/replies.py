@@ -84,7 +84,7 @@ _NUMBERS: dict[type, Numbers] = FIELD_NUMBERS | {
     Page: {"items": 2},
     Cause: {"reason": 1, "message": 2},
     Details: {"causes": 4},
-    Status: {"message": 3, "details": 5},
+    Status: {"message": 3, "reason": 4, "details": 5},
     _Envelope: {"content": 2},
     _Frame: {"type": 1, "encoded": (2, 1)},
     _Versioned: {"version": (1, 6)},
