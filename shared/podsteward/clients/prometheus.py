@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 import urllib3
 
+from podsteward.clients.deadline import read_all
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.model.errors import ExternalError
@@ -53,16 +53,13 @@ class Prometheus:
 
     def run(self, queries: Iterable[Query], seconds: float = QUERY_SECONDS) -> dict[Query, QueryResult]:
         """Run each query once, side by side. A failure or a late answer is the error of that one query."""
-        pool = ThreadPoolExecutor(QUERIES_AT_ONCE)
-        try:
-            asked = {query: pool.submit(self._result, query, seconds) for query in dict.fromkeys(queries)}
-            done, _ = wait(asked.values(), seconds)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-        return {
-            query: answer.result() if answer in done else QueryResult(error=_no_answer(query.server, "it is too slow"))
-            for query, answer in asked.items()
-        }
+        return read_all(
+            lambda query: self._result(query, seconds),
+            queries,
+            at_once=QUERIES_AT_ONCE,
+            seconds=seconds,
+            if_late=lambda query: QueryResult(error=_no_answer(query.server, "it is too slow")),
+        )
 
     def _result(self, query: Query, seconds: float) -> QueryResult:
         try:

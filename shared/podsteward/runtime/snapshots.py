@@ -1,10 +1,10 @@
 """Reading as little of the cluster as a set of policies needs."""
 
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import NamedTuple
 
+from podsteward.clients.deadline import read_all
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.model.errors import ExternalError, TransientError
@@ -67,11 +67,5 @@ def look_up(kubernetes: Kubernetes, refs: Iterable[ObjectRef], seconds: float | 
         except ExternalError as error:
             return Lookup(error=str(error), transient=isinstance(error, TransientError))
 
-    pool = ThreadPoolExecutor(CONCURRENCY)
-    try:
-        reads = {ref: pool.submit(get, ref) for ref in dict.fromkeys(refs)}
-        done, _ = wait(reads.values(), seconds)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
     late = Lookup(error=f"no answer from Kubernetes within {seconds} seconds", transient=True)
-    return {ref: read.result() if read in done else late for ref, read in reads.items()}
+    return read_all(get, refs, at_once=CONCURRENCY, seconds=seconds, if_late=lambda ref: late)

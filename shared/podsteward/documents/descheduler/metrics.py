@@ -120,6 +120,7 @@ class MetricsUtilization(Block):
         return self
 
     @property
-    def needed_provider(self) -> str:
-        """As it is written in a policy."""
-        return "{source: Prometheus, prometheus: {url: URL}}" if self.prometheus else "{source: KubernetesMetrics}"
+    def lacks_provider(self) -> str:
+        """The problem of a policy that has no provider for this source."""
+        entry = "{source: Prometheus, prometheus: {url: URL}}" if self.prometheus else "{source: KubernetesMetrics}"
+        return f"needs a provider; add the top-level metricsProviders: [{entry}]"

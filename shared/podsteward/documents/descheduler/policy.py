@@ -236,8 +236,7 @@ class _ProfileReader:
             self.notes += [([*at, "args", *path], message) for path, message in arguments.warnings()]
             metrics = arguments.metrics if isinstance(arguments, StrategyArguments) else None
             if metrics and not self._document.provides(metrics):
-                fix = f"needs a provider; add the top-level metricsProviders: [{metrics.needed_provider}]"
-                self.problems.append(self._raw.problem([*at, "args", "metricsUtilization"], fix))
+                self.problems.append(self._raw.problem([*at, "args", "metricsUtilization"], metrics.lacks_provider))
 
 
 def _unknown(name: str) -> str:

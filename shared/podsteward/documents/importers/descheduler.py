@@ -15,6 +15,7 @@ from podsteward.documents.importers.installation import Installation, parse_bool
 from podsteward.documents.importers.manifests import (
     Container,
     Workload,
+    checked_part,
     find,
     name_of,
     namespace_of,
@@ -80,14 +81,14 @@ def from_release(release: Release) -> Installation:
     kind = installation.parse(holder("kind"), ["kind"], values.get("kind"), _parse_kind) or "CronJob"
     if installation.parse(holder("enabled"), ["enabled"], values.get("enabled"), parse_boolean) is False:
         installation.make_dry_run(holder("enabled"), ["enabled"], "the chart is not installed")
-    installation.schedule, flags = CHART_SCHEDULE, Flags()
+    installation.schedule = CHART_SCHEDULE
     with_defaults = {"schedule": CHART_SCHEDULE} | {key: value for key, value in values.items() if value is not None}
     installation.read_spec(kind, lambda key: holder(key).part((), with_defaults))
-    flags |= _flags_in(values.get("command") or [], holder("command").part(("command",), {}))
+    flags = _flags_in(values.get("command") or [], holder("command").part(("command",), {}))
     if kind == "Deployment":
         interval = holder("deschedulingInterval").part(("deschedulingInterval",), {})
         flags["descheduling-interval"] = Flag(values.get("deschedulingInterval") or CHART_INTERVAL, interval)
-    options = _mapping(holder("cmdOptions"), "cmdOptions")
+    options = checked_part(holder("cmdOptions"), "cmdOptions")
     for name, value in options.data.items():
         flags[_flag_name(name)] = Flag(None if value == "" else value, options.part((name,), {}))
     if options.data.get("dry-run") is False:
@@ -102,16 +103,10 @@ def _parse_kind(text: str) -> str:
     return text
 
 
-def _mapping(raw: RawDocument, key: str) -> RawDocument:
-    if raw.data.get(key) and not isinstance(raw.data[key], dict):
-        raise BadInput(raw.problem([key], "must be made of `key: value` lines"))
-    return part(raw, key)
-
-
 def _policy_of(release: Release) -> RawDocument:
-    installation, raw = release.installation, _mapping(release.holder("deschedulerPolicy"), "deschedulerPolicy")
+    installation, raw = release.installation, checked_part(release.holder("deschedulerPolicy"), "deschedulerPolicy")
     policy = {key: value for key, value in raw.data.items() if value is not None}
-    strategies = _mapping(raw, "strategies").data
+    strategies = checked_part(raw, "strategies").data
     given = text_at(release.values, "deschedulerPolicyAPIVersion")
     version = given or (OLD_VERSION if strategies and "profiles" not in policy else API_VERSION)
     if version == OLD_VERSION:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from podsteward.documents.importers.chart import CHART, RENDER_IT, Release, ValuesFiles, is_of_chart
 from podsteward.documents.importers.installation import Installation, parse_boolean
 from podsteward.documents.importers.manifests import (
+    checked_part,
     config_maps,
     name_of,
     namespace_of,
@@ -15,8 +16,6 @@ from podsteward.documents.importers.manifests import (
 )
 from podsteward.documents.kinds import CHART_KEYS
 from podsteward.documents.parsing import RawDocument
-from podsteward.model.errors import BadInput
-from podsteward.model.text import quote
 
 _KUSTOMIZE_CHANGES = (
     *("patches", "patchesStrategicMerge", "patchesJson6902", "replicas", "replacements"),
@@ -57,7 +56,7 @@ def _from_flux(raw: RawDocument, objects: Sequence[RawDocument], files: ValuesFi
             release.add_text(text, f"{found[0].source}[{key}]")
         else:
             release.add_file(reference, files.take_only() if is_config_map else None)
-    release.layers.append(_values_at(spec, "values"))
+    release.layers.append(checked_part(spec, "values"))
     for setting in targeted:  # these win even over `values`
         release.set(*setting)
     if spec.data.get("postRenderers"):
@@ -89,12 +88,12 @@ def _from_argo(raw: RawDocument, spec: RawDocument, source: RawDocument, files: 
         release.add_file(source.part(("path",), {}), files.take_named(f"{path}/values.yaml"))
     _add_named_files(release, helm, "valueFiles", files)
     if not text:
-        release.layers.append(_values_at(helm, "values"))
+        release.layers.append(checked_part(helm, "values"))
     elif values.data:
         installation.make_dry_run(helm, ["values"], "is left out, since valuesObject takes its place", "keep one")
     else:
         release.add_text(text, f"{raw.source}[values]")
-    release.layers.append(_values_at(helm, "valuesObject"))
+    release.layers.append(checked_part(helm, "valuesObject"))
     for parameter in parts(helm, "parameters"):
         value = parameter.data.get("value")
         written = str(value) if isinstance(value, bool) else text_at(parameter.data, "value")
@@ -102,12 +101,6 @@ def _from_argo(raw: RawDocument, spec: RawDocument, source: RawDocument, files: 
     for parameter in parts(helm, "fileParameters"):
         release.set(parameter, text_at(parameter.data, "name"), None)
     yield release
-
-
-def _values_at(raw: RawDocument, key: str) -> RawDocument:
-    if (values := raw.data.get(key)) and not isinstance(values, dict):
-        raise BadInput(raw.problem([key], f"must be made of `key: value` lines, not {quote(str(values))}"))
-    return part(raw, key)
 
 
 def _add_named_files(release: Release, raw: RawDocument, key: str, files: ValuesFiles) -> None:

@@ -8,7 +8,9 @@ from podsteward.documents.descheduler.config_map import CONFIG_MAP
 from podsteward.documents.numbers import as_text
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.schema import Schema, String, validate
+from podsteward.model.errors import BadInput
 from podsteward.model.meta import Json
+from podsteward.model.text import quote
 
 _TEMPLATE = ("spec", "template", "spec")
 _POD_SPECS = {"CronJob": ("spec", "jobTemplate", *_TEMPLATE), "Deployment": _TEMPLATE, "Pod": ("spec",)}
@@ -67,6 +69,13 @@ def text_at(data: Any, *path: str) -> str:
 def part(raw: RawDocument, *path: str) -> RawDocument:
     """The mapping under these keys. It is empty if there is none."""
     return raw.part(path, found if isinstance(found := find(raw.data, *path), dict) else {})
+
+
+def checked_part(raw: RawDocument, key: str) -> RawDocument:
+    """As `part`, for values that must not be passed over if they have another shape."""
+    if (value := raw.data.get(key)) and not isinstance(value, dict):
+        raise BadInput(raw.problem([key], f"must be made of `key: value` lines, not {quote(str(value))}"))
+    return part(raw, key)
 
 
 def parts(raw: RawDocument, key: str) -> list[RawDocument]:

@@ -208,8 +208,7 @@ def _conflicts(document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) ->
         conflicts += [([key], "is empty; fill it in, or remove the key") for key in emptied]
     for name, arguments in strategies_in(document.strategies):
         if (metrics := arguments.metrics) and metrics.prometheus and not prometheus_of(document.metrics_providers):
-            fix = f"needs a provider; add the top-level metricsProviders: [{metrics.needed_provider}]"
-            conflicts.append((["strategies", name, "metricsUtilization"], fix))
+            conflicts.append((["strategies", name, "metricsUtilization"], metrics.lacks_provider))
     if document.force and STUCK_TERMINATING.code not in in_use:
         conflicts.append((["force"], "is only for stuck terminating pods; add rules.maxTerminating, or remove force"))
     return conflicts
