@@ -55,7 +55,7 @@ deploy: build ## Build, then run sam deploy --guided
 clean: ## Remove the environments and the build
 	rm -rf .venv .venv-sam .aws-sam dist
 
-$(ENV): requirements-dev.txt shared/requirements.txt shared/requirements-expressions.txt pyproject.toml
+$(ENV): requirements-dev.txt shared/requirements.txt shared/requirements-expressions.txt shared/requirements-grpc.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.13 ...")'
 	@echo "Installing into .venv (about a minute, once)"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv

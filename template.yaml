@@ -31,6 +31,10 @@ Metadata:
       - Label: {default: Channels}
         Parameters:
           - WebhookHosts
+      - Label: {default: Maestro's gRPC forwarders}
+        Parameters:
+          - Forwarders
+          - ForwarderHosts
       - Label: {default: Prometheus (only for LowNodeUtilization)}
         Parameters:
           - PrometheusHosts
@@ -123,7 +127,7 @@ Parameters:
   RoomRequestsPerSecond:
     Type: String
     Default: "1200"
-    Description: Throttle of each of the two routes that rooms call. Keep it well above rooms divided by seconds between pings.
+    Description: Throttle of each route that rooms call. Keep it well above rooms divided by seconds between pings.
     AllowedPattern: '[1-9][0-9]{0,5}'
     ConstraintDescription: must be a whole number from 1 to 999999
   Architecture:
@@ -170,6 +174,20 @@ Parameters:
     Type: String
     Default: ""
     Description: Hosts that channels' webhooks may be on, separated by commas, such as hooks.slack.com. Empty means any.
+    AllowedPattern: '([a-z0-9][-a-z0-9.]*( *, *[a-z0-9][-a-z0-9.]*)*)?'
+    ConstraintDescription: must be empty, or host names in lower case, separated by commas
+
+  # Maestro's gRPC forwarders
+  Forwarders:
+    Type: String
+    Default: "false"
+    Description: Set to true to add the function that sends gRPC to the schedulers' forwarders. It needs Rooms.
+    AllowedPattern: 'true|false'
+    ConstraintDescription: must be true or false
+  ForwarderHosts:
+    Type: String
+    Default: ""
+    Description: Hosts that forwarders may be on, separated by commas. Empty means any.
     AllowedPattern: '([a-z0-9][-a-z0-9.]*( *, *[a-z0-9][-a-z0-9.]*)*)?'
     ConstraintDescription: must be empty, or host names in lower case, separated by commas
 
@@ -371,6 +389,7 @@ Rules:
 
 Conditions:
   HasRooms: !Equals [!Ref Rooms, "true"]
+  HasForwarders: !And [!Equals [!Ref Rooms, "true"], !Equals [!Ref Forwarders, "true"]]
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
   HasWorkspace: !Not [!Equals [!Ref PrometheusWorkspaceArn, ""]]
@@ -416,6 +435,17 @@ Resources:
       BuildMethod: makefile
     Properties:
       LayerName: !Sub ${AWS::StackName}-expressions
+      ContentUri: shared/
+      CompatibleRuntimes: [python3.13]
+      RetentionPolicy: Delete
+
+  GrpcLayer: # only for the forwarder
+    Type: AWS::Serverless::LayerVersion
+    Condition: HasForwarders
+    Metadata:
+      BuildMethod: makefile
+    Properties:
+      LayerName: !Sub ${AWS::StackName}-grpc
       ContentUri: shared/
       CompatibleRuntimes: [python3.13]
       RetentionPolicy: Delete
@@ -658,6 +688,7 @@ Resources:
           ADD_QUEUE_URL: !Ref AddQueue
           REMOVE_QUEUE_URL: !Ref RemoveQueue
           UPKEEP_FUNCTION: !Ref UpkeepFunction
+          FORWARDER_FUNCTION: !If [HasForwarders, !Ref ForwarderFunction, ""]
       EventInvokeConfig: # the next tick is the retry
         MaximumRetryAttempts: 0
         MaximumEventAgeInSeconds: 60
@@ -691,7 +722,7 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: [control, fleet, "heartbeat/*", last-cycle, refusals, scheduler, slot, "version/*"]
+                    dynamodb:LeadingKeys: ["announced/*", control, fleet, "heartbeat/*", last-cycle, refusals, scheduler, slot, "version/*"]
               - Effect: Allow
                 Action: [dynamodb:PutItem, dynamodb:UpdateItem]
                 Resource: !GetAtt Table.Arn
@@ -703,7 +734,7 @@ Resources:
                 Resource: [!GetAtt AddQueue.Arn, !GetAtt RemoveQueue.Arn]
               - Effect: Allow
                 Action: [lambda:InvokeFunction]
-                Resource: !GetAtt UpkeepFunction.Arn
+                Resource: [!GetAtt UpkeepFunction.Arn, !If [HasForwarders, !GetAtt ForwarderFunction.Arn, !Ref "AWS::NoValue"]]
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt HealthControllerLogs.Arn
@@ -826,6 +857,15 @@ Resources:
         ANY /token/{token}/scheduler/{scheduler}/rooms/{room}/{action}:
           ThrottlingRateLimit: !Ref RoomRequestsPerSecond
           ThrottlingBurstLimit: !Ref RoomRequestsPerSecond
+        ANY /maestro/scheduler/{scheduler}/rooms/{room}/{action}:
+          ThrottlingRateLimit: !Ref RoomRequestsPerSecond
+          ThrottlingBurstLimit: !Ref RoomRequestsPerSecond
+        ANY /token/{token}/maestro/scheduler/{scheduler}/rooms/{room}/{action}:
+          ThrottlingRateLimit: !Ref RoomRequestsPerSecond
+          ThrottlingBurstLimit: !Ref RoomRequestsPerSecond
+        ANY /maestro/token/{token}/scheduler/{scheduler}/rooms/{room}/{action}:
+          ThrottlingRateLimit: !Ref RoomRequestsPerSecond
+          ThrottlingBurstLimit: !Ref RoomRequestsPerSecond
 
   HttpApiLogs:
     Type: AWS::Logs::LogGroup
@@ -847,7 +887,7 @@ Resources:
           MetricValue: "1"
           Dimensions: [{Key: Stack, Value: $.stack}]
 
-  # ---- Rooms API: open to the internet, so it writes only heartbeats, and lists and invokes nothing
+  # ---- Rooms API: open to the internet, so it writes only heartbeats and events, and lists nothing
 
   RoomsApiFunction:
     Type: AWS::Serverless::Function
@@ -864,6 +904,7 @@ Resources:
       Environment:
         Variables:
           EVENT_BUS_NAME: !Ref EventBus
+          FORWARDER_FUNCTION: !If [HasForwarders, !Ref ForwarderFunction, ""]
       Events:
         TokenInHeader:
           Type: HttpApi
@@ -879,6 +920,27 @@ Resources:
             Method: ANY
             Path: /token/{token}/scheduler/{scheduler}/rooms/{room}/{action}
             Auth: {Authorizer: NONE} # the function checks the room's token
+        MaestroTokenInHeader:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /maestro/scheduler/{scheduler}/rooms/{room}/{action}
+            Auth: {Authorizer: NONE} # the function checks the room's token
+        MaestroAfterToken:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /token/{token}/maestro/scheduler/{scheduler}/rooms/{room}/{action}
+            Auth: {Authorizer: NONE} # the function checks the room's token
+        MaestroBeforeToken:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /maestro/token/{token}/scheduler/{scheduler}/rooms/{room}/{action}
+            Auth: {Authorizer: NONE} # the function checks the room's token
 
   RoomsApiRole:
     Type: AWS::IAM::Role
@@ -889,7 +951,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy, !If [HasForwarders, !Ref ForwardingPolicy, !Ref "AWS::NoValue"]]
       Policies:
         - PolicyName: rooms-api
           PolicyDocument:
@@ -900,13 +962,13 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["heartbeat/*", scheduler, signing-key]
+                    dynamodb:LeadingKeys: ["announced/*", "heartbeat/*", scheduler, signing-key]
               - Effect: Allow
-                Action: [dynamodb:PutItem, dynamodb:UpdateItem]
+                Action: [dynamodb:UpdateItem]
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["heartbeat/*"]
+                    dynamodb:LeadingKeys: ["announced/*", "heartbeat/*"]
               - Effect: Allow
                 Action: [events:PutEvents]
                 Resource: !GetAtt EventBus.Arn
@@ -946,6 +1008,7 @@ Resources:
         Variables:
           EVENT_BUS_NAME: !Ref EventBus
           HEALTH_FUNCTION: !Ref HealthControllerFunction
+          FORWARDER_FUNCTION: !If [HasForwarders, !Ref ForwarderFunction, ""]
       Events:
         Allocate:
           Type: HttpApi
@@ -965,6 +1028,24 @@ Resources:
             ApiId: !Ref HttpApi
             Method: ANY
             Path: /schedulers/{proxy+}
+        MaestroAllocate:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: POST
+            Path: /maestro/scheduler/{scheduler}/rooms/allocate
+        MaestroSchedulers:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /maestro/schedulers
+        MaestroUnderSchedulers:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /maestro/schedulers/{proxy+}
 
   ManagementApiRole:
     Type: AWS::IAM::Role
@@ -975,7 +1056,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy, !If [HasForwarders, !Ref ForwardingPolicy, !Ref "AWS::NoValue"]]
       Policies:
         - PolicyName: management-api
           PolicyDocument:
@@ -986,13 +1067,13 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["allocation/*", fleet, "heartbeat/*", "operation/*", scheduler, slot, "version/*"]
+                    dynamodb:LeadingKeys: ["allocation/*", "announced/*", fleet, "heartbeat/*", "operation/*", scheduler, slot, "version/*"]
               - Effect: Allow
                 Action: [dynamodb:PutItem, dynamodb:UpdateItem]
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["allocation/*", debounce, "heartbeat/*", "operation/*", scheduler, "version/*"]
+                    dynamodb:LeadingKeys: ["allocation/*", "announced/*", debounce, "heartbeat/*", "operation/*", scheduler, "version/*"]
               - Effect: Allow
                 Action: [lambda:InvokeFunction]
                 Resource: !GetAtt HealthControllerFunction.Arn
@@ -1018,7 +1099,7 @@ Resources:
       LogGroupName: !Sub /aws/lambda/${AWS::StackName}-management-api
       RetentionInDays: !Ref LogRetentionDays
 
-  # ---- Upkeep: it invokes nothing, so no chain of invocations can loop
+  # ---- Upkeep: it invokes only the forwarder, which invokes nothing, so no chain of invocations can loop
 
   UpkeepFunction:
     Type: AWS::Serverless::Function
@@ -1026,13 +1107,14 @@ Resources:
     DependsOn: [CheckedSettings, UpkeepAccessEntry]
     Properties:
       FunctionName: !Sub ${AWS::StackName}-upkeep
-      Description: Releases expired allocations, applies late reports and keeps each scheduler's PDB
+      Description: Releases expired allocations, applies late reports, announces rooms' changes and keeps each scheduler's PDB
       CodeUri: functions/upkeep/
       Role: !GetAtt UpkeepRole.Arn
       LoggingConfig: {LogGroup: !Ref UpkeepLogs}
       Environment:
         Variables:
           EVENT_BUS_NAME: !Ref EventBus
+          FORWARDER_FUNCTION: !If [HasForwarders, !Ref ForwarderFunction, ""]
       EventInvokeConfig: # a deleted scheduler's PDB is asked for only once
         MaximumRetryAttempts: 2
         MaximumEventAgeInSeconds: 3600
@@ -1046,7 +1128,7 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref ClusterAccessPolicy]
+      ManagedPolicyArns: [!Ref ClusterAccessPolicy, !If [HasForwarders, !Ref ForwardingPolicy, !Ref "AWS::NoValue"]]
       Policies:
         - PolicyName: upkeep
           PolicyDocument:
@@ -1057,13 +1139,13 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["heartbeat/*", scheduler]
+                    dynamodb:LeadingKeys: ["announced/*", fleet, "heartbeat/*", scheduler, "version/*"]
               - Effect: Allow
                 Action: [dynamodb:DeleteItem, dynamodb:Query, dynamodb:UpdateItem]
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["heartbeat/*"]
+                    dynamodb:LeadingKeys: ["announced/*", "heartbeat/*"]
               - Effect: Allow
                 Action: [events:PutEvents]
                 Resource: !GetAtt EventBus.Arn
@@ -1085,6 +1167,115 @@ Resources:
     Properties:
       LogGroupName: !Sub /aws/lambda/${AWS::StackName}-upkeep
       RetentionInDays: !Ref LogRetentionDays
+
+  # ---- Forwarder: the only function with grpcio. It may be in the VPC, but has no way into the cluster's API
+
+  ForwarderFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasForwarders
+    DependsOn: CheckedSettings
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-forwarder
+      Description: Sends Maestro's gRPC calls to the schedulers' forwarders
+      CodeUri: functions/forwarder/
+      Layers: [!Ref GrpcLayer]
+      Role: !GetAtt ForwarderRole.Arn
+      LoggingConfig: {LogGroup: !Ref ForwarderLogs}
+      Timeout: 60
+      MemorySize: 512
+      Environment:
+        Variables:
+          FORWARDER_HOSTS: !Ref ForwarderHosts
+      EventInvokeConfig: # the next health cycle is the retry
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+
+  ForwarderRole:
+    Type: AWS::IAM::Role
+    Condition: HasForwarders
+    DependsOn: CheckedSettings
+    Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundary, !Ref AWS::NoValue]
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: [!Ref NetworkAccessPolicy]
+      Policies:
+        - PolicyName: forwarder
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:Query, dynamodb:BatchGetItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["announced/*", "forwarder-outbox/*", forwarder-state, "heartbeat/*", scheduler]
+              - Effect: Allow
+                Action: [dynamodb:BatchWriteItem, dynamodb:PutItem]
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike:
+                    dynamodb:LeadingKeys: ["forwarder-outbox/*", forwarder-state]
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ForwarderLogs.Arn
+
+  ForwarderLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasForwarders
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-forwarder
+      RetentionInDays: !Ref LogRetentionDays
+
+  NetworkAccessPolicy: # as in ClusterAccessPolicy, without the cluster
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasForwarders
+    Properties:
+      Description: Let Lambda put the forwarder function into a VPC
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - ec2:AssignPrivateIpAddresses
+              - ec2:CreateNetworkInterface
+              - ec2:DeleteNetworkInterface
+              - ec2:DescribeNetworkInterfaces
+              - ec2:DescribeSubnets
+              - ec2:UnassignPrivateIpAddresses
+            Resource: "*"
+          - Effect: Deny # only calls from a function's own code carry this key
+            Action:
+              - ec2:AssignPrivateIpAddresses
+              - ec2:CreateNetworkInterface
+              - ec2:DeleteNetworkInterface
+              - ec2:DescribeNetworkInterfaces
+              - ec2:DescribeSubnets
+              - ec2:UnassignPrivateIpAddresses
+            Resource: "*"
+            Condition:
+              ArnLike:
+                lambda:SourceFunctionArn: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:*
+
+  ForwardingPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasForwarders
+    Properties:
+      Description: Leave calls for the forwarder function, and start it
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [dynamodb:BatchWriteItem]
+            Resource: !GetAtt Table.Arn
+            Condition:
+              ForAllValues:StringLike:
+                dynamodb:LeadingKeys: ["forwarder-outbox/*"]
+          - Effect: Allow
+            Action: [lambda:InvokeFunction]
+            Resource: !GetAtt ForwarderFunction.Arn
 
   # ---- Remove executor
 
@@ -1707,6 +1898,42 @@ Resources:
       AlarmActions: [!Ref AlarmTopic]
       OKActions: [!Ref AlarmTopic]
 
+  EventsDelayedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasRooms
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/events-delayed
+      AlarmDescription: Events of rooms cannot be sent. Read upkeep's log, then run podsteward doctor.
+      Namespace: podsteward
+      MetricName: DelayedEvents
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  ForwarderFailingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasForwarders
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}/forwarder-failing
+      AlarmDescription: A gRPC forwarder is down, slow or refuses calls. Run podsteward status.
+      Namespace: podsteward
+      MetricName: FailingForwarders
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
   # ---- Saved Logs Insights queries
 
   WhyRemovedQuery:
@@ -1788,6 +2015,7 @@ Resources:
               "title": "Errors", "region": "${AWS::Region}", "view": "table",
               "query": "SOURCE '${ReaperLogs}' | SOURCE '${RemoveExecutorLogs}' | filter level = 'ERROR' | fields @timestamp, message, policy, why, error, cycle | sort @timestamp desc | limit 50"}}
             ${RoomWidgets}
+            ${ForwarderWidgets}
           ]}
         - RoomWidgets: !If
             - HasRooms
@@ -1798,7 +2026,8 @@ Resources:
                   "${HealthFailingAlarm.Arn}", "${HealthStoppedAlarm.Arn}", "${AddDeadLettersAlarm.Arn}",
                   "${HeartbeatSilenceGuardAlarm.Arn}", "${SchedulerFailingAlarm.Arn}", "${RolloutStuckAlarm.Arn}",
                   "${NoReadyRoomsAlarm.Arn}", "${ApiFailingAlarm.Arn}", "${ApiThrottledAlarm.Arn}",
-                  "${RoomsApiThrottledAlarm.Arn}", "${ManagementApiThrottledAlarm.Arn}", "${UpkeepFailingAlarm.Arn}"]}},
+                  "${RoomsApiThrottledAlarm.Arn}", "${ManagementApiThrottledAlarm.Arn}", "${UpkeepFailingAlarm.Arn}",
+                  "${EventsDelayedAlarm.Arn}"]}},
               {"type": "metric", "width": 8, "height": 6, "properties": {
                 "title": "Rooms by status", "region": "${AWS::Region}", "stat": "Average", "period": 300, "metrics": [
                   ["podsteward", "Rooms", "Stack", "${AWS::StackName}", "Status", "ready"],
@@ -1836,11 +2065,18 @@ Resources:
                 "title": "Errors", "region": "${AWS::Region}", "view": "table",
                 "query": "SOURCE '${HealthControllerLogs}' | SOURCE '${AddExecutorLogs}' | filter level = 'ERROR' | fields @timestamp, message, scheduler, error, cycle | sort @timestamp desc | limit 50"}}
             - ""
+          ForwarderWidgets: !If
+            - HasForwarders
+            - !Sub |
+              ,
+              {"type": "alarm", "width": 24, "height": 2, "properties": {
+                "title": "Forwarders", "alarms": ["${ForwarderFailingAlarm.Arn}"]}}
+            - ""
 
 Outputs:
   Version:
     Description: The release of podsteward that the stack runs
-    Value: "0.2.0"
+    Value: "0.3.0"
   ClusterName:
     Description: The cluster that this stack looks after
     Value: !Ref ClusterName
@@ -1879,6 +2115,10 @@ Outputs:
     Condition: HasRooms
     Description: Releases expired allocations and keeps each scheduler's PDB
     Value: !Ref UpkeepFunction
+  ForwarderFunction:
+    Condition: HasForwarders
+    Description: Sends gRPC to the schedulers' forwarders
+    Value: !Ref ForwarderFunction
   ApiUrl:
     Condition: HasRooms
     Description: The base URL for game servers, matchmakers and operators

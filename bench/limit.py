@@ -16,7 +16,7 @@ from podsteward.clients.kube.field_numbers import Numbers
 from podsteward.clients.kube.protobuf import Decoder
 from podsteward.model.meta import Data
 from podsteward.sandbox import Sandbox
-from podsteward.sandbox.gateway import serve_on_loopback
+from podsteward.stack.loopback import serve_on_loopback
 
 PODS = 150_000
 CASES = {"2% of the pods flagged": {}, "every pod flagged": {"MaxUnready": ""}}

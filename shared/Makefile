@@ -4,3 +4,6 @@ build-SharedLayer:
 
 build-ExpressionsLayer:
 	python3.13 build_layer.py "$(ARTIFACTS_DIR)/python" expressions
+
+build-GrpcLayer:
+	python3.13 build_layer.py "$(ARTIFACTS_DIR)/python" grpc

@@ -26,15 +26,24 @@ def build_shared(layer: Path) -> None:
     install_for_all(layer, "requirements.txt")
     shutil.copytree(SOURCE / "podsteward", layer / "podsteward", dirs_exist_ok=True)
     trim(layer)
-    # Lambda cannot cache bytecode, so it is shipped. It is hash-based because zipping changes the files' times.
-    mode = PycInvalidationMode.UNCHECKED_HASH
-    if not compileall.compile_dir(layer, ddir="/opt/python", quiet=1, workers=0, invalidation_mode=mode):
-        sys.exit("error: some of the layer does not compile")
+    add_bytecode(layer)
 
 
 def build_expressions(layer: Path) -> None:
     install_for_all(layer, "requirements-expressions.txt")
     shutil.rmtree(layer / "cel_expr_python" / "ext")  # 90 MB; the core module has the extensions that are used
+
+
+def build_grpc(layer: Path) -> None:
+    install_for_all(layer, "requirements-grpc.txt")
+    add_bytecode(layer)
+
+
+def add_bytecode(layer: Path) -> None:
+    """Lambda cannot cache bytecode, so it is shipped. It is hash-based because zipping changes the files' times."""
+    mode = PycInvalidationMode.UNCHECKED_HASH
+    if not compileall.compile_dir(layer, ddir="/opt/python", quiet=1, workers=0, invalidation_mode=mode):
+        sys.exit("error: some of the layer does not compile")
 
 
 def install_for_all(layer: Path, requirements: str) -> None:
@@ -73,4 +82,5 @@ def trim(layer: Path) -> None:
 
 
 if __name__ == "__main__":
-    (build_expressions if sys.argv[2:] == ["expressions"] else build_shared)(Path(sys.argv[1]))
+    builders = {"": build_shared, "expressions": build_expressions, "grpc": build_grpc}
+    builders["".join(sys.argv[2:])](Path(sys.argv[1]))

@@ -6,14 +6,16 @@ from podsteward.admin.doctor.entry import with_doctor
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.dispatch import Dispatcher
-from podsteward.controllers.health.cycle import HealthCycle, ReconciliationWriter
+from podsteward.controllers.health.cycle import HealthCycle, NodeCache, ReconciliationWriter
 from podsteward.controllers.health.events import HealthController
 from podsteward.controllers.recorder import CycleRecorder
+from podsteward.fleet.forwarders import Forwarders
 from podsteward.fleet.rooms import RoomPods
 from podsteward.fleet.schedulers import SchedulerEditor
 from podsteward.model.operation import AddRooms, RemoveRooms
 from podsteward.runtime.bootstrap import start
 from podsteward.runtime.replies import Reply
+from podsteward.store.announced import AnnouncedRepository
 from podsteward.store.control import PauseRepository
 from podsteward.store.cycles import LastCycleRepository
 from podsteward.store.fleets import FleetRepository
@@ -34,8 +36,20 @@ def handler(event: object, context: LambdaContext) -> Reply:
     )
     upkeep = LambdaFunction(aws, settings.upkeep_function)
     writer = ReconciliationWriter(schedulers, fleets, OperationRepository(table), dispatcher, upkeep)
+    cycle = HealthCycle(
+        schedulers,
+        fleets,
+        HeartbeatRepository(table),
+        leases,
+        PauseRepository(table),
+        rooms,
+        NodeCache(rooms),
+        AnnouncedRepository(table),
+        Forwarders(table, LambdaFunction(aws, settings.forwarder_function)),
+        writer,
+    )
     return HealthController(
-        HealthCycle(schedulers, fleets, HeartbeatRepository(table), leases, PauseRepository(table), rooms, writer),
+        cycle,
         SchedulerEditor(schedulers, rooms),
         CycleRecorder(LastCycleRepository(table, "health"), runtime.metrics),
         settings.dry_run,

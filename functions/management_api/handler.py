@@ -5,11 +5,11 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from podsteward.admin.doctor.entry import with_doctor
 from podsteward.api.http import signer_of
 from podsteward.api.management_routes import api
-from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.fleet.allocation import Allocator
+from podsteward.fleet.events import RoomEvents
 from podsteward.fleet.reports import RoomReports
-from podsteward.fleet.rooms import HostCache, RoomEvents, RoomLister, RoomPods
+from podsteward.fleet.rooms import HostCache, RoomLister, RoomPods
 from podsteward.fleet.schedulers import SchedulerEditor, SchedulerOperations
 from podsteward.fleet.trigger import HealthTrigger
 from podsteward.model.authors import Author
@@ -30,7 +30,7 @@ def handler(event: object, context: LambdaContext) -> Reply:
     settings, table = runtime.settings, runtime.table
     schedulers, fleets, heartbeats = SchedulerRepository(table), FleetRepository(table), HeartbeatRepository(table)
     rooms = RoomPods(runtime.kubernetes, settings.name, runtime.while_warm(HostCache))
-    events = RoomEvents(EventBus(runtime.aws, settings.event_bus), rooms)
+    events = RoomEvents.of(settings, runtime.aws, rooms, runtime.seconds_left)
     health_controller = LambdaFunction(runtime.aws, settings.health_function)
     trigger = HealthTrigger(health_controller, DebounceRepository(table), fleets, settings.dry_run)
     return api.answer(
@@ -39,6 +39,8 @@ def handler(event: object, context: LambdaContext) -> Reply:
         schedulers,
         fleets,
         trigger,
+        events,
+        events.forwarders,
         SchedulerEditor(schedulers, rooms, Author(signer_of(event))),
         SchedulerOperations(schedulers, OperationRepository(table), LeaseRepository(table)),
         Allocator(schedulers, heartbeats, ClaimRepository(table), rooms, events, trigger, runtime.seconds_left),

@@ -4,9 +4,9 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from podsteward.admin.doctor.entry import with_doctor
 from podsteward.api.room_routes import api
-from podsteward.clients.aws.eventbridge import EventBus
+from podsteward.fleet.events import RoomEvents
 from podsteward.fleet.reports import RoomReports
-from podsteward.fleet.rooms import HostCache, RoomEvents, RoomPods
+from podsteward.fleet.rooms import HostCache, RoomPods
 from podsteward.fleet.tokens import TokenVerifier
 from podsteward.runtime.bootstrap import start
 from podsteward.runtime.replies import Reply
@@ -21,7 +21,7 @@ def handler(event: object, context: LambdaContext) -> Reply:
     settings, table = runtime.settings, runtime.table
     schedulers = SchedulerRepository(table)
     rooms = RoomPods(runtime.kubernetes, settings.name, runtime.while_warm(HostCache))
-    events = RoomEvents(EventBus(runtime.aws, settings.event_bus), rooms)
+    events = RoomEvents.of(settings, runtime.aws, rooms, runtime.seconds_left)
     tokens = runtime.while_warm(TokenVerifier, SigningKeyRepository(table))
     reports = RoomReports(schedulers, HeartbeatRepository(table), rooms, events)
     return api.answer(event, context, tokens, schedulers, rooms, reports)

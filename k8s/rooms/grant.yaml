@@ -121,7 +121,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "podsteward:roo
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsteward:upkeep"}
 ---
-# A room's address is its node's. This is the only right outside the namespace, and all grants share it.
+# A room's address is its node's. This and the next are the only rights outside the namespace; all grants share them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -140,3 +140,21 @@ subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsteward:rooms-api"}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsteward:management-api"}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsteward:upkeep"}
+---
+# Idle rooms are moved off nodes that are about to be drained.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podsteward:rooms:nodes
+  labels: {podsteward/stack: podsteward}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podsteward:rooms:nodes
+  labels: {podsteward/stack: podsteward}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "podsteward:rooms:nodes"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "podsteward:health-controller"}

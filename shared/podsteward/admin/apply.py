@@ -8,6 +8,7 @@ from podsteward import __version__
 from podsteward.admin.catalog import Catalog
 from podsteward.admin.deployment import Deployment
 from podsteward.documents.document import Document, ResourceType
+from podsteward.documents.scheduler.load import names_namespace
 from podsteward.model.authors import Author
 from podsteward.model.errors import BadInput
 from podsteward.model.meta import Json
@@ -95,9 +96,8 @@ class Changes:
 def ask_functions(deployment: Deployment, wanted: Wanted) -> Json | None:
     """What the policies would do now. The stack's own code loads each document, and refuses what it does not know."""
     for document in wanted.of_type(ResourceType.SCHEDULER):  # also refused if its namespace is not granted
-        _ask(
-            deployment, "HealthControllerFunction", {"apply": document.data, "dryRun": True}, {"event: apply": document}
-        )
+        data = document.data | ({} if names_namespace(document.raw) else {"namespace": None})
+        _ask(deployment, "HealthControllerFunction", {"apply": data, "dryRun": True}, {"event: apply": document})
     policies = {f"preview[{index}]": one for index, one in enumerate(wanted.of_type(ResourceType.POLICY))}
     event = {"preview": [document.data for document in policies.values()]}
     return _ask(deployment, "ReaperFunction", event, policies) if policies else None

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from podsteward.clients.aws.dynamodb import Table, UnknownFormat
 from podsteward.documents.channel import CHANNEL
 from podsteward.documents.document import Document, ResourceType
-from podsteward.documents.scheduler.load import SCHEDULER, at_version
+from podsteward.documents.scheduler.load import SCHEDULER, at_version, in_stored_namespace
 from podsteward.fleet.schedulers import MAX_SCHEDULERS, SchedulerEditor
 from podsteward.model.authors import UNKNOWN, Author
 from podsteward.model.durations import show_time
@@ -256,7 +256,9 @@ class _Schedulers(StoredDocuments):
         return self.schedulers.document(record, record.version(version or record.active))
 
     def as_applied(self, document: Document[Any], stored: Json | None) -> Json:
-        return at_version(document.data, stored["spec"]["version"] if stored else FIRST_VERSION)
+        if not stored:
+            return at_version(document.data, FIRST_VERSION)
+        return at_version(in_stored_namespace(document, stored).data, stored["spec"]["version"])
 
     def apply(self, document: Document[Any], author: Author, dry_run: bool) -> str:
         return SchedulerEditor(self.schedulers, author=author).store(document, dry_run=dry_run).summary

@@ -49,6 +49,10 @@ class Deployment:
         return self.outputs.get("DryRun", "true").lower() != "false"
 
     @property
+    def forwarding(self) -> bool:
+        return "ForwarderFunction" in self.outputs
+
+    @property
     def version(self) -> str:
         return self.outputs.get("Version", UNNAMED_VERSION)
 

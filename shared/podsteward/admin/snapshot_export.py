@@ -137,7 +137,7 @@ def _merged(saved: Any, read: Any) -> Any:
 
 def _is_read(annotation: str) -> bool:
     """Whether a decision reads its value. Others may hold secrets, as kubectl's last-applied-configuration does."""
-    return annotation != room_labels.IDEMPOTENCY_KEY and (
+    return annotation not in (room_labels.IDEMPOTENCY_KEY, room_labels.ALLOCATIONS) and (
         annotation.startswith(_READ_PREFIXES) or annotation in _READ_NAMES
     )
 

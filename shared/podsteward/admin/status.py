@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Literal
 
 from podsteward.admin.deployment import Deployment
@@ -11,14 +13,14 @@ from podsteward.clients.aws.sqs import Queue
 from podsteward.controllers.health.metrics import by_group, count_old_rooms, is_stuck, lacks_ready_rooms
 from podsteward.model.channels import ChannelState
 from podsteward.model.durations import show_duration, show_time
-from podsteward.model.errors import ExternalError
+from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.meta import Json
 from podsteward.model.refusals import RefusedRemovals
-from podsteward.model.text import count
+from podsteward.model.text import count, quote
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
 from podsteward.rules.rooms.observe import SERVING
 from podsteward.rules.rooms.scaling import MASS_SILENCE
-from podsteward.rules.rooms.scheduler import major
+from podsteward.rules.rooms.scheduler import Forwarder, major
 from podsteward.rules.rooms.state import FleetStatus, Trouble
 from podsteward.rules.rooms.versions import SchedulerRecord
 from podsteward.runtime import clock
@@ -27,6 +29,7 @@ from podsteward.store.channels import ChannelRepository, Outbox
 from podsteward.store.control import PauseRepository
 from podsteward.store.cycles import Controller, LastCycle, LastCycleRepository, PolicyRun
 from podsteward.store.fleets import FleetRepository, refusals_of, status_of
+from podsteward.store.forwarders import ForwarderRepository
 from podsteward.store.leases import LeaseRepository
 from podsteward.store.policies import PolicyRepository
 from podsteward.store.reaper_state import ReaperStateRepository
@@ -37,6 +40,7 @@ _CONTROLLERS: dict[Controller, str] = {"reaper": "ReaperFunction", "health": "He
 _DEAD_LETTERS = {"remove": "RemoveDeadLetterQueueUrl", "add": "AddDeadLetterQueueUrl"}
 REFUSAL_SHOWN_FOR = timedelta(minutes=5)
 CHANNEL_LATE = timedelta(minutes=10)
+CALLS_COUNTED = 1000
 RolloutOutcome = Literal["under-way", "complete", "failed"]
 
 
@@ -68,6 +72,7 @@ class StatusReport:
             "policies": list(self._policies()),
             "schedulers": list(self._schedulers()) if "health" in self._last else [],
             "channels": list(self._channels()),
+            "forwarders": list(self._forwarders()) if self._deployment.forwarding else [],
             "operations": list(self._operations()),
             "deadLetters": dict(self._dead_letters()),
             "attention": self._attention,
@@ -194,12 +199,33 @@ class StatusReport:
             state, digests = states[name].value if name in states else ChannelState(), waiting.get(name, {}).values()
             pods, oldest = sum(one.total for one in digests), min((one.time for one in digests), default=self._now)
             broken = channel if isinstance(channel := channels.get(name), str) else ""
-            late = "the notifier has not run; run `podsteward doctor`" if self._now - oldest > CHANNEL_LATE else ""
-            if error := broken or state.error or late:
+            if error := broken or self._why_failing(state, "notifier", oldest):
                 since = f" for {self._ago(state.failing_since)}" if state.failing_since else ""
                 news = f", and news of {count(pods, 'pod')} waits" if pods else ""
                 self._note("channel-failing", f"channel/{name}", f"it has taken no message{since}{news}: {error}")
             yield {"name": name, "sentAt": _shown(state.sent_at), "waiting": pods, "error": error or None}
+
+    def _forwarders(self) -> Iterator[Json]:
+        schedulers = SchedulerRepository(self._table)
+        for record in schedulers.all():
+            with suppress(BadInput):  # a document that does not load is reported with its scheduler
+                yield from (self._forwarder(record.name, one) for one in schedulers.load_active(record).forwarders)
+
+    def _forwarder(self, scheduler: str, forwarder: Forwarder) -> Json:
+        repository = ForwarderRepository(self._table, scheduler, forwarder.name)
+        state = stored.value if (stored := repository.state()) else ChannelState()
+        calls = list(islice(repository.waiting(self._now), CALLS_COUNTED))
+        if error := self._why_failing(state, "forwarder function", calls[0].due if calls else self._now):
+            waiting = ("at least " if len(calls) == CALLS_COUNTED else "") + count(len(calls), "call")
+            since = f" for {self._ago(state.failing_since)}" if state.failing_since else ""
+            message = f"the forwarder {quote(forwarder.name)} has failed{since}, with {waiting} waiting: {error}"
+            self._note("forwarder-failing", f"scheduler/{scheduler}", message)
+        shown = {"scheduler": scheduler, "name": forwarder.name, "address": forwarder.address}
+        return shown | {"sentAt": _shown(state.sent_at), "waiting": len(calls), "error": error or None}
+
+    def _why_failing(self, state: ChannelState, sender: str, oldest: datetime) -> str:
+        late = f"the {sender} has not run; run `podsteward doctor`" if self._now - oldest > CHANNEL_LATE else ""
+        return state.error or late
 
     def _operations(self) -> Iterator[Json]:
         for lease in LeaseRepository(self._table).all().values():

@@ -2,13 +2,13 @@
 
 from typing import Any, Self
 
-from msgspec import Struct, convert, structs
+from msgspec import UNSET, Struct, UnsetType, convert, structs
 
+from podsteward.fleet.rooms import ListedRoom
 from podsteward.model import room_labels
 from podsteward.model.durations import show_time
-from podsteward.model.pod import Pod
 from podsteward.rules.rooms.allocation import OpenPort, ports_of
-from podsteward.rules.rooms.observe import Heartbeat, Room
+from podsteward.rules.rooms.labels import decode_labels
 from podsteward.rules.rooms.state import FleetStatus
 from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, StoredDocument
 
@@ -28,6 +28,18 @@ class Acknowledgement(Reply):
     message: str = ""
 
 
+class Handover(Reply):
+    allocation_id: str
+    metadata: dict[str, Any]
+
+
+class PingAcknowledgement(Acknowledgement):
+    """While an allocation has metadata for the room, `allocation` is the latest, and `allocations` has each."""
+
+    allocation: Handover | UnsetType = UNSET
+    allocations: list[Handover] | UnsetType = UNSET
+
+
 class Address(Reply):
     host: str
     ports: list[OpenPort]
@@ -41,6 +53,7 @@ class Allocation(Reply):
     version: str
     success: bool = True
     message: str = ""
+    allocation_id: str = ""
 
 
 class RoomSummary(Reply):
@@ -54,9 +67,14 @@ class RoomSummary(Reply):
     reason: str
     created_at: str
     last_ping_at: str | None
+    host: str
+    sequence: int
+    reserved_slots: int
+    labels: dict[str, str]
 
     @classmethod
-    def of(cls, room: Room, pod: Pod, heartbeat: Heartbeat | None) -> Self:
+    def of(cls, listed: ListedRoom, host: str, sequence: int) -> Self:
+        room, pod, heartbeat = listed
         return cls(
             room_id=room.name,
             status=room.shown_status,
@@ -68,6 +86,10 @@ class RoomSummary(Reply):
             reason=room.death.message if room.death else "",
             created_at=show_time(room.created_at),
             last_ping_at=show_time(heartbeat.seen_at) if heartbeat else None,
+            host=host,
+            sequence=sequence,
+            reserved_slots=room.reserved,
+            labels=decode_labels(room.labels),
         )
 
 

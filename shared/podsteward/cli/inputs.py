@@ -17,8 +17,8 @@ from podsteward.documents.variables import Variables
 from podsteward.model import room_labels
 from podsteward.model.channels import Channel
 from podsteward.model.durations import parse_time, show_time
-from podsteward.model.errors import BadInput
-from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NAMESPACES, NODES, PODS
+from podsteward.model.errors import BadInput, ExternalError
+from podsteward.model.kinds import BUDGETS, CONFIG_MAPS, NAMESPACES, NODES, PODS, Node
 from podsteward.model.pod import Pod
 from podsteward.model.projection import LEFT_OUT, NOTHING, show_field
 from podsteward.model.text import split_list
@@ -147,6 +147,9 @@ class SavedCluster:
     def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
         return self.snapshot.pods
 
+    def nodes(self) -> Iterable[Node]:
+        return self.snapshot.all(NODES)
+
     def _plan(self, policies: list[Policy], inputs: PlanInput) -> list[PolicyPlan]:
         unreadable = {policy.name: f"{self._source} {gap}" for policy in policies for gap in self._gaps(policy)}
         plans = plan_reaping(policies, replace(inputs, unreadable=unreadable))
@@ -194,6 +197,13 @@ class LiveCluster:
 
     def rooms(self, scheduler: Scheduler) -> Iterable[Pod]:
         return self._kubernetes.list(PODS, scheduler.namespace, f"{room_labels.SCHEDULER}={scheduler.name}")
+
+    def nodes(self) -> Iterable[Node]:
+        try:
+            return self._kubernetes.list(NODES)
+        except ExternalError as error:
+            warn(f"rooms on nodes that will be drained are not seen: {error}")
+            return ()
 
 
 def open_cluster(

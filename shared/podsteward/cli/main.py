@@ -36,6 +36,7 @@ COMMANDS = {
     "resume": ("operate", "Manage", "End a pause, or overrule one guard."),
     "rooms": ("rooms", "Game rooms", "List game rooms with their version and status."),
     "rollout": ("rooms", "Game rooms", "Follow a scheduler's rollout, see its versions, or go back."),
+    "proxy": ("proxy", "Game rooms", "Serve the API on this machine, signing each request."),
     "simulate": ("simulate", "Game rooms", "Run health cycles over a demand curve."),
 }
 

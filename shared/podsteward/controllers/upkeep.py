@@ -1,32 +1,42 @@
 """Room maintenance that the health cycle asks for, since the cycle itself may not change a pod or a PDB.
 
-It applies reports whose patch failed or was undone by hand, releases expired allocations, and keeps each scheduler's
-PodDisruptionBudget.
+It applies reports whose patch failed or was undone by hand, releases expired allocations, announces the changes
+of rooms that no request has caused, and keeps each scheduler's PodDisruptionBudget.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import msgspec
 
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import AdmissionDenied, ApiStatusError
 from podsteward.documents.events import UpkeepEvent
+from podsteward.fleet.events import RoomEvents
 from podsteward.fleet.reports import RoomReports
-from podsteward.fleet.rooms import RoomEvents, RoomPods
+from podsteward.fleet.rooms import ListedRoom, RoomLister, RoomPods
 from podsteward.model import room_labels
 from podsteward.model.errors import Conflict, ExternalError, NotFound, TransientError
 from podsteward.model.kinds import BUDGETS, BudgetSpec
 from podsteward.model.pod import Pod
 from podsteward.model.room_reports import Report
-from podsteward.rules.rooms.manifests import budget_manifest, budget_name, status_patch
-from podsteward.rules.rooms.observe import allocation_expired, max_matches_of, may_release, overruling_report
+from podsteward.rules.rooms.manifests import budget_manifest, budget_name, slots_patch, status_patch
+from podsteward.rules.rooms.observe import (
+    allocation_expired,
+    max_matches_of,
+    may_release,
+    overruling_report,
+    releasable_slots,
+)
 from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.slots import allocations_of
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
+from podsteward.runtime.metrics import Metrics
 from podsteward.runtime.replies import Reply, answer
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.schedulers import SchedulerRepository
@@ -89,41 +99,49 @@ class RoomMaintenance:
 
     def _tasks(self, scheduler: Scheduler) -> Iterator[Task]:
         # Heartbeats are read first: a room that had pinged by then, and is missing from the later list, is gone.
-        heartbeats, unapplied = self.heartbeats.of_scheduler(scheduler.name), self.heartbeats.unapplied(scheduler.name)
+        heartbeats = self.heartbeats.of_scheduler(scheduler.name)
         pods, now = {pod.name: pod for pod in self.rooms.list(scheduler.namespace, [scheduler.name])}, clock.now()
         for room, pod in pods.items():
-            releasable = may_release(scheduler, pod, heartbeats.get(room), now)
-            if room in unapplied:
-                report, change_id = unapplied[room]
+            releasable = may_release(scheduler, pod, heartbeat := heartbeats.get(room), now)
+            if heartbeat and heartbeat.change_id:
                 # An old `ready` must not release an expired allocation that `may_release` keeps.
-                if releasable or report != Report("ready") or not allocation_expired(scheduler, pod, now):
-                    yield "reportsApplied", room, partial(self.reports.apply, scheduler, room, report, change_id)
+                if releasable or heartbeat.report != Report("ready") or not allocation_expired(scheduler, pod, now):
+                    yield "reportsApplied", room, partial(self.reports.apply, scheduler, room, heartbeat.change_id)
             elif pod.terminating:
                 continue
             elif releasable:
                 yield "allocationsReleased", room, partial(self._release, scheduler, pod)
-            elif overruling_report(pod, heartbeats.get(room), max_matches_of(scheduler, pod)):
+            elif overruling_report(pod, heartbeat, max_matches_of(scheduler, pod)):
                 yield "labelsRestored", room, partial(self._restore, scheduler, pod)
+            elif releasable_slots(scheduler, pod, heartbeat, now):
+                yield "allocationsReleased", room, partial(self._release_slots, scheduler, pod)
         for room in heartbeats.keys() - pods:
             yield "heartbeatsForgotten", room, partial(self.heartbeats.forget, scheduler.name, room)
 
     def _release(self, scheduler: Scheduler, pod: Pod) -> None:
-        releasable = may_release(scheduler, pod, self.heartbeats.of_room(scheduler.name, pod.name), clock.now())
-        self._set_status(scheduler, pod, Report("ready") if releasable else None)
+        heartbeat, now = self.heartbeats.of_room(scheduler.name, pod.name), clock.now()
+        change = status_patch("ready", now) if may_release(scheduler, pod, heartbeat, now) else None
+        self.events.publish_change(scheduler, pod, self._patch(pod, change), heartbeat)
+
+    def _release_slots(self, scheduler: Scheduler, pod: Pod) -> None:
+        expired = releasable_slots(scheduler, pod, self.heartbeats.of_room(scheduler.name, pod.name), clock.now())
+        change = slots_patch([one for one in allocations_of(pod) if one not in expired]) if expired else None
+        self.events.publish_change(scheduler, pod, self._patch(pod, change))
 
     def _restore(self, scheduler: Scheduler, pod: Pod) -> None:
         heartbeat = self.heartbeats.of_room(scheduler.name, pod.name)
-        self._set_status(scheduler, pod, overruling_report(pod, heartbeat, max_matches_of(scheduler, pod)))
+        report = overruling_report(pod, heartbeat, max_matches_of(scheduler, pod))
+        change = status_patch(report.status, clock.now(), matches=report.matches) if report else None
+        self.events.publish_change(scheduler, None, self._patch(pod, change), heartbeat)  # the label was never true
 
-    def _set_status(self, scheduler: Scheduler, pod: Pod, report: Report | None) -> None:
-        """`report` comes from a heartbeat that was read after the pod.
+    def _patch(self, pod: Pod, change: dict[str, Any] | None) -> Pod:
+        """`change` comes from a heartbeat that was read after the pod.
 
         So a later ping either makes this patch conflict, or is applied after it.
         """
-        patched = report and self.rooms.patch(pod, status_patch(report.status, clock.now(), matches=report.matches))
-        if not patched:
+        if not (patched := change and self.rooms.patch(pod, change)):
             raise Conflict("the room has changed since it was listed")
-        self.events.publish_change(scheduler, pod, patched)
+        return patched
 
 
 @dataclass(frozen=True)
@@ -131,6 +149,9 @@ class UpkeepController:
     schedulers: SchedulerRepository
     budgets: RoomBudgets
     maintenance: RoomMaintenance
+    lister: RoomLister
+    events: RoomEvents
+    metrics: Metrics
     dry_run: bool
 
     def handle(self, event: object) -> Reply:
@@ -140,15 +161,32 @@ class UpkeepController:
         if self.dry_run:
             return {"summary": "The stack is in a dry run, so nothing was changed."}
         stored = self.schedulers.find(event.scheduler)
-        deleting = bool(stored and stored.value.deletion)
-        scheduler = self.schedulers.load_active(stored.value) if stored and not stored.value.deleted else None
+        scheduler = self.schedulers.load_active(stored.value) if stored else None
+        deleted = {"summary": f"{event.scheduler} is deleted, and has no PodDisruptionBudget."}
+        set_budget = partial(self.budgets.set, event.scheduler, event.namespace)
         # The event may be late, and the scheduler may have been created again since, so the record decides.
-        if not scheduler or scheduler.namespace != event.namespace or (event.deleted and deleting):
-            self.budgets.set(event.scheduler, event.namespace, wanted=False)
-            return {"summary": f"{event.scheduler} is deleted, and has no PodDisruptionBudget."}
+        if not stored or not scheduler or scheduler.namespace != event.namespace:
+            set_budget(wanted=False)
+            return deleted
+        record = stored.value
+        # One failure must not keep the later steps from running. It still fails the invocation, which Lambda retries.
+        if record.deleted or (event.deleted and record.deletion):
+            try:
+                set_budget(wanted=False)
+            finally:
+                self._announce(scheduler, list)
+            return deleted
         try:
-            if not deleting:
-                self.budgets.set(event.scheduler, event.namespace, wanted=True)
+            if not record.deletion:
+                set_budget(wanted=True)
         finally:
             done = self.maintenance.run(scheduler)
+            self._announce(scheduler, partial(self.lister.list, record))
         return {"summary": f"The upkeep of {event.scheduler} is done.", **done}
+
+    def _announce(self, scheduler: Scheduler, list_rooms: Callable[[], Sequence[ListedRoom]]) -> None:
+        result = self.events.catch_up(scheduler, list_rooms)
+        if result.errors:  # the next health cycle asks again
+            log.error("events delayed", scheduler=scheduler.name, error=str(result.errors[0]))
+        self.metrics.emit({"DelayedEvents": int(bool(result.errors))})
+        self.events.forget_deleted(scheduler.name, result)

@@ -82,3 +82,8 @@ class UpkeepEvent(Schema):
     scheduler: Name
     namespace: Name
     deleted: StrictBool = False
+
+
+class ForwarderEvent(Schema):
+    scheduler: Name
+    resync: StrictBool = False  # also send each room's status, and every call that was refused

@@ -1,6 +1,6 @@
-"""Giving a ready room to a matchmaker.
+"""Giving a ready room, or a slot of a room in use, to a matchmaker.
 
-No room is given out twice, or removed as it is given out. The patch that marks a room `allocated` carries the
+Nothing is given out twice, or removed as it is given out. The patch that records an allocation carries the
 resourceVersion that was read, as does the executor's delete, and the API server accepts only the first of them.
 
 One idempotency key never takes two rooms. Before it patches, a request stores a claim under the key: one room, at one
@@ -11,17 +11,22 @@ under their key. A claim moves to another room only after its pod has changed, w
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from random import Random
 from typing import NamedTuple
+from uuid import uuid4
 
-from podsteward.fleet.rooms import RoomEvents, RoomPods
+from podsteward.fleet.events import RoomEvents
+from podsteward.fleet.rooms import RoomPods
 from podsteward.fleet.trigger import HealthTrigger
 from podsteward.model.errors import BadInput, Conflict, NoRoomReady, TransientError
 from podsteward.model.pod import Pod
-from podsteward.rules.rooms.allocation import candidates, is_free, is_held_under
-from podsteward.rules.rooms.manifests import status_patch
-from podsteward.rules.rooms.observe import allocation_expired
+from podsteward.model.room_reports import noted_report
+from podsteward.rules.rooms.allocation import ANY_ROOM, RoomRequest, candidates, held_under, is_free
+from podsteward.rules.rooms.announcements import version_of
+from podsteward.rules.rooms.manifests import allocation_patch
 from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.slots import Allocation, allocations_of, handovers_of
 from podsteward.runtime import clock
 from podsteward.store.allocations import Claim, ClaimRepository
 from podsteward.store.heartbeats import HeartbeatRepository
@@ -37,6 +42,7 @@ _KEY = re.compile(r"[ -~]{0,200}")
 class AllocatedRoom(NamedTuple):
     pod: Pod
     host: str
+    allocation: Allocation
 
 
 @dataclass(frozen=True)
@@ -49,28 +55,33 @@ class Allocator:
     trigger: HealthTrigger
     seconds_left: Callable[[], float]
 
-    def allocate(self, name: str, idempotency_key: str = "") -> AllocatedRoom:
-        if not _KEY.fullmatch(idempotency_key):
+    def allocate(self, name: str, request: RoomRequest = ANY_ROOM) -> AllocatedRoom:
+        if not _KEY.fullmatch(request.idempotency_key):
             raise BadInput("idempotencyKey: must be at most 200 characters of plain ASCII; use a match's id or a UUID")
         record = self.schedulers.get(name).value
         if record.deletion:
             raise Conflict(f"the scheduler {name} is being deleted, and gives out no more rooms")
         scheduler = self.schedulers.load_active(record)
-        request = _AllocationRequest(self, scheduler, idempotency_key)
+        search = _Search(self, scheduler, request)
         try:
-            return request.run()
+            room = search.run()
         finally:
-            if request.ready_left is not None:
-                self.trigger.after_allocation(record, scheduler, request.ready_left)
+            if search.ready_left is not None:
+                self.trigger.after_allocation(record, scheduler, search.ready_left)
+        # A repeat does this too, in case the first request got no further than its patch.
+        if room.allocation.metadata:
+            self.heartbeats.hand_over(name, room.pod.name, handovers_of(scheduler, room.pod), version_of(room.pod))
+        return room
 
 
-class _AllocationRequest:
+class _Search:
     """A method that returns None has lost a race, and `run` tries again."""
 
-    def __init__(self, allocator: Allocator, scheduler: Scheduler, key: str) -> None:
-        self.ready_left: int | None = None  # known once the rooms have been listed
+    def __init__(self, allocator: Allocator, scheduler: Scheduler, request: RoomRequest) -> None:
+        self.ready_left: int | None = None  # empty rooms; known once the rooms have been listed
         self._allocator, self._rooms = allocator, allocator.rooms
-        self._scheduler, self._key = scheduler, key
+        self._scheduler, self._request, self._key = scheduler, request, request.idempotency_key
+        self._is_disrupted = cache(self._rooms.is_disrupted)
 
     def run(self) -> AllocatedRoom:
         free = self._free_rooms()
@@ -83,9 +94,12 @@ class _AllocationRequest:
         claims, name = self._allocator.claims, self._scheduler.name
         seen = claims.get(name, self._key)
         if seen and (pod := self._rooms.find(self._scheduler, seen.value.room)):
-            if is_held_under(pod, self._allocator.heartbeats.of_room(name, pod.name), self._key):
-                expired = allocation_expired(self._scheduler, pod, clock.now())  # about to be released, so renew it
-                return self._take(pod) if expired else AllocatedRoom(pod, self._rooms.host(pod))
+            heartbeat = self._allocator.heartbeats.of_room(name, pod.name)
+            if held := held_under(pod, heartbeat, self._key):
+                expired = held.has_expired(self._scheduler.timeouts.allocation, clock.now())
+                if expired and noted_report(pod).in_use:  # it is about to be released, so renew it
+                    return self._take(pod)
+                return AllocatedRoom(pod, self._rooms.host(pod), held)
             if pod.metadata.resource_version == seen.value.resource_version:
                 if self._is_free(pod):
                     return self._take(pod)
@@ -100,35 +114,52 @@ class _AllocationRequest:
 
     def _is_free(self, pod: Pod) -> bool:
         heartbeat = self._allocator.heartbeats.of_room(self._scheduler.name, pod.name)
-        return is_free(self._scheduler, pod, heartbeat, clock.now()) and bool(self._rooms.host(pod))
+        return is_free(self._scheduler, pod, heartbeat, clock.now(), self._request) and bool(self._rooms.host(pod))
 
     def _take(self, pod: Pod | None) -> AllocatedRoom | None:
         if pod is None:
-            raise NoRoomReady(f"no room of {self._scheduler.name} is ready; try again in a few seconds")
+            wanted = " that matches the selectors" if self._request.selectors else ""
+            raise NoRoomReady(f"no room of {self._scheduler.name}{wanted} is ready; try again in a few seconds")
         host = self._rooms.host(pod)  # before the patch: if this fails, no room is left reserved for nobody
-        if not (taken := self._rooms.patch(pod, status_patch("allocated", clock.now(), idempotency_key=self._key))):
+        allocation = Allocation(uuid4().hex, clock.now().replace(microsecond=0), self._key, self._request.metadata)
+        if not (taken := self._rooms.patch(pod, allocation_patch(pod, allocation))):
             return None
         self._allocator.events.publish_change(self._scheduler, pod, taken)
-        return AllocatedRoom(taken, host)
+        return AllocatedRoom(taken, host, allocations_of(taken)[-1])
 
     def _free_rooms(self) -> Iterator[Pod]:
         """Lists again as often as needed, and ends only when a whole list holds no free room."""
-        scheduler, unfit = self._scheduler, set[str]()
+        scheduler, unfit, losses = self._scheduler, set[tuple[str, str]](), 0
         while True:
-            ready = candidates(scheduler, self._rooms.list_unused(scheduler), clock.now(), Random())
-            waiting = [pod for pod in ready if pod.uid not in unfit]
-            self.ready_left, tries = len(waiting), 0
-            for pod in waiting:
+            pods, now = self._rooms.list_free(scheduler, backfill=self._request.backfill), clock.now()
+            pods = [pod for pod in pods if (pod.uid, pod.metadata.resource_version) not in unfit]
+            waiting, tries = candidates(scheduler, pods, now, Random(), self._request, losses), 0
+            narrowed = self._request.selectors or self._request.backfill
+            self.ready_left = len(candidates(scheduler, pods, now, Random()) if narrowed else waiting)
+            for pod in self._disrupted_last(waiting):
                 self._check_time()
-                self.ready_left -= 1
+                self.ready_left -= 0 if noted_report(pod).in_use else 1
                 if not self._is_free(pod):
-                    unfit.add(pod.uid)
+                    unfit.add((pod.uid, pod.metadata.resource_version))
                     continue
                 yield pod
-                if (tries := tries + 1) * ROOMS_PER_TRY > len(waiting):
+                tries, losses = tries + 1, losses + 1
+                # A room in use may still have slots after a lost race, so it must be read again.
+                if tries * ROOMS_PER_TRY > len(waiting) or self._request.backfill:
                     break
             if not tries:
                 return
+
+    def _disrupted_last(self, pods: list[Pod]) -> Iterator[Pod]:
+        """Nodes are read only as far as needed, which is usually one."""
+        last = []
+        for pod in pods:
+            self._check_time()
+            if self._is_disrupted(pod.spec.node_name):
+                last.append(pod)
+            else:
+                yield pod
+        yield from last
 
     def _check_time(self) -> None:
         if self._allocator.seconds_left() < LAST_TRY_SECONDS:

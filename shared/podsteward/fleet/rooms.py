@@ -1,35 +1,34 @@
-"""A stack's rooms on the cluster: listing and patching their pods, and telling the event bus of changes."""
+"""A stack's rooms on the cluster: listing and patching their pods, and reading their nodes."""
 
 import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.model import room_labels
 from podsteward.model.errors import ExternalError, NotFound
-from podsteward.model.kinds import NODES, PODS
+from podsteward.model.kinds import NODES, PODS, Node
 from podsteward.model.pod import Pod
-from podsteward.model.room_reports import noted_report
 from podsteward.model.text import quote
-from podsteward.rules.rooms.allocation import host_of, ports_of
+from podsteward.rules.rooms.allocation import host_of
+from podsteward.rules.rooms.nodes import DisruptedNodes, disrupted_nodes, disruption_taints
 from podsteward.rules.rooms.observe import ENDINGS, Heartbeat, Room, belongs_to
 from podsteward.rules.rooms.reconcile import ReconcileInput, observe_rooms, reconcile
 from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.versions import SchedulerRecord
 from podsteward.runtime import clock
-from podsteward.runtime.logging import log
 from podsteward.store.fleets import FleetRepository
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.schedulers import SchedulerRepository
 
-EVENT_FORMAT = 1
 HOSTS_KEPT_SECONDS = 300
 
 _POD_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
-_NOT_FREE = ",".join([*sorted(room_labels.IN_USE), *ENDINGS])
+_NOT_EMPTY = ",".join([*sorted(room_labels.IN_USE), *ENDINGS])
+_FULL = ",".join(["occupied", *ENDINGS])
 
 
 class NotGranted(ExternalError):
@@ -65,11 +64,11 @@ class RoomPods:
             grant = f"podsteward rbac --stack {self._stack} --rooms {namespace} | kubectl apply -f -"
             raise NotGranted(f"the namespace {namespace} is not granted for rooms; grant it with `{grant}`") from error
 
-    def list_unused(self, scheduler: Scheduler) -> Sequence[Pod]:
-        """The rooms whose label says neither that they are in use nor that they have ended."""
+    def list_free(self, scheduler: Scheduler, *, backfill: bool) -> Sequence[Pod]:
+        """The rooms whose label says neither that they have ended, nor that they are in use or, to backfill, full."""
         selector = (
             f"{room_labels.STACK}={self._stack},{room_labels.SCHEDULER}={scheduler.name},"
-            f"{room_labels.STATUS} notin ({_NOT_FREE})"
+            f"{room_labels.STATUS} notin ({_FULL if backfill else _NOT_EMPTY})"
         )
         return self._kubernetes.list(PODS, scheduler.namespace, selector)
 
@@ -87,9 +86,21 @@ class RoomPods:
         """Empty while the pod has no node, or the node has no address."""
         name, known = pod.spec.node_name, self._hosts.current()
         if name and not known.get(name):
-            node = self._kubernetes.get(NODES, name)
-            known[name] = host_of(node) if node else ""
+            self._read_node(name, known)
         return known.get(name, "")
+
+    def is_disrupted(self, node_name: str) -> bool:
+        """Reads the node now, since a drain follows its cordon within seconds."""
+        node = self._read_node(node_name, self._hosts.current()) if node_name else None
+        return bool(node and disruption_taints(node))
+
+    def disrupted_nodes(self) -> DisruptedNodes:
+        return disrupted_nodes(self._kubernetes.list(NODES))
+
+    def _read_node(self, name: str, hosts: dict[str, str]) -> Node | None:
+        node = self._kubernetes.get(NODES, name)
+        hosts[name] = host_of(node) if node else ""
+        return node
 
     def patch(self, pod: Pod, change: Mapping[str, Any]) -> Pod | None:
         """None if the pod has changed or gone since it was read."""
@@ -105,39 +116,10 @@ class RoomPods:
             raise ExternalError(f"Kubernetes answered {error.status} to a patch of {pod.key}; {fix}") from None
 
 
-class RoomEvents:
-    def __init__(self, bus: EventBus, rooms: RoomPods) -> None:
-        self._bus = bus
-        self._rooms = rooms
-
-    def publish_change(
-        self, scheduler: Scheduler, before: Pod, after: Pod, metadata: Mapping[str, Any] | None = None
-    ) -> None:
-        (was, had), (status, matches) = noted_report(before), noted_report(after)
-        if (was, had) != (status, matches):
-            log.info("room changed", scheduler=scheduler.name, room=after.name, status=status, matches=matches)
-            fields = {"status": status, "previousStatus": was, "runningMatches": matches, "metadata": metadata or {}}
-            self.publish(scheduler, "Room Status Changed", after, fields)
-
-    def publish(self, scheduler: Scheduler, kind: str, pod: Pod, fields: Mapping[str, Any]) -> bool:
-        """Returns False, and does not raise, if the event is lost. Validation rooms have no events."""
-        if room_labels.VALIDATION in pod.labels:
-            return True
-        try:
-            room = {
-                "formatVersion": EVENT_FORMAT,
-                "game": scheduler.game,
-                "scheduler": scheduler.name,
-                "version": pod.labels.get(room_labels.VERSION, ""),
-                "roomId": pod.name,
-                "host": self._rooms.host(pod),
-                "ports": ports_of(pod),
-            }
-            self._bus.put(kind, room | dict(fields))
-        except ExternalError as error:
-            log.warning("event lost", scheduler=scheduler.name, room=pod.name, kind=kind, error=str(error))
-            return False
-        return True
+class ListedRoom(NamedTuple):
+    room: Room
+    pod: Pod
+    heartbeat: Heartbeat | None = None
 
 
 @dataclass(frozen=True)
@@ -147,11 +129,12 @@ class RoomLister:
     heartbeats: HeartbeatRepository
     rooms: RoomPods
 
-    def list(self, name: str) -> Sequence[tuple[Room, Pod, Heartbeat | None]]:
+    def list(self, record: SchedulerRecord) -> Sequence[ListedRoom]:
         """By name, each with the status that a health cycle would give it now."""
-        loaded = self.schedulers.load(self.schedulers.get(name).value)
-        pods = {pod.name: pod for pod in self.rooms.list(loaded.active.namespace, [name])}
-        heartbeats, now = self.heartbeats.of_scheduler(name), clock.now()
+        loaded = self.schedulers.load(record)
+        pods = {pod.name: pod for pod in self.rooms.list(loaded.active.namespace, [record.name])}
+        heartbeats, now = self.heartbeats.of_scheduler(record.name), clock.now()
         observed = observe_rooms(loaded, pods.values(), heartbeats, now)
-        rooms = reconcile(loaded, observed, ReconcileInput(now, self.fleets.state(loaded.record))).rooms
-        return [(room, pods[room.name], heartbeats.get(room.name)) for room in sorted(rooms, key=lambda one: one.name)]
+        rooms = reconcile(loaded, observed, ReconcileInput(now, self.fleets.state(record))).rooms
+        in_order = sorted(rooms, key=lambda room: room.name)
+        return [ListedRoom(room, pods[room.name], heartbeats.get(room.name)) for room in in_order]

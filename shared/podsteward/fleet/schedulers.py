@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from podsteward.documents.document import Document
 from podsteward.documents.parsing import MAX_DOCUMENT_BYTES, RawDocument
-from podsteward.documents.scheduler.load import SCHEDULER, at_version
+from podsteward.documents.scheduler.load import SCHEDULER, at_version, in_stored_namespace
 from podsteward.documents.scheduler.schema import known_keys_only, merged
 from podsteward.fleet.rooms import NotGranted, RoomPods
 from podsteward.model.authors import UNKNOWN, Author
@@ -67,7 +67,10 @@ class Change:
     action: Action
     version: str
     operation_id: str = ""  # empty when nothing was stored
-    warnings: tuple[str, ...] = ()
+    settings: Scheduler | None = None  # if a document was sent
+
+    def warnings_on(self, forwarding: bool) -> tuple[str, ...]:
+        return self.settings.warnings_on(forwarding) if self.settings else ()
 
     @property
     def summary(self) -> str:
@@ -86,10 +89,12 @@ class SchedulerEditor:
     def store(self, document: Document[Scheduler], verb: Verb = Verb.APPLY, *, dry_run: bool = False) -> Change:
         """With `dry_run`, it says what it would do, and stores nothing."""
         name = document.settings.name
-        if verb is Verb.REPLACE:
-            return self._add_version(self._schedulers.get(name), document, dry_run)
+        seen = self._schedulers.get(name) if verb is Verb.REPLACE else self._schedulers.find(name)
+        if seen and not seen.value.deleted:
+            document = in_stored_namespace(document, seen.value.document)
+        if seen and verb is Verb.REPLACE:
+            return self._add_version(seen, document, dry_run)
         self._check_granted(document.settings)
-        seen = self._schedulers.find(name)
         if not seen or seen.value.deleted:
             return self._create(seen, document, dry_run)
         if verb is Verb.CREATE:
@@ -102,7 +107,7 @@ class SchedulerEditor:
             return self._add_version(seen, document, dry_run)
         if record.failure and not dry_run:  # applying what already runs, as after a revert in Git, clears the failure
             self._switch(seen, latest.version)
-        return Change(name, Action.UNCHANGED, latest.version, warnings=document.settings.warnings)
+        return Change(name, Action.UNCHANGED, latest.version, settings=document.settings)
 
     def patch(self, name: str, changes: dict[str, Any]) -> Change:
         """Maestro's PATCH, with unknown keys dropped. One that names nothing to change is a Conflict."""
@@ -160,7 +165,7 @@ class SchedulerEditor:
         data = at_version(document.data, entry.version)
         if not dry_run:
             self._save(seen, SchedulerRecord.create(name, entry, data), (entry, data))
-        return Change(name, Action.CREATED, entry.version, "" if dry_run else entry.key, document.settings.warnings)
+        return Change(name, Action.CREATED, entry.version, "" if dry_run else entry.key, document.settings)
 
     def _add_version(self, seen: Stored[SchedulerRecord], document: Document[Scheduler], dry_run: bool) -> Change:
         record = _unless_changing(seen.value)
@@ -175,7 +180,7 @@ class SchedulerEditor:
         if not dry_run:
             self._save(seen, record.with_new_version(entry, data), (entry, data))
         action = Action.VALIDATING if is_major else Action.UPDATED
-        return Change(record.name, action, entry.version, "" if dry_run else entry.key, after.warnings)
+        return Change(record.name, action, entry.version, "" if dry_run else entry.key, after)
 
     def _switch(self, seen: Stored[SchedulerRecord], version: str) -> Change:
         record, now = _unless_changing(seen.value), clock.now()
@@ -230,15 +235,17 @@ class SchedulerOperations:
     operations: OperationRepository
     leases: LeaseRepository
 
-    def all(self, name: str) -> list[OperationRecord]:
-        """Newest first."""
+    def all(self, name: str, *, with_switches: bool = False) -> list[OperationRecord]:
+        """Newest first. `with_switches` adds the operation in which, in Maestro, each new version ends."""
         scheduler, leases = self.schedulers.get(name, even_deleted=True).value, self.leases.all()
         steps = (_failed_if_lost(operation, leases) for operation in self.operations.all(scheduler, clock.now()))
-        return sorted([*scheduler.changes, *steps], key=lambda operation: operation.created_at, reverse=True)
+        switches = scheduler.implied_switches if with_switches else ()
+        return sorted([*switches, *scheduler.changes, *steps], key=lambda operation: operation.created_at, reverse=True)
 
     def get(self, name: str, operation_id: str) -> OperationRecord:
         scheduler = self.schedulers.get(name, even_deleted=True).value
-        if change := next((change for change in scheduler.changes if change.id == operation_id), None):
+        changes = (*scheduler.changes, *scheduler.implied_switches)
+        if change := next((change for change in changes if change.id == operation_id), None):
             return change
         leases = self.leases.all()
         if not (operation := self.operations.get(scheduler, operation_id)):

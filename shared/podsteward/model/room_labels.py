@@ -18,6 +18,10 @@ STATUS_SINCE = "podsteward/status-since"
 RUNNING_MATCHES = "podsteward/running-matches"
 ALLOCATED_AT = "podsteward/allocated-at"
 IDEMPOTENCY_KEY = "podsteward/idempotency-key"
+ALLOCATIONS = "podsteward/allocations"  # JSON; see `rules.rooms.slots`
+
+# The labels that a room sets on itself, as JSON. As real labels they could join it to a Service or a NetworkPolicy.
+OWN_LABELS = "podsteward/room-labels"
 
 CURRENT_FORMAT = "1"
 IN_USE = frozenset({"allocated", "active", "occupied"})

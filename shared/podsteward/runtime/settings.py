@@ -24,8 +24,10 @@ class StackSettings:
     health_function: str = ""
     upkeep_function: str = ""
     notifier_function: str = ""
+    forwarder_function: str = ""  # empty without Forwarders=true
     webhook_hosts: tuple[str, ...] = ()  # the only ones that the notifier may call; empty means any
     prometheus_hosts: tuple[str, ...] = ()  # the same for the reaper
+    forwarder_hosts: tuple[str, ...] = ()  # and for the forwarder
 
 
 def load_stack_settings(environment: Mapping[str, str]) -> StackSettings:
@@ -44,6 +46,8 @@ def load_stack_settings(environment: Mapping[str, str]) -> StackSettings:
         health_function=variables.read("HEALTH_FUNCTION", str, ""),
         upkeep_function=variables.read("UPKEEP_FUNCTION", str, ""),
         notifier_function=variables.read("NOTIFIER_FUNCTION", str, ""),
+        forwarder_function=variables.read("FORWARDER_FUNCTION", str, ""),
+        forwarder_hosts=variables.read("FORWARDER_HOSTS", split_list, ()),
         webhook_hosts=variables.read("WEBHOOK_HOSTS", split_list, ()),
         prometheus_hosts=variables.read("PROMETHEUS_HOSTS", split_list, ()),
     )

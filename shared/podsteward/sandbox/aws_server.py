@@ -28,7 +28,7 @@ from werkzeug import Request, Response
 
 from podsteward.sandbox.authenticator import Authenticator, Credentials
 from podsteward.sandbox.functions import FunctionError
-from podsteward.sandbox.gateway import serve_on_loopback
+from podsteward.stack.loopback import serve_on_loopback
 from podsteward.stack.template import Stack
 
 _WEBHOOK_PATH = "/sandbox/token-review"

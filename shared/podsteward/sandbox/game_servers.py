@@ -3,58 +3,106 @@
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from podsteward.model import room_labels
-from podsteward.sandbox.kube import Object
+from podsteward.sandbox.kube import KubeError, Object
+from podsteward.sandbox.processes import end
 from podsteward.sandbox.sandbox import Sandbox
 
 POLL_SECONDS = 0.3
+LEAST_GRACE_SECONDS = 2  # the kubelet gives this much even to a pod that is deleted by force
+
+
+@dataclass
+class _Server:
+    process: subprocess.Popen[bytes]
+    told_to_stop_at: float | None = None
 
 
 class GameServers:
-    """A context manager. Each process gets its pod's variables, and SIGTERM when the pod goes."""
+    """A context manager. Each process gets its pod's variables, and is treated as a kubelet would treat its container.
+
+    When it exits, its pod fails or completes. When its pod is deleted, it gets SIGTERM, and SIGKILL after the pod's
+    grace period. The pod stays until the process has ended.
+    """
 
     def __init__(self, sandbox: Sandbox, command: Sequence[str | Path]) -> None:
         self._sandbox, self._command = sandbox, command
-        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._servers: dict[str, _Server] = {}  # by the pod's UID
+        self._pids: dict[str, int] = {}
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="game-servers", daemon=True)
 
     def __enter__(self) -> Self:
+        self._sandbox.kubelet.has_process = lambda pod: pod["metadata"]["uid"] in self._servers
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
         self._thread.join()
-        for process in self._running.values():
-            process.kill()
-            process.wait()
+        for server in self._servers.values():
+            end(server.process)
+        if self._servers:
+            with suppress(KubeError):  # Ctrl-C may have ended the API server too
+                for pod in filter(_is_leaving, self._pods().values()):
+                    self._sandbox.kubelet.finish_deletion(pod)
+        self._servers.clear()
 
     def log(self, room: str) -> Path:
         return self._sandbox.processes.log(f"room-{room}")
 
+    def pid(self, room: str) -> int:
+        return self._pids[room]
+
+    def _pods(self) -> dict[str, Object]:
+        return {pod["metadata"]["uid"]: pod for pod in self._sandbox.kube.list("Pod", labels=room_labels.SCHEDULER)}
+
     def _run(self) -> None:
         while not self._stopped.wait(POLL_SECONDS):
-            pods = self._sandbox.kube.list("Pod", labels=room_labels.SCHEDULER)
-            rooms = {pod["metadata"]["name"]: pod for pod in pods if _runs(pod)}
-            for room in rooms.keys() - self._running.keys():
-                name, variables = f"room-{room}", _variables(rooms[room])
-                self._running[room] = self._sandbox.processes.start(name, self._command, env=variables)
-            for room in self._running.keys() - rooms.keys():
-                with suppress(subprocess.TimeoutExpired):
-                    self._running[room].terminate()
-                    self._running[room].wait(0)
-                    del self._running[room]
+            pods = self._pods()
+            for uid, pod in pods.items():
+                if uid not in self._servers and _runs(pod):
+                    room = pod["metadata"]["name"]
+                    process = self._sandbox.processes.start(f"room-{room}", self._command, env=_variables(pod))
+                    self._servers[uid], self._pids[room] = _Server(process), process.pid
+            for uid in list(self._servers):
+                self._follow(uid, pods.get(uid))
+
+    def _follow(self, uid: str, pod: Object | None) -> None:
+        server = self._servers[uid]
+        if (code := server.process.poll()) is None:
+            if not pod or _is_leaving(pod):
+                _stop(server, pod["metadata"].get("deletionGracePeriodSeconds", 0) if pod else 0)
+        elif not pod:
+            del self._servers[uid]
+        elif _is_leaving(pod):
+            self._sandbox.kubelet.finish_deletion(pod)
+        elif _runs(pod):
+            self._sandbox.kubelet.exit(pod, code if code >= 0 else 128 - code)  # as a shell tells of a signal
+
+
+def _stop(server: _Server, grace_seconds: int) -> None:
+    if server.told_to_stop_at is None:
+        server.told_to_stop_at = time.monotonic()
+        server.process.terminate()
+    elif time.monotonic() - server.told_to_stop_at >= max(grace_seconds, LEAST_GRACE_SECONDS):
+        server.process.kill()
+
+
+def _is_leaving(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
 
 
 def _runs(pod: Object) -> bool:
     containers = pod["status"].get("containerStatuses") or [{}]
-    return "running" in containers[0].get("state", {}) and "deletionTimestamp" not in pod["metadata"]
+    return "running" in containers[0].get("state", {}) and not _is_leaving(pod)
 
 
 def _variables(pod: Object) -> dict[str, str]:

@@ -3,53 +3,30 @@
 import base64
 import json
 import re
-import socket
 import threading
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
-from ssl import SSLContext
 from typing import Any
 from urllib.parse import urlsplit
 
 from werkzeug import Request, Response
-from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
-from podsteward.model.errors import BadInput
 from podsteward.sandbox.authenticator import AuthenticationError, signer_of
 from podsteward.sandbox.functions import FunctionError
+from podsteward.stack.loopback import serve_on_loopback
 from podsteward.stack.template import HttpRoute, Stack
 
 CONCURRENCY = 4  # containers for each function; further requests wait their turn
 _TEXT_TYPES = re.compile(r"text/.*|application/(json|xml|javascript)")  # any other body arrives in base64
 
 
-class _SilentHandler(WSGIRequestHandler):
-    def log(self, *_: Any) -> None:
-        """Log nothing, since a request line may hold a room's token."""
-
-
-def serve_on_loopback(
-    handle: Callable[[Request], Response], port: int = 0, tls: SSLContext | None = None
-) -> BaseWSGIServer:
-    """Serve from a background thread. The socket is opened here, since werkzeug exits if the port is taken."""
-    with socket.create_server(("127.0.0.1", port), backlog=512) as listening:
-        host, port = listening.getsockname()
-        app, fd = Request.application(handle), listening.fileno()
-        server = make_server(host, port, app, threaded=True, request_handler=_SilentHandler, ssl_context=tls, fd=fd)
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-    return server
-
-
 class Gateway:
     def __init__(self, stack: Callable[[], Stack], invoke: Callable[[str, object], Any], port: int = 0) -> None:
         self._stack, self._invoke = stack, invoke
         self._concurrency: defaultdict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(CONCURRENCY))
-        try:
-            self._server = serve_on_loopback(self._handle, port)
-        except OSError as error:
-            raise BadInput(f"--port: cannot listen on {port} ({error.strerror}); choose another, or 0") from error
+        self._server = serve_on_loopback(self._handle, port)
         self.url = f"http://127.0.0.1:{self._server.port}"
 
     def close(self) -> None:

@@ -85,6 +85,7 @@ def has_status(pod: Object) -> bool:
 class Kubelet:
     def __init__(self, kube: Kube) -> None:
         self.choose: Callable[[Object], str] = behaviour_of  # replace it to decide pod by pod
+        self.has_process: Callable[[Object], bool] = lambda pod: False  # its owner then finishes its deletion
         self._kube = kube
         self._holding = False
         self._stopped = threading.Event()
@@ -119,6 +120,22 @@ class Kubelet:
         status["startTime"] = pod["status"].get("startTime", status["startTime"])
         self._kube.set_status("Pod", name, namespace, status)
 
+    def exit(self, pod: Object, code: int) -> None:
+        """The pod's containers have ended with this code."""
+        status = status_of(pod, Behaviour.FAILED if code else Behaviour.COMPLETED)
+        for container in status["containerStatuses"]:
+            container["state"]["terminated"]["exitCode"] = code
+        status["startTime"] = pod["status"].get("startTime", status["startTime"])
+        with _ignoring_api_errors():
+            self._kube.set_status("Pod", pod["metadata"]["name"], pod["metadata"]["namespace"], status)
+
+    def finish_deletion(self, pod: Object) -> None:
+        metadata = pod["metadata"]
+        if self.choose(pod) != Behaviour.STUCK_TERMINATING:
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+            with _ignoring_api_errors():
+                self._kube.request("DELETE", self._kube.path("Pod", metadata["name"], metadata["namespace"]), options)
+
     def _run(self) -> None:
         while not self._stopped.wait(0.05):
             # A new watch replays every pod, so nothing is lost when one breaks.
@@ -129,11 +146,9 @@ class Kubelet:
                             self._sync_pod(pod)
 
     def _sync_pod(self, pod: Object) -> None:
-        metadata = pod["metadata"]
-        if metadata.get("deletionGracePeriodSeconds"):
-            if self.choose(pod) != Behaviour.STUCK_TERMINATING:
-                options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-                self._kube.request("DELETE", self._kube.path("Pod", metadata["name"], metadata["namespace"]), options)
+        if pod["metadata"].get("deletionGracePeriodSeconds"):
+            if not self.has_process(pod):
+                self.finish_deletion(pod)
         elif _awaits_start(pod) and not self._holding:
             self._start(pod)
 

@@ -31,7 +31,8 @@ from podsteward.stack.template import Stack
 Variables = Mapping[str, str] | None
 
 _MAX_DRAIN_ROUNDS = 1000
-_HOST_LISTS = ("WEBHOOK_HOSTS", "PROMETHEUS_HOSTS")  # so that no document makes the sandbox dial another address
+# These are set so that no document makes the sandbox dial another address.
+_HOST_LISTS = ("WEBHOOK_HOSTS", "PROMETHEUS_HOSTS", "FORWARDER_HOSTS")
 _accounts = itertools.count(123456789012)  # moto's state is per process, so each sandbox takes an account
 
 

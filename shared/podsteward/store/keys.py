@@ -4,6 +4,7 @@ The values are stored data, and template.yaml grants rights by partition, so non
 """
 
 from datetime import date, datetime
+from hashlib import sha256
 
 from podsteward.model.durations import show_time
 
@@ -32,6 +33,7 @@ HISTORY = "history"
 DRY_RUNS = "dry-run"
 DRY_RUN_INDEXES = "dry-run-index"
 DEBOUNCE = "debounce"
+FORWARDER_STATES = "forwarder-state"  # by `forwarder`
 
 # Partitions of one policy or scheduler. Each is a function of its name.
 policy_revisions = "policy#{}".format
@@ -40,6 +42,8 @@ scheduler_versions = "version/{}".format
 operations = "operation/{}".format
 heartbeats = "heartbeat/{}".format
 allocations = "allocation/{}".format
+announced = "announced/{}".format  # the sort key is a room's name
+forwarder_outbox = "forwarder-outbox/{}".format  # of a `forwarder`
 
 # Sort keys.
 policy_lease = "policy/{}".format
@@ -57,6 +61,16 @@ LAST = "\x7f"  # sorts after every character of a key
 
 def pause(policy: str) -> str:
     return f"pause/{policy}" if policy else "pause"
+
+
+def forwarder(scheduler: str, name: str) -> str:
+    """A forwarder's name may be any text, of any length."""
+    return f"{scheduler}/{sha256(name.encode(errors='replace')).hexdigest()[:16]}"
+
+
+def forwarder_call(due: datetime, room: str = LAST, sequence: int = 0) -> str:
+    """Without `room`, it sorts after every call that is due by then."""
+    return f"{show_time(due)}#{room}#{sequence:012}"
 
 
 def dry_run_entry(day: date, policy: str = "", part: str = "") -> str:

@@ -38,9 +38,10 @@ class Records(Generic[T]):
     def all(self) -> dict[str, Stored[T]]:
         return {item["sk"]: self._open(item) for item in self._table.query(self._partition)}
 
-    def from_name(self, first: str) -> Iterator[T]:
-        """The records whose names sort from `first` on."""
-        return (self._open(item).value for item in self._table.query(self._partition, (first, keys.LAST)))
+    def from_name(self, first: str, last: str = keys.LAST, page_size: int | None = None) -> Iterator[T]:
+        """The records whose names sort from `first` to `last`."""
+        items = self._table.query(self._partition, (first, last), page_size=page_size)
+        return (self._open(item).value for item in items)
 
     def get_all(self, names: Iterable[str]) -> dict[str, Stored[T]]:
         """Those of the named records that exist."""

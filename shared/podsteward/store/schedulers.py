@@ -43,10 +43,12 @@ class SchedulerRepository:
             raise NotFound(f"there is no scheduler {quote(name)}; `podsteward get` lists those that are stored")
         return stored
 
-    def each(self) -> dict[str, Stored[SchedulerRecord] | UnknownFormat]:
+    def each(self, *, even_deleted: bool = False) -> dict[str, Stored[SchedulerRecord] | UnknownFormat]:
         """Every scheduler that is not deleted, by name. An unreadable record is given as its error."""
         found = self._records.each().items()
-        return {name: one for name, one in found if isinstance(one, UnknownFormat) or not one.value.deleted}
+        return {
+            name: one for name, one in found if even_deleted or isinstance(one, UnknownFormat) or not one.value.deleted
+        }
 
     def all(self) -> list[SchedulerRecord]:
         """As `each`, without the unreadable records. The health cycle reports those."""

@@ -43,6 +43,7 @@ class Hop(StrEnum):
     TABLE_WRITE = "table-write"
     DOCUMENTS = "documents"
     CHANNELS = "channels"
+    FORWARDERS = "forwarders"
     SCHEDULES = "schedules"
     EVENT_SOURCES = "event-sources"
     DEAD_LETTERS = "dead-letters"

@@ -14,7 +14,7 @@ from podsteward.admin.doctor import findings
 from podsteward.admin.doctor.channels import check_channels
 from podsteward.admin.doctor.cluster import ClusterChecks
 from podsteward.admin.doctor.findings import REDEPLOY, TRY_AGAIN, CheckRunner, Finding, Hop, Severity, aws_fix
-from podsteward.admin.doctor.needs import NEEDS, NOTIFIER, REAPER, FunctionNeeds
+from podsteward.admin.doctor.needs import FORWARDER, NEEDS, NOTIFIER, REAPER, FunctionNeeds
 from podsteward.admin.doctor.owners import check_owners, client_for
 from podsteward.admin.doctor.permissions import DocumentChecks, PermissionChecks
 from podsteward.admin.doctor.prometheus import check_queries
@@ -56,6 +56,8 @@ def answer_doctor(function: str, event: object, context: LambdaContext) -> Reply
             runner.findings.append(Finding(Hop.SETTINGS, Severity.SKIPPED, "every other hop waits for settings"))
         elif function == NOTIFIER:
             _check_notifier(runner, load_stack_settings(environment))
+        elif function == FORWARDER:
+            _check_forwarder(runner, load_stack_settings(environment), asked)
         else:
             _check_hops(runner, function, asked, environment)
         found = findings.in_order(runner.findings)
@@ -88,6 +90,16 @@ def _check_notifier(runner: CheckRunner, settings: StackSettings) -> None:
     runner.check(Hop.CHANNELS, partial(check_channels, channels, aws, settings), TRY_AGAIN, after=[Hop.TABLE_READ])
 
 
+def _check_forwarder(runner: CheckRunner, settings: StackSettings, event: DoctorEvent) -> None:
+    from podsteward.admin.doctor.forwarders import check_forwarders  # only this function has grpcio
+
+    table = Table(Aws(timeout=findings.CALL_SECONDS), settings.table)
+    read = partial(table.get, keys.FORWARDER_STATES, keys.DOCTOR)
+    runner.check_aws(Hop.TABLE_READ, "dynamodb:GetItem", read, "the table can be read")
+    check = partial(check_forwarders, table, event.schedulers, settings.forwarder_hosts)
+    runner.check(Hop.FORWARDERS, check, TRY_AGAIN, after=[Hop.TABLE_READ])
+
+
 def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environment: Mapping[str, str]) -> None:
     needs, settings, aws = NEEDS[function], load_stack_settings(environment), Aws(timeout=findings.CALL_SECONDS)
     table, cluster = Table(aws, settings.table), ClusterChecks(aws, settings, function)
@@ -102,7 +114,7 @@ def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environm
         runner.check(Hop.DOCUMENTS, lambda: documents.load_stored(event.schedulers), fix, after=[Hop.TABLE_READ])
 
     def check_next_function() -> None:
-        if name := environment.get(needs.invokes):
+        for name in filter(None, [environment.get(needs.invokes), settings.forwarder_function]):
             invoke = LambdaFunction(aws, name).check_invocable
             runner.check_aws(Hop.NEXT_FUNCTION, "lambda:InvokeFunction", invoke, f"may invoke {name}")
 

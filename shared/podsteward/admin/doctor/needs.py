@@ -42,7 +42,7 @@ class FunctionNeeds:
     lists_schedulers: bool = True  # otherwise it may only get one by name
 
 
-REAPER, REMOVE_EXECUTOR, NOTIFIER = "reaper", "remove-executor", "notifier"
+REAPER, REMOVE_EXECUTOR, NOTIFIER, FORWARDER = "reaper", "remove-executor", "notifier", "forwarder"
 _HEARTBEATS = keys.heartbeats(keys.DOCTOR)
 
 NEEDS = {
@@ -61,8 +61,9 @@ NEEDS = {
         publishes=True,
     ),
     NOTIFIER: FunctionNeeds(),
+    FORWARDER: FunctionNeeds(),
     "health-controller": FunctionNeeds(
-        for_rooms=_on(kinds.PODS, "list"), sends_to=("add", "remove"), invokes="UPKEEP_FUNCTION"
+        for_rooms=_listing(kinds.PODS, kinds.NODES), sends_to=("add", "remove"), invokes="UPKEEP_FUNCTION"
     ),
     "add-executor": FunctionNeeds(for_rooms=_on(kinds.PODS, "create", "get") | _EVENTS, fed_by=("add",)),
     "rooms-api": FunctionNeeds(

@@ -22,6 +22,7 @@ from podsteward.model.authors import MAX_NOTE_BYTES, Author
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.selectors import check_dns_label
 from podsteward.model.text import clip_for_json
+from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
 from podsteward.store.control import PauseRepository
 
@@ -61,10 +62,13 @@ def apply(
         files, recursive, _pruned_types(prune, prune_schedulers, prune_channels), applyset, force_conflicts
     )
     for document in wanted.documents:
-        for warning in document.settings.warnings:
+        for warning in () if isinstance(document.settings, Scheduler) else document.settings.warnings:
             warn(f"{document.title}: {warning}")
 
     def apply_to(deployment: Deployment) -> None:
+        for document in wanted.of_type(ResourceType.SCHEDULER):  # their warnings depend on the stack
+            for warning in document.settings.warnings_on(deployment.forwarding):
+                warn(f"{document.title}: {warning}")
         changes = _changes(Catalog(deployment.table), wanted)
         previews = changes.preview()
         changes.check_pauses(PauseRepository(deployment.table).all(clock.now()) if changes.pruned else ())

@@ -23,7 +23,7 @@ from podsteward.model.errors import ExternalError
 from podsteward.runtime import clock
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.builders import deployment, pdb, pod
-from podsteward.sandbox.gateway import serve_on_loopback
+from podsteward.stack.loopback import serve_on_loopback
 
 app = typer.Typer()
 

@@ -53,6 +53,7 @@ def _print_status(report: Json) -> None:
         ("SCHEDULER", "VERSION", "PHASE", "READY", "IN USE", "DESIRED", "STATUS"), map(_scheduler, report["schedulers"])
     )
     _section(("CHANNEL", "LAST MESSAGE", "PODS WAITING", "STATUS"), map(_channel, report["channels"]))
+    _section(("FORWARDER", "LAST CALL", "CALLS WAITING", "STATUS"), map(_forwarder, report["forwarders"]))
     _section(("IN FLIGHT", "OPERATION"), ((one["slot"], one["id"]) for one in report["operations"]))
     _section(("NEEDS ATTENTION", "WHAT", "WHY"), ((n["subject"], n["code"], n["message"]) for n in report["attention"]))
     if not report["attention"]:
@@ -87,6 +88,10 @@ def _scheduler(one: Json) -> tuple[object, ...]:
 
 def _channel(channel: Json) -> tuple[object, ...]:
     return channel["name"], _ago(channel["sentAt"]), channel["waiting"], "failing" if channel["error"] else "ok"
+
+
+def _forwarder(forwarder: Json) -> tuple[object, ...]:
+    return _channel(forwarder | {"name": f"{forwarder['scheduler']}/{forwarder['name']}"})
 
 
 def _ago(time: str | None) -> str:

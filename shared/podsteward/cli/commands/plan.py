@@ -13,6 +13,7 @@ from podsteward.model.durations import show_time
 from podsteward.model.errors import BadInput
 from podsteward.rules.reaper.decisions import pod_report
 from podsteward.rules.reaper.plan import ordered_decisions, policy_report
+from podsteward.rules.rooms.nodes import disrupted_nodes
 from podsteward.rules.rooms.reconcile import reconcile_offline
 
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ def plan(
     cluster = open_cluster(snapshot, kubeconfig, context, moment, inputs.policies)
     with working("Reading the cluster"):
         plans = cluster.plan(inputs.policies, spared=spared)
-        fleets = [reconcile_offline(scheduler, cluster.rooms(scheduler), moment) for scheduler in inputs.schedulers]
+        nodes = disrupted_nodes(cluster.nodes()) if inputs.schedulers else None
+        fleets = [reconcile_offline(one, cluster.rooms(one), moment, nodes) for one in inputs.schedulers]
     decisions = ordered_decisions(plans, spared=spared)
     report: dict[str, Any] = {
         "now": show_time(moment),

@@ -44,6 +44,7 @@ class Table:
         where: Mapping[str, str] | None = None,
         *,
         newest_first: bool = False,
+        page_size: int | None = None,
     ) -> Iterator[Item]:
         """A partition's items, page after page; `between` bounds the sort key, `where` demands equal attributes."""
         values = {":pk": pk} | ({":low": between[0], ":high": between[1]} if between else {})
@@ -53,6 +54,8 @@ class Table:
             "ScanIndexForward": not newest_first,
             "ConsistentRead": True,
         }
+        if page_size:
+            request["Limit"] = page_size
         if where:
             request["FilterExpression"] = " AND ".join(f"#{name} = :{name}" for name in where)
             request["ExpressionAttributeNames"] = {f"#{name}": name for name in where}
@@ -65,14 +68,20 @@ class Table:
 
     def put(self, item: Item, condition: str = "", values: Item | None = None) -> bool:
         """False if the condition does not hold, here and in `update` and `delete`."""
-        return self._conditional("put_item", Item=_encode(item), **_expression(condition, values))
+        return self._conditional("put_item", Item=_encode(item), **_expression(condition, values)) is not None
 
     def update(self, pk: str, sk: str, change: str, condition: str = "", values: Item | None = None) -> bool:
-        key = _encode({"pk": pk, "sk": sk})
-        return self._conditional("update_item", Key=key, UpdateExpression=change, **_expression(condition, values))
+        return self.updated(pk, sk, change, condition, values) is not None
+
+    def updated(self, pk: str, sk: str, change: str, condition: str = "", values: Item | None = None) -> Item | None:
+        """Update the item, and return it as it is then. That costs no read."""
+        request = {"Key": _encode({"pk": pk, "sk": sk}), "UpdateExpression": change, "ReturnValues": "ALL_NEW"}
+        reply = self._conditional("update_item", **request, **_expression(condition, values))
+        return None if reply is None else _decode(reply.get("Attributes", {}))
 
     def delete(self, pk: str, sk: str, condition: str = "", values: Item | None = None) -> bool:
-        return self._conditional("delete_item", Key=_encode({"pk": pk, "sk": sk}), **_expression(condition, values))
+        key = _encode({"pk": pk, "sk": sk})
+        return self._conditional("delete_item", Key=key, **_expression(condition, values)) is not None
 
     def put_together(self, writes: Sequence[tuple[Item, str, Item | None]]) -> bool:
         """Put each (item, condition, values) in one transaction. False if a condition fails or it conflicts."""
@@ -112,15 +121,15 @@ class Table:
         with aws_errors(f"read the table {self.name}"):
             return getattr(self._aws.client("dynamodb"), operation)(TableName=self.name, **request)
 
-    def _conditional(self, operation: str, **request: Any) -> bool:
+    def _conditional(self, operation: str, **request: Any) -> Any:
+        """The reply, or None if the condition does not hold."""
         with aws_errors(f"write to the table {self.name}"):
             try:
-                getattr(self._aws.client("dynamodb"), operation)(TableName=self.name, **request)
+                return getattr(self._aws.client("dynamodb"), operation)(TableName=self.name, **request)
             except ClientError as error:
                 if error_code(error) == "ConditionalCheckFailedException":
-                    return False
+                    return None
                 raise
-        return True
 
 
 def epoch(moment: datetime) -> int:

@@ -1,6 +1,6 @@
 """Putting events on an EventBridge bus, and checking that it would take them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ from podsteward.model.errors import TransientError
 
 SOURCE = "podsteward"
 BATCH_SIZE = 10
+BATCH_BYTES = 250_000  # a request may have 256 KB
 
 
 class EventBus:
@@ -19,13 +20,15 @@ class EventBus:
         self._name = name
 
     def put(self, kind: str, *details: Mapping[str, Any]) -> None:
+        self.put_all([(kind, detail) for detail in details])
+
+    def put_all(self, events: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
         """Stops at the first request that fails, so that a bus that cannot be reached costs one time-out."""
-        head = {"EventBusName": self._name, "Source": SOURCE, "DetailType": kind}
-        entries = [head | {"Detail": msgspec.json.encode(detail).decode()} for detail in details]
-        for start in range(0, len(entries), BATCH_SIZE):
+        head = {"EventBusName": self._name, "Source": SOURCE}
+        for batch in _batches((kind, msgspec.json.encode(detail)) for kind, detail in events):
+            entries = [head | {"DetailType": kind, "Detail": detail.decode()} for kind, detail in batch]
             with aws_errors(f"put an event on the bus {self._name}"):
-                client = self._aws.client("events", single_attempt=True)
-                reply = client.put_events(Entries=entries[start : start + BATCH_SIZE])
+                reply = self._aws.client("events", single_attempt=True).put_events(Entries=entries)
             if reply.get("FailedEntryCount"):
                 code = next(filter(None, (entry.get("ErrorCode") for entry in reply["Entries"])), None)
                 raise TransientError(f"the bus {self._name} did not take an event: {code}")
@@ -42,3 +45,14 @@ class EventBus:
             (result,) = self._aws.client("events").put_events(Entries=[entry])["Entries"]
             if (code := result.get("ErrorCode")) not in (None, "MalformedDetail"):
                 raise ClientError({"Error": {"Code": code, "Message": result.get("ErrorMessage", "")}}, "PutEvents")
+
+
+def _batches(events: Iterable[tuple[str, bytes]]) -> Iterator[list[tuple[str, bytes]]]:
+    batch: list[tuple[str, bytes]] = []
+    for event in events:
+        if len(batch) == BATCH_SIZE or (batch and sum(len(detail) for _, detail in (*batch, event)) > BATCH_BYTES):
+            yield batch
+            batch = []
+        batch.append(event)
+    if batch:
+        yield batch

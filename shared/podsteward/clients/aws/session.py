@@ -51,9 +51,11 @@ class Aws:
                 self._clients[key] = client
             return self._clients[key]
 
-    def signed(self, service: str, region: str, url: str, body: str, headers: dict[str, str]) -> dict[str, str]:
-        """The headers of a POST request, with its SigV4 signature."""
-        request = AWSRequest("POST", url, headers, body)
+    def signed(
+        self, service: str, region: str, url: str, body: str | bytes, headers: dict[str, str], method: str = "POST"
+    ) -> dict[str, str]:
+        """A request's headers, with its SigV4 signature."""
+        request = AWSRequest(method, url, headers, body)
         with self._lock, aws_errors(f"sign a request to {service}"):
             if not (credentials := self.session.get_credentials()):
                 raise NoCredentialsError

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
+from threading import Lock
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.controllers.dispatch import Dispatcher, header
+from podsteward.fleet.forwarders import Forwarders
 from podsteward.fleet.rooms import NotGranted, RoomPods
 from podsteward.model import room_labels
 from podsteward.model.errors import BadInput, ExternalError
@@ -21,7 +23,10 @@ from podsteward.model.operation import AddRooms, RemoveRooms
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, printable
+from podsteward.rules.rooms.announcements import is_behind
 from podsteward.rules.rooms.fleet import Add, Step
+from podsteward.rules.rooms.nodes import DisruptedNodes
+from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.reconcile import (
     LeaseStatus,
     ReconcileInput,
@@ -30,11 +35,13 @@ from podsteward.rules.rooms.reconcile import (
     reconcile,
     reconcile_without_rooms,
 )
+from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.state import FleetState
 from podsteward.rules.rooms.versions import SWITCH, LoadedScheduler, SchedulerRecord
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
 from podsteward.store import keys
+from podsteward.store.announced import AnnouncedRepository
 from podsteward.store.control import PauseRepository
 from podsteward.store.fleets import FleetRepository, refusals_of, state_of
 from podsteward.store.heartbeats import HeartbeatRepository
@@ -94,11 +101,6 @@ class ReconciliationWriter:
 
         enqueued = self._enqueue(seen.fleet_lease, result.plan.step, result.record, cycle, now)
         self._enqueue(seen.validation_lease, result.validation.step, result.record, cycle, now)
-        if result.upkeep_due:
-            try:
-                self._request_upkeep(seen, deleted=False)
-            except ExternalError as error:
-                log.warning("upkeep not requested", scheduler=seen.name, error=str(error))
         return WriteResult.ENQUEUED if enqueued else WriteResult.NOTHING_ENQUEUED
 
     def write_without_rooms(self, seen: StoredScheduler, record: SchedulerRecord, state: FleetState) -> None:
@@ -111,7 +113,7 @@ class ReconciliationWriter:
         if record == seen.record.value:
             return seen.record
         if record.deleted:  # asked first, since no later cycle looks at a deleted scheduler
-            self._request_upkeep(seen, deleted=True)
+            self.request_upkeep(seen.loaded.active, deleted=True)
         saved = self.schedulers.save(seen.record, record, seen.inputs.now)
         for change in record.changes if saved else ():
             if change not in seen.record.value.changes:
@@ -141,10 +143,8 @@ class ReconciliationWriter:
             self.operations.add(operation)
         return sent
 
-    def _request_upkeep(self, seen: StoredScheduler, *, deleted: bool) -> None:
-        self.upkeep.invoke_async(
-            {"scheduler": seen.name, "namespace": seen.loaded.active.namespace, "deleted": deleted}
-        )
+    def request_upkeep(self, scheduler: Scheduler, *, deleted: bool) -> None:
+        self.upkeep.invoke_async({"scheduler": scheduler.name, "namespace": scheduler.namespace, "deleted": deleted})
 
 
 def _is_unchanged(before: FleetState | None, after: FleetState) -> bool:
@@ -168,6 +168,24 @@ class SchedulerResult:
         return stored and self.reconciliation is not None and self.reconciliation.converging
 
 
+class NodeCache:
+    """The nodes that are about to be drained. A large cluster's list is slow, so an invocation reads it once."""
+
+    def __init__(self, rooms: RoomPods) -> None:
+        self._rooms, self._lock = rooms, Lock()
+        self._disrupted: DisruptedNodes | None = None
+
+    def disrupted(self) -> DisruptedNodes:
+        with self._lock:
+            if self._disrupted is None:
+                try:
+                    self._disrupted = self._rooms.disrupted_nodes()
+                except ExternalError as error:  # then no room is replaced for its node, and the rest goes on
+                    log.warning("nodes not listed", error=str(error))
+                    self._disrupted = {}
+            return self._disrupted
+
+
 @dataclass(frozen=True)
 class HealthCycle:
     schedulers: SchedulerRepository
@@ -176,16 +194,25 @@ class HealthCycle:
     leases: LeaseRepository
     pause: PauseRepository
     rooms: RoomPods
+    nodes: NodeCache
+    announced: AnnouncedRepository
+    forwarders: Forwarders
     writer: ReconciliationWriter
 
-    def run(self, only: Collection[str] | None, *, dry_run: bool) -> dict[str, SchedulerResult]:
+    def run(self, only: Collection[str] | None, *, dry_run: bool, resync: bool = False) -> dict[str, SchedulerResult]:
         """Each scheduler's result, by name. One that fails does not stop the others."""
         cycle_id = uuid4().hex[:12]
         log.append_keys(cycle=cycle_id)
         log.debug("cycle started", dry_run=dry_run)
         # The time and the leases are read before the pods, so a lease that expires meanwhile still counts as held.
         now, leases = clock.now(), self.leases.all()
-        records = {name: stored for name, stored in self.schedulers.each().items() if only is None or name in only}
+        records = self.schedulers.each(even_deleted=True)
+        records = {name: stored for name, stored in records.items() if only is None or name in only}
+        for name, stored in list(records.items()):
+            if isinstance(stored, Stored) and stored.value.deleted:
+                del records[name]
+                if resync and not dry_run:
+                    self._announce_deleted(stored.value)
         if not records:
             return {}
         states = self.fleets.each()
@@ -209,6 +236,8 @@ class HealthCycle:
             except Exception as error:
                 results.append(_failed(name, error))
         results += self._reconcile_all(readable, cycle_id, dry_run)
+        for seen in readable if resync and not dry_run else ():
+            self.forwarders.start(seen.loaded.active, resync=True)
         log.debug("cycle ended", schedulers=len(results))
         return {result.name: result for result in sorted(results, key=lambda result: result.name)}
 
@@ -247,7 +276,8 @@ class HealthCycle:
                     self.writer.write_without_rooms(seen, record, state)
             raise
 
-        result = reconcile(seen.loaded, observe_rooms(seen.loaded, pods, heartbeats, now), seen.inputs)
+        rooms = observe_rooms(seen.loaded, pods, heartbeats, now, self.nodes.disrupted() if pods else None)
+        result = reconcile(seen.loaded, rooms, seen.inputs)
         if dry_run:
             return SchedulerResult(name, result)
         written = self.writer.write(seen, result, cycle)
@@ -255,7 +285,31 @@ class HealthCycle:
             log.info("plan dropped: another cycle or an edit was first", scheduler=name)
         elif not result.record.deleted:
             _log(name, result)
+            self._request_upkeep(seen.loaded.active, result.rooms, pods, is_due=result.upkeep_due)
         return SchedulerResult(name, result, written=written)
+
+    def _announce_deleted(self, record: SchedulerRecord) -> None:
+        """A deleted scheduler's record stays for a day, and for so long its last events are tried again."""
+        with suppress(BadInput):  # its document does not load
+            scheduler = self.schedulers.load_active(record)
+            self._request_upkeep(scheduler, (), (), deleted=True)
+            self.forwarders.start(scheduler, resync=True)
+
+    def _request_upkeep(
+        self,
+        scheduler: Scheduler,
+        rooms: Sequence[Room],
+        pods: Sequence[Pod],
+        *,
+        is_due: bool = False,
+        deleted: bool = False,
+    ) -> None:
+        """If it is due, or listeners lack an event."""
+        try:
+            if is_due or is_behind(dict(self.announced.each(scheduler.name)), rooms, {pod.name: pod for pod in pods}):
+                self.writer.request_upkeep(scheduler, deleted=deleted)
+        except ExternalError as error:
+            log.warning("upkeep not requested", scheduler=scheduler.name, error=str(error))
 
 
 def _log(name: str, result: Reconciliation) -> None:

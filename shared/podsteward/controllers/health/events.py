@@ -53,21 +53,24 @@ class HealthController:
             "name": change.name,
             "action": change.action.value,
             "version": change.version,
-            "warnings": list(change.warnings),
+            "warnings": list(change.warnings_on(self.cycle.forwarders.deployed)),
         }
 
     def _run(self, event: HealthEvent) -> Reply:
         dry_run, started = event.dry_run or self.dry_run, time.monotonic()
 
-        def run(only: list[str] | None) -> Results:
-            results = self.cycle.run(only, dry_run=dry_run)
+        def run(only: list[str] | None, *, resync: bool = False) -> Results:
+            results = self.cycle.run(only, dry_run=dry_run, resync=resync)
             count_operations(self.recorder.metrics, results.values())
             return results
 
         # Only a real cycle over all schedulers is recorded, since the record describes the whole stack.
         recorded = not (event.dry_run or event.list_rooms or event.scheduler)
         with self.recorder.running() if recorded else nullcontext():
-            results = run([event.scheduler] if event.scheduler else None)
+            # Forwarders hear of every room once for each tick, and not for each allocation that starts a cycle.
+            results = run(
+                [event.scheduler] if event.scheduler else None, resync=not (event.scheduler and event.converge)
+            )
         if event.scheduler and not results:
             raise BadInput(f"event: scheduler: there is no scheduler {event.scheduler}; {{}} runs all that are stored")
         if recorded:
@@ -86,11 +89,14 @@ class HealthController:
                 log.warning("cycling stopped", error=str(error))
                 break
             cycles, results = cycles + 1, {**results, **latest}
-        return _reply(results, cycles, dry_run=dry_run, list_rooms=event.list_rooms)
+        forwarding = self.cycle.forwarders.deployed
+        return _reply(results, cycles, dry_run=dry_run, list_rooms=event.list_rooms, forwarding=forwarding)
 
 
-def _reply(results: Results, cycles: int, *, dry_run: bool, list_rooms: bool) -> Reply:
-    reports = sorted(map(_report, results.values()), key=lambda report: report["phase"] == "steady")
+def _reply(results: Results, cycles: int, *, dry_run: bool, list_rooms: bool, forwarding: bool) -> Reply:
+    reports = sorted(
+        (_report(one, forwarding) for one in results.values()), key=lambda report: report["phase"] == "steady"
+    )
     reply = {"summary": _summary(reports, dry_run), "dryRun": dry_run, "cycles": cycles}
     reply |= bounded("schedulers", reports, SCHEDULERS_SHOWN)
     if list_rooms:
@@ -99,11 +105,11 @@ def _reply(results: Results, cycles: int, *, dry_run: bool, list_rooms: bool) ->
     return reply
 
 
-def _report(result: SchedulerResult) -> dict[str, Any]:
+def _report(result: SchedulerResult, forwarding: bool) -> dict[str, Any]:
     if not result.reconciliation:
         why = {"summary": result.error, "error": result.error}
         return {"name": result.name, "phase": "blocked", "desired": None, "operation": None} | why
-    report = result.reconciliation.report()
+    report = result.reconciliation.report(forwarding=forwarding)
     report["enqueued"] = result.written is WriteResult.ENQUEUED
     if result.written is WriteResult.CONFLICT:
         return report | {"operation": None, "summary": "another cycle or an edit was first; the next cycle plans again"}

@@ -1,12 +1,13 @@
 """Loading a scheduler document: its settings, and the pod spec that its rooms share."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from fractions import Fraction
 from itertools import islice
 from typing import Any
 
-from podsteward.documents.document import DocumentKind, ResourceType
+from podsteward.documents.document import Document, DocumentKind, ResourceType
 from podsteward.documents.parsing import RawDocument, show_path
 from podsteward.documents.scheduler import schema
 from podsteward.documents.scheduler.pod import Container, Range, Variable, text_fields
@@ -15,10 +16,11 @@ from podsteward.documents.schema import NEEDS_QUOTES, validate
 from podsteward.model import room_labels
 from podsteward.model.durations import parse_duration
 from podsteward.model.errors import BadInput
-from podsteward.model.text import quote
 from podsteward.rules.rooms.scheduler import (
+    MAX_FORWARDER_TIMEOUT,
     Autoscaler,
     BufferPolicy,
+    Forwarder,
     HostPort,
     OccupancyPolicy,
     RoomTemplate,
@@ -52,6 +54,19 @@ def at_version(data: dict[str, Any], version: str) -> dict[str, Any]:
     return data | {"spec": data["spec"] | {"version": version}}
 
 
+def names_namespace(raw: RawDocument) -> bool:
+    return bool((raw.data["scheduler"] if _is_reply(raw.data) else raw.data).get("namespace"))
+
+
+def in_stored_namespace(document: Document[Scheduler], stored: Mapping[str, Any]) -> Document[Scheduler]:
+    """A document that names no namespace keeps the stored one. Maestro has no such key, so its clients send none."""
+    if names_namespace(document.raw):
+        return document
+    namespace = stored.get("namespace") or document.settings.name
+    settings = replace(document.settings, namespace=namespace)
+    return replace(document, settings=settings, data=document.data | {"namespace": namespace})
+
+
 def _validated(document: RawDocument) -> SchedulerDocument:
     at = ("scheduler",) if _is_reply(document.data) else ()
     data = document.data["scheduler"] if at else document.data
@@ -78,7 +93,8 @@ def _scheduler_of(document: SchedulerDocument) -> Scheduler:
         drain_timeout=parse_duration(document.drain_timeout) if document.drain_timeout else None,
         min_ready=timedelta(seconds=document.min_ready_seconds),
         timeouts=RoomTimeouts(**{name: parse_duration(text) for name, text in document.timeouts}),
-        warnings=tuple(islice(_warnings(document), MAX_WARNINGS)),
+        forwarders=tuple(_forwarders(document)),
+        document_warnings=tuple(islice(_warnings(document), MAX_WARNINGS)),
     )
 
 
@@ -87,12 +103,19 @@ def _warnings(document: SchedulerDocument) -> Iterator[str]:
     for path, value in text_fields(document.spec.template.spec if document.spec.template else {}):
         if not isinstance(value, str | None):
             yield f"{show_path(('spec', 'template', 'spec', *path))}: {NEEDS_QUOTES}, or Kubernetes refuses each room"
-    for forwarder in document.forwarders:
+
+
+def _forwarders(document: SchedulerDocument) -> Iterator[Forwarder]:
+    """Maestro lets a name be empty or repeated. Such a forwarder is told apart by its position."""
+    names = set[str]()
+    for index, forwarder in enumerate(document.forwarders):
         if forwarder.enable:
-            yield (
-                f"the forwarder {quote(forwarder.name)} gets no events: gRPC forwarders are not supported; "
-                "add a rule to the stack's EventBridge bus, which carries room, player and status events"
-            )
+            is_unique = forwarder.name and forwarder.name not in names
+            options = forwarder.options or schema.ForwarderOptions()
+            timeout = min(timedelta(milliseconds=options.timeout) or Forwarder.timeout, MAX_FORWARDER_TIMEOUT)
+            name = forwarder.name if is_unique else f"{forwarder.name}[{index}]"
+            names.add(name)
+            yield Forwarder(name, forwarder.address.strip(), timeout, options.metadata)
 
 
 def surge_of(text: str) -> Surge:

@@ -1,44 +1,90 @@
 """Which room an allocation gets, where players reach it, and when the health controller should be triggered."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from random import Random
+from typing import Any
 
 import msgspec
 
-from podsteward.model import room_labels
 from podsteward.model.kinds import Node
 from podsteward.model.pod import Pod
-from podsteward.model.room_reports import Report, noted_report
-from podsteward.rules.rooms.observe import Heartbeat, read_room
-from podsteward.rules.rooms.scheduler import BufferPolicy, Scheduler
+from podsteward.model.room_reports import noted_report
+from podsteward.rules.rooms.labels import RoomSelector
+from podsteward.rules.rooms.observe import ENDINGS, Heartbeat, Room, read_room
+from podsteward.rules.rooms.scheduler import MAX_MATCHES, BufferPolicy, Scheduler
+from podsteward.rules.rooms.slots import Allocation, recorded_allocations
 
-MAX_ANNOTATION_BYTES = 255 * 1024  # Kubernetes allows a pod 256 KiB, and an allocation adds less than one
+MAX_ANNOTATION_BYTES = 255 * 1024  # Kubernetes allows a pod 256 KiB, and an allocation adds less than one, and metadata
+# Concurrent backfills all want the fullest room, and only one at a time gets it. So those that keep losing spread out.
+LOSSES_TO_ANY_ROOM_IN_USE = 3
+LOSSES_TO_ANY_ROOM = 8
 
 _BEST_FIRST = ("ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP")
 
 
-def candidates(scheduler: Scheduler, pods: Iterable[Pod], now: datetime, random: Random) -> list[Pod]:
-    """Rooms that look ready, the active version's first. Shuffled, so that concurrent allocations rarely collide."""
-    ready = [pod for pod in pods if _is_ready(scheduler, pod, now, None)]
-    random.shuffle(ready)
-    return sorted(ready, key=lambda pod: scheduler.is_old(pod.labels.get(room_labels.VERSION, "")))
+@dataclass(frozen=True)
+class RoomRequest:
+    """What a matchmaker asks for."""
+
+    idempotency_key: str = ""
+    selectors: Sequence[RoomSelector] = ()  # none means any room
+    backfill: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def preference(self, pod: Pod) -> int | None:
+        """The position of the first selector that matches."""
+        if not self.selectors:
+            return 0
+        return next((position for position, one in enumerate(self.selectors) if one.matches(pod)), None)
 
 
-def is_free(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, now: datetime) -> bool:
-    """Whether a candidate is still pinging, last reported that it is empty, and can be marked as allocated."""
-    if heartbeat and heartbeat.report not in (None, Report("ready")):
+ANY_ROOM = RoomRequest()
+
+
+def candidates(
+    scheduler: Scheduler,
+    pods: Iterable[Pod],
+    now: datetime,
+    random: Random,
+    request: RoomRequest = ANY_ROOM,
+    losses: int = 0,
+) -> list[Pod]:
+    """Rooms that look free, best first: by selector, then the active version's, then the fullest.
+
+    Equal ones are shuffled, so that concurrent allocations rarely collide. `losses` counts the request's lost races.
+    """
+    counted = MAX_MATCHES if losses < LOSSES_TO_ANY_ROOM_IN_USE else 1 if losses < LOSSES_TO_ANY_ROOM else 0
+    ranked = []
+    for pod in pods:
+        room = read_room(scheduler, pod, now)
+        if _has_space(room, pod, request) and (preference := request.preference(pod)) is not None:
+            ranked.append(((preference, scheduler.is_old(room.version), -min(room.taken_slots, counted)), pod))
+    random.shuffle(ranked)
+    return [pod for _, pod in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def is_free(
+    scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, now: datetime, request: RoomRequest = ANY_ROOM
+) -> bool:
+    """Whether a candidate is still pinging, has space by its last report too, and can be marked as allocated."""
+    room = read_room(scheduler, pod, now, {pod.name: heartbeat} if heartbeat else {})
+    if heartbeat and heartbeat.report and heartbeat.report.status in ENDINGS:
         return False
-    if sum(len(key) + len(value.encode()) for key, value in pod.annotations.items()) > MAX_ANNOTATION_BYTES:
+    if room.in_use and not noted_report(pod).in_use:  # once on the pod, its match would confirm this allocation
         return False
-    return _is_ready(scheduler, pod, now, {pod.name: heartbeat} if heartbeat else {})
+    size = sum(len(key) + len(value.encode()) for key, value in pod.annotations.items())
+    if size + len(msgspec.json.encode(request.metadata)) > MAX_ANNOTATION_BYTES:
+        return False
+    return _has_space(room, pod, request) and request.preference(pod) is not None
 
 
-def is_held_under(pod: Pod, heartbeat: Heartbeat | None, idempotency_key: str) -> bool:
+def held_under(pod: Pod, heartbeat: Heartbeat | None, idempotency_key: str) -> Allocation | None:
     in_use = noted_report(pod).in_use or (heartbeat is not None and heartbeat.in_use)
-    has_key = pod.annotations.get(room_labels.IDEMPOTENCY_KEY) == idempotency_key
-    return in_use and has_key and not pod.terminating and not pod.finished
+    allocations = recorded_allocations(pod) if in_use and not pod.terminating and not pod.finished else ()
+    return next((one for one in allocations if one.idempotency_key == idempotency_key), None)
 
 
 def drains_buffer(scheduler: Scheduler, desired: int, ready_left: int) -> bool:
@@ -50,9 +96,10 @@ def drains_buffer(scheduler: Scheduler, desired: int, ready_left: int) -> bool:
     return ready_left * 2 <= buffer
 
 
-def _is_ready(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: dict[str, Heartbeat] | None) -> bool:
-    room = read_room(scheduler, pod, now, heartbeats)
-    return room.status == "ready" and room.live and not room.validation
+def _has_space(room: Room, pod: Pod, request: RoomRequest) -> bool:
+    if room.validation or not room.live:
+        return False
+    return room.status == "ready" or (request.backfill and pod.ready and 0 < room.taken_slots < room.max_matches)
 
 
 class OpenPort(msgspec.Struct, frozen=True):

@@ -23,7 +23,7 @@ CHOSEN_AS_DEAD = "dead"
 class RoomUsage:
     serving: int
     in_use: int
-    matches: int  # an allocated room counts as one running match
+    matches: int  # a reserved slot counts as a running match
     allocating: bool = False  # some room in use came from allocation
     free_slots: int = 0  # in the rooms that serve
     # Each room's maxMatches. Rooms in use come first, as they stay. Of the others the smallest come first, so that
@@ -33,7 +33,7 @@ class RoomUsage:
     @classmethod
     def of(cls, rooms: Sequence[Room]) -> "RoomUsage":
         busy = [room for room in rooms if room.in_use]
-        matches = sum(min(max(1, room.matches), room.max_matches) for room in busy)
+        matches = sum(room.taken_slots for room in busy)
         serving = [room.max_matches for room in rooms if room.serving]
         idle = sorted(room.max_matches for room in rooms if not room.in_use)
         limits = (*(room.max_matches for room in busy), *idle)
@@ -56,7 +56,7 @@ def desired_rooms(scheduler: Scheduler, usage: RoomUsage) -> int:
         return scheduler.rooms_replicas
     size = _policy_size(policy := autoscaling.policy, usage, scheduler.max_matches)
     if usage.allocating and max((scheduler.max_matches, *usage.limits)) > 1 and isinstance(policy, OccupancyPolicy):
-        # Allocation gives out only empty rooms, so free slots in the others are no buffer for it.
+        # Without backfill, allocation gives out only empty rooms, so free slots in the others are no buffer for it.
         size = max(size, usage.in_use + math.ceil(size * policy.ready_target))
     size = max(autoscaling.min, size)
     return size if autoscaling.max is None else min(size, autoscaling.max)
@@ -91,6 +91,10 @@ def may_end_match(scheduler: Scheduler, room: Room, outdated: bool, since: datet
     return all(outdated and timeout and since and now - since >= timeout for timeout in timeouts)
 
 
+def _needs_replacing(scheduler: Scheduler, room: Room) -> bool:
+    return scheduler.is_old(room.version) or (room.displaced and not room.in_use)
+
+
 def _can_take_over(scheduler: Scheduler, room: Room, now: datetime) -> bool:
     return not room.quiet and (room.serving_since is None or now - room.serving_since >= scheduler.min_ready)
 
@@ -103,7 +107,7 @@ class Fleet:
     live: list[Room]
     dead: list[Room]
     removable: list[Room]  # live, and not waiting for a match to end
-    replaceable: list[Room]  # removable and old
+    replaceable: list[Room]  # removable and old, or idle on a node that is about to be drained
     draining: int  # outdated rooms that wait for a match to end
     unproven: int  # new rooms that serve, but not yet for long enough to replace an old one
     refused: Sequence[str] = ()  # the UIDs of rooms whose removal was refused
@@ -121,23 +125,26 @@ class Fleet:
                 removable.append(room)
             elif outdated:
                 draining += 1
-        replaceable = [] if deleting else [room for room in removable if scheduler.is_old(room.version)]
+        replaceable = [] if deleting else [room for room in removable if _needs_replacing(scheduler, room)]
         desired = 0 if deleting else desired_rooms(scheduler, usage)
         dead = [room for room in rooms if room.death]
-        new = [room for room in live if room.serving and not scheduler.is_old(room.version)] if replaceable else []
+        new = [room for room in live if room.serving and not _needs_replacing(scheduler, room)] if replaceable else []
         unproven = sum(not _can_take_over(scheduler, room, now) for room in new)
         return cls(scheduler, usage, desired, live, dead, removable, replaceable, draining, unproven)
 
     @property
-    def rolling(self) -> bool:
+    def replacing(self) -> bool:
         return bool(self.replaceable)
 
     @property
+    def rolling(self) -> bool:
+        return any(self.scheduler.is_old(room.version) for room in self.replaceable)
+
+    @property
     def surge(self) -> int:
-        if not self.rolling:
-            return 0
         surge = self.scheduler.max_surge.rooms(self.desired)
-        return min(surge, len(self.replaceable)) if self.scheduler.drains or self.draining else surge
+        in_full = self.rolling and not (self.scheduler.drains or self.draining)
+        return surge if in_full else min(surge, len(self.replaceable))
 
     @property
     def missing(self) -> int:
@@ -149,7 +156,7 @@ class Fleet:
         return max(0, self.usage.serving - self.unproven - self.desired)
 
     def to_replace(self) -> list[Room]:
-        """Old rooms above the desired number. One that serves goes only while more than that number serve.
+        """Replaceable rooms above the desired number. One that serves goes only while more than that number serve.
 
         With 100 desired, 100 old rooms and 25 new ones of which 10 are ready, 10 old rooms go.
         """
@@ -206,9 +213,12 @@ def in_removal_order(scheduler: Scheduler, rooms: Iterable[Room], refused: Seque
 
 
 def removal_of(scheduler: Scheduler, rooms: Iterable[Room], reason: Reason) -> Remove | None:
-    """`reason` is given for live rooms. A dead room's reason is its cause of death."""
+    """`reason` is given for the rooms that have none of their own, as a dead one has its cause of death."""
     targets = []
     for room in in_removal_order(scheduler, rooms)[:MAX_TARGETS]:
         chosen_as = CHOSEN_AS_DEAD if room.death else room.status
-        targets.append(Target(scheduler.namespace, room.name, room.uid, (room.death or reason,), chosen_as))
+        why = room.death or reason
+        if not room.death and room.displaced and not room.in_use and not scheduler.is_old(room.version):
+            why = Reason("node-disrupted", f"it is idle, and its node {room.node} is about to be drained")
+        targets.append(Target(scheduler.namespace, room.name, room.uid, (why,), chosen_as))
     return Remove(tuple(targets)) if targets else None

@@ -1,21 +1,23 @@
 """What is written to the cluster for rooms: each room's pod, the patches of its status, and the PDB."""
 
 from base64 import b32encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from hashlib import sha256
 from random import Random
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from podsteward.model import room_labels
 from podsteward.model.durations import show_time
 from podsteward.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from podsteward.model.room_labels import LAST_REPORT, USED
-from podsteward.model.room_reports import Report
+from podsteward.model.room_reports import Report, noted_report
 from podsteward.rules.rooms.observe import allocation_expired, later_endings, max_matches_of, reported_status, shows
 from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.slots import Allocation, after_report, allocations_of, encode_allocations
 
 SUFFIX_LENGTH = 8
 MAX_NAME_LENGTH = 63
@@ -113,12 +115,29 @@ def status_patch(status: str, now: datetime, *, matches: int = 0, idempotency_ke
     if status == "allocated":
         annotations |= {room_labels.ALLOCATED_AT: show_time(now), room_labels.IDEMPOTENCY_KEY: idempotency_key or None}
     elif not in_use:  # the key lasts through the match, so that a late retry finds the same room
-        annotations |= {room_labels.ALLOCATED_AT: None, room_labels.IDEMPOTENCY_KEY: None}
+        annotations |= dict.fromkeys((room_labels.ALLOCATED_AT, room_labels.IDEMPOTENCY_KEY, room_labels.ALLOCATIONS))
     return {"metadata": {"labels": {room_labels.STATUS: status}, "annotations": annotations}}
 
 
+def allocation_patch(pod: Pod, allocation: Allocation) -> dict[str, Any]:
+    """Reserve an empty room, or a slot of one in use. An expired allocation under the same key is renewed."""
+    key, now, allocations = allocation.idempotency_key, allocation.allocated_at, allocations_of(pod)
+    if earlier := next((one for one in allocations if key and one.idempotency_key == key), None):
+        allocation = replace(earlier, allocated_at=now)
+    patch = {} if noted_report(pod).in_use else status_patch("allocated", now, idempotency_key=key)
+    return slots_patch([*(one for one in allocations if one is not earlier), allocation], patch)
+
+
+def slots_patch(allocations: Sequence[Allocation], patch: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Record the allocations, on top of `patch`. A whole room is released only when its latest one has expired."""
+    annotations: dict[str, str | None] = {room_labels.ALLOCATIONS: encode_allocations(allocations) or None}
+    if allocations:
+        annotations[room_labels.ALLOCATED_AT] = show_time(max(one.allocated_at for one in allocations))
+    return _annotating(patch or {}, annotations)
+
+
 def report_patch(
-    scheduler: Scheduler, pod: Pod, report: Report, change_id: str, now: datetime
+    scheduler: Scheduler, pod: Pod, report: Report, change_id: str, now: datetime, labels: str | None = None
 ) -> dict[str, Any] | None:
     """The patch for a ping's report, or None if the label says that the room has ended and it reports no match.
 
@@ -130,10 +149,18 @@ def report_patch(
     if label in later_endings(report.status) and not report.in_use:
         return None
     report = reported_status(*report, max_matches_of(scheduler, pod))
-    reserved = label == "allocated" and report.status == "ready" and not allocation_expired(scheduler, pod, now)
-    stamp = {LAST_REPORT: change_id}
-    if reserved or shows(pod, report):
-        return {"metadata": {"annotations": stamp}}
-    patch = status_patch(report.status, now, matches=report.matches)
-    patch["metadata"]["annotations"] |= stamp
-    return patch
+    allocations = after_report(pod, report, scheduler.timeouts.allocation, now)
+    if report.status == "ready" and label == "allocated" and allocation_expired(scheduler, pod, now):
+        allocations = ()
+    elif report.status == "ready" and (label == "allocated" or allocations):
+        report = Report("allocated")  # its last match may have ended while another is on its way
+    patch = {} if shows(pod, report) else status_patch(report.status, now, matches=report.matches)
+    if allocations != allocations_of(pod) or room_labels.ALLOCATIONS in pod.annotations:
+        patch = slots_patch(allocations, patch)
+    own = {} if labels is None else {room_labels.OWN_LABELS: labels or None}
+    return _annotating(patch, {LAST_REPORT: change_id} | own)
+
+
+def _annotating(patch: Mapping[str, Any], annotations: Mapping[str, str | None]) -> dict[str, Any]:
+    metadata = patch.get("metadata", {})
+    return {"metadata": {**metadata, "annotations": {**metadata.get("annotations", {}), **annotations}}}

@@ -14,7 +14,9 @@ from podsteward.model.pod import ContainerStatus, Pod
 from podsteward.model.room_labels import USED
 from podsteward.model.room_reports import Report, annotated_count, noted_report
 from podsteward.model.text import clip, printable
+from podsteward.rules.rooms.labels import own_labels_of
 from podsteward.rules.rooms.scheduler import MAX_MATCHES, RoomTimeouts, Scheduler
+from podsteward.rules.rooms.slots import Allocation, allocations_of, reserved_slots
 
 # The reason codes of a dead room.
 CRASHED = "room-error"
@@ -42,6 +44,11 @@ class Heartbeat(NamedTuple):
     seen_at: datetime
     report: Report | None = None  # the last one
     applied: bool = False  # it has been put on the pod, which may have been edited since
+    metadata: str = ""  # as JSON; of a ping that changed something, or that forwarders will hear of
+    labels: str | None = None  # the room's own, as its pod records them; None if it has never set any
+    allocations: str = ""  # a copy of what the pod's allocations hand over, for the reply to an unchanged ping
+    change_id: str = ""  # until the report is applied
+    outdated: bool = False  # the room has sent a status notice since
 
     @property
     def in_use(self) -> bool:
@@ -58,15 +65,18 @@ class Room(msgspec.Struct, gc=False):
     created_at: datetime
     status: str = "pending"
     matches: int = 0
+    reserved: int = 0  # slots whose allocation the room has not confirmed
     max_matches: int = 1  # the limit that it was made with
     death: Reason | None = None  # why it is dead; a room that is already being deleted has none
     node: str = ""
+    displaced: bool = False  # its node is about to be drained
+    labels: str = ""  # those that it has set on itself, as JSON
     validation: bool = False
     validates: str = ""
     leaving: bool = False  # the pod is being deleted
     has_reported: bool = False
     quiet: bool | None = None  # has missed pings for half the timeout; None if none is expected
-    needs_upkeep: bool = False  # its allocation has expired, or its pod does not show its last report
+    needs_upkeep: bool = False  # an allocation has expired, or its pod does not show its last report
     heard_at: datetime | None = None
     serving_since: datetime | None = None
     was_in_use: bool = False  # by its last report, even if it is dead now
@@ -91,6 +101,10 @@ class Room(msgspec.Struct, gc=False):
         return self.death is None and self.status in room_labels.IN_USE
 
     @property
+    def taken_slots(self) -> int:
+        return min(max(1, self.matches + self.reserved), self.max_matches) if self.in_use else 0
+
+    @property
     def shown_status(self) -> str:
         return "expired" if self.death and self.status not in ("error", "terminated") else self.status
 
@@ -109,6 +123,7 @@ def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbe
         _plausible(metadata.creation_timestamp, now) or now,
         max_matches=max_matches_of(scheduler, pod),
         node=pod.spec.node_name,
+        labels=own_labels_of(pod),
         has_reported=room_labels.STATUS in metadata.labels,
         validation=room_labels.VALIDATION in metadata.labels,
         validates=metadata.annotations.get(room_labels.VALIDATES, ""),
@@ -125,6 +140,7 @@ def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbe
     room.was_in_use = reported in room_labels.IN_USE
     room.ever_used = room.was_in_use or USED in metadata.annotations
     room.allocated = room_labels.ALLOCATED_AT in metadata.annotations
+    room.reserved = reserved_slots(allocations_of(pod)) if room.in_use else 0
     room.hung = room.in_use and not pings and _unready_for(pod, now) > scheduler.timeouts.heartbeat
     if scheduler.min_ready and room.serving:
         room.serving_since = _serving_since(room, pod, now)
@@ -132,7 +148,10 @@ def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbe
         _judge_silence(room, now - room.last_seen, scheduler.timeouts)
     dropped = heartbeat and heartbeat.report and not heartbeat.applied and now - heartbeat.seen_at > PATCH_TIME
     edited = heartbeat and heartbeat.applied and correction
-    room.needs_upkeep = bool(edited or (room.live and (dropped or may_release(scheduler, pod, heartbeat, now))))
+    expired = may_release(scheduler, pod, heartbeat, now) or (
+        room.reserved and releasable_slots(scheduler, pod, heartbeat, now)
+    )
+    room.needs_upkeep = bool(edited or (room.live and (dropped or expired)))
     return room
 
 
@@ -180,8 +199,22 @@ def may_release(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, now
     """Whether an expired allocation may be released. A room that has not pinged lately may be in a match."""
     if not allocation_expired(scheduler, pod, now) or (heartbeat and heartbeat.in_use):
         return False
+    allocated_at = _annotated_time(pod, room_labels.ALLOCATED_AT, now) or now
+    return _could_have_confirmed(scheduler, pod, heartbeat, allocated_at, now)
+
+
+def releasable_slots(scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, now: datetime) -> list[Allocation]:
+    """The same for each reserved slot. A report that is not yet on the pod may be the one that confirms it."""
+    if heartbeat and heartbeat.report and not heartbeat.applied:
+        return []
+    expired = (one for one in allocations_of(pod) if one.has_expired(scheduler.timeouts.allocation, now))
+    return [one for one in expired if _could_have_confirmed(scheduler, pod, heartbeat, one.allocated_at, now)]
+
+
+def _could_have_confirmed(
+    scheduler: Scheduler, pod: Pod, heartbeat: Heartbeat | None, allocated_at: datetime, now: datetime
+) -> bool:
     lately = now - scheduler.timeouts.heartbeat / 2
-    allocated_at = _annotated_time(pod, room_labels.ALLOCATED_AT, now) or lately
     return not _pings(scheduler, pod) or (heartbeat is not None and heartbeat.seen_at >= max(allocated_at, lately))
 
 

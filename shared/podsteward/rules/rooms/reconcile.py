@@ -14,6 +14,7 @@ from msgspec import structs
 from podsteward.model import room_labels
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
+from podsteward.rules.rooms.nodes import DisruptedNodes, should_move
 from podsteward.rules.rooms.observe import Heartbeats, Room, belongs_to, read_room
 from podsteward.rules.rooms.rollout import Validation, advance_versions, plan_validation
 from podsteward.rules.rooms.scaling import ScalingInput, ScalingPlan, plan_scaling
@@ -57,7 +58,7 @@ class Reconciliation:
     def scheduler(self) -> Scheduler:
         return self.plan.fleet.scheduler
 
-    def report(self) -> dict[str, Any]:
+    def report(self, *, forwarding: bool = False) -> dict[str, Any]:
         """The public form, in `plan` and in the controller's reply."""
         status, validation = self.state.status, self.validation
         report = {
@@ -70,7 +71,7 @@ class Reconciliation:
             "operation": self.plan.step.report() if self.plan.step else None,
             "summary": status.summary,
             "trouble": list(status.trouble),
-            "warnings": list(self.scheduler.warnings),
+            "warnings": list(self.scheduler.warnings_on(forwarding)),
         }
         if validation.summary or validation.step:
             operation = validation.step.report() if validation.step else None
@@ -78,13 +79,21 @@ class Reconciliation:
         return report
 
 
-def observe_rooms(loaded: LoadedScheduler, pods: Iterable[Pod], heartbeats: Heartbeats, now: datetime) -> list[Room]:
+def observe_rooms(
+    loaded: LoadedScheduler,
+    pods: Iterable[Pod],
+    heartbeats: Heartbeats | None,
+    now: datetime,
+    nodes: DisruptedNodes | None = None,
+) -> list[Room]:
     """A validation room gets the timeouts of the version that it validates, which may start more slowly."""
     active, candidate = loaded.active, loaded.record.candidate
     validated = loaded.versions[candidate.version].scheduler if candidate else active
-    return [
-        read_room(validated if room_labels.VALIDATION in pod.labels else active, pod, now, heartbeats) for pod in pods
-    ]
+    rooms = []
+    for pod in pods:
+        rooms.append(read_room(validated if room_labels.VALIDATION in pod.labels else active, pod, now, heartbeats))
+        rooms[-1].displaced = should_move(pod, nodes) if nodes else False
+    return rooms
 
 
 def reconcile(loaded: LoadedScheduler, rooms: Sequence[Room], inputs: ReconcileInput) -> Reconciliation:
@@ -120,12 +129,15 @@ def reconcile(loaded: LoadedScheduler, rooms: Sequence[Room], inputs: ReconcileI
     )
 
 
-def reconcile_offline(scheduler: Scheduler, pods: Iterable[Pod], now: datetime) -> Reconciliation:
+def reconcile_offline(
+    scheduler: Scheduler, pods: Iterable[Pod], now: datetime, nodes: DisruptedNodes | None = None
+) -> Reconciliation:
     """For `plan`, which has a document and pods, but no stored state, heartbeat or candidate version."""
-    rooms = (read_room(scheduler, pod, now) for pod in pods if belongs_to(scheduler, pod))
+    loaded = LoadedScheduler.unstored(scheduler, now)
+    rooms = observe_rooms(loaded, (pod for pod in pods if belongs_to(scheduler, pod)), None, now, nodes)
     # Allocations are left out, so that the desired size is the autoscaling policy's alone.
     fleet = [structs.replace(room, allocated=False) for room in rooms if not room.validation]
-    return reconcile(LoadedScheduler.unstored(scheduler, now), fleet, ReconcileInput(now, offline=True))
+    return reconcile(loaded, fleet, ReconcileInput(now, offline=True))
 
 
 def reconcile_without_rooms(

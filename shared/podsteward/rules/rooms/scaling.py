@@ -103,7 +103,7 @@ class _StepChooser:
     def _removal_is_overdue(self) -> bool:
         """Adding comes first, but steady loss or rising demand must not keep dead or old rooms for ever."""
         fleet, adds = self._fleet, self._state.adds_in_a_row
-        can_roll_on = fleet.rolling and fleet.spare > 0
+        can_roll_on = fleet.replacing and fleet.spare > 0
         return (adds >= 1 and bool(fleet.dead)) or (adds >= MAX_ADDS_IN_A_ROW and can_roll_on)
 
     def _find_surplus(self) -> tuple[list[Room], Reason, str | None]:
@@ -111,7 +111,7 @@ class _StepChooser:
         fleet, scheduler = self._fleet, self._fleet.scheduler
         if self._inputs.deleting:
             return fleet.above(0), Reason("scheduler-deleted", "its scheduler is being deleted"), None
-        if fleet.rolling:
+        if fleet.replacing:
             reason = Reason("rollout", f"replaced by a room of {scheduler.version}")
             return [] if self._rollout_held or self._silence.statuses_stale else fleet.to_replace(), reason, None
         reason = Reason("scale-down", f"{count(len(fleet.live), 'room')} for {fleet.desired} desired")
@@ -138,7 +138,7 @@ class _StepChooser:
             return "paused"
         if fleet.rolling or fleet.draining:
             return "rolling" if fleet.rolling else "draining"
-        return "scaling" if step or self._inputs.busy or self._starting else "steady"
+        return "scaling" if step or self._inputs.busy or self._starting or fleet.replacing else "steady"
 
     def why_idle(self) -> str:
         fleet = self._fleet
@@ -189,7 +189,7 @@ def _next_try(time: datetime | None) -> str:
 def _describe(fleet: Fleet) -> str:
     state = f"{count(len(fleet.live), 'room')} ({fleet.usage.in_use} in use), {fleet.desired} desired"
     if not fleet.rolling:
-        return state
+        return f"{state}, {len(fleet.replaceable)} to move off nodes that will be drained" if fleet.replacing else state
     return f"{state}, {len(fleet.replaceable) + fleet.draining} to replace with {fleet.scheduler.version}"
 
 
@@ -203,5 +203,5 @@ def _next_state(state: ScalingState, fleet: Fleet, step: Step | None, now: datet
         state,
         adds_in_a_row=state.adds_in_a_row + 1 if isinstance(step, Add) else 0,
         surged=surged,
-        last_shrunk=now if removes_living and not fleet.rolling else state.last_shrunk,
+        last_shrunk=now if removes_living and not fleet.replacing else state.last_shrunk,
     )

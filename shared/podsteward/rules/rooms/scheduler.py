@@ -8,9 +8,14 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Literal
 
+from podsteward.model.text import quote
+
 FIRST_VERSION = "v1.0.0"
 MAX_MATCHES = 35
 _VERSION = re.compile(r"v?([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:\.[0-9]{1,9})?")
+_ADDRESS = re.compile(r"(?:dns:///)?([A-Za-z0-9][-\w.]{0,252}|\[[0-9A-Fa-f:]{2,39}\]):[0-9]{1,5}", re.ASCII)
+MAX_FORWARDER_TIMEOUT = timedelta(seconds=20)  # a third of the function's time
+BAD_ADDRESS = "its address is not HOST:PORT; correct it in the scheduler"
 
 Readiness = Literal["ping", "probe"]
 
@@ -93,6 +98,22 @@ class KeptDrain:
 
 
 @dataclass(frozen=True)
+class Forwarder:
+    """A gRPC service that hears of the scheduler's rooms."""
+
+    name: str  # unique within the scheduler
+    address: str
+    timeout: timedelta = timedelta(seconds=1)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def host(self) -> str:
+        """Empty unless the address is HOST:PORT. gRPC would also take the name of a local socket."""
+        found = _ADDRESS.fullmatch(self.address)
+        return found[1].lower() if found else ""
+
+
+@dataclass(frozen=True)
 class Scheduler:
     name: str
     game: str
@@ -109,7 +130,21 @@ class Scheduler:
     kept_drain: KeptDrain | None = None
     min_ready: timedelta = timedelta()
     timeouts: RoomTimeouts = RoomTimeouts()
-    warnings: tuple[str, ...] = ()  # about parts of the document that have no effect
+    forwarders: tuple[Forwarder, ...] = ()  # the enabled ones
+    document_warnings: tuple[str, ...] = ()  # about parts of the document that have no effect on any stack
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """For where the stack is not known."""
+        return self.warnings_on(forwarding=False)
+
+    def warnings_on(self, forwarding: bool) -> tuple[str, ...]:
+        if forwarding or not self.forwarders:
+            unusable = [f"the forwarder {quote(one.name)}: {BAD_ADDRESS}" for one in self.forwarders if not one.host]
+            return (*self.document_warnings, *unusable[:3])
+        names = ", ".join(quote(forwarder.name) for forwarder in self.forwarders[:3])
+        unheard = f"forwarders ({names}) get gRPC calls only from a stack that is deployed with Forwarders=true"
+        return (*self.document_warnings, f"{unheard}; every stack puts the same events on its EventBridge bus")
 
     def is_old(self, version: str) -> bool:
         return major(version) != major(self.version)

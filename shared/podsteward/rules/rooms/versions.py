@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from hashlib import sha256
 from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
@@ -110,6 +111,16 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
         if last and last.status == "error":
             return last.history[-1].event
         return "" if self.candidate or self.deletion else self.rolled_back
+
+    @property
+    def implied_switches(self) -> list[OperationRecord]:
+        """Maestro activates a new version in a second operation, for which its pipelines wait. We do both in one."""
+        switches = []
+        for change in self.changes:
+            if change.kind == NEW_VERSION and change.status == "finished":
+                end, switch_id = change.history[-1], sha256(change.id.encode()).hexdigest()[:32]
+                switches.append(OperationRecord(switch_id, SWITCH, "finished", end.created_at, change.input, (end,)))
+        return switches
 
     def find(self, version: str) -> SchedulerVersion | None:
         return next((entry for entry in self.versions if entry.version == version), None)
