@@ -1,4 +1,4 @@
-"""A game server in miniature: one player guesses a number over TCP, and the rooms API hears how the room is doing."""
+"""A game server in miniature: each player guesses a number over TCP, and the rooms API hears how the room is doing."""
 
 import json
 import os
@@ -12,30 +12,39 @@ from typing import Any
 ROOM = "{PODSTEWARD_API_URL}/scheduler/{MAESTRO_SCHEDULER_NAME}/rooms/{MAESTRO_ROOM_ID}".format_map(os.environ)
 PING_SECONDS = float(os.environ.get("PING_SECONDS", "30"))
 IDLE_SECONDS = 300  # a player who says nothing for this long has left
+MAP = random.choice(["dunes", "harbor"])  # a real server would have spent a while loading it
 
 
-def tell(method: str, route: str, body: dict[str, Any]) -> None:
+def tell(method: str, route: str, body: dict[str, Any]) -> dict[str, Any]:
     """A failure must not end the match. The next ping says it again."""
     headers = {"Authorization": f"Bearer {os.environ['PODSTEWARD_ROOM_TOKEN']}"}
     request = urllib.request.Request(f"{ROOM}/{route}", json.dumps(body).encode(), headers, method=method)
     try:
         with urllib.request.urlopen(request, timeout=30) as reply:
-            if not (answer := json.load(reply))["success"]:
-                print(f"{route}: {answer['message']}", flush=True)
+            answer: dict[str, Any] = json.load(reply)
     except OSError as error:
-        print(f"{route}: {error}", flush=True)
+        answer = {"success": False, "message": error}
+    if not answer["success"]:
+        print(f"{route}: {answer['message']}", flush=True)
+    return answer
 
 
 class Room:
     def __init__(self) -> None:
-        self.status = "ready"
+        self.matches = 0
         self.stopping = False
-        self._one_ping = threading.RLock()  # so that an old status cannot overtake a new one
+        self._known: set[str] = set()
+        self._one_ping = threading.Lock()  # so that an old status cannot overtake a new one
 
-    def report(self, status: str | None = None) -> None:
+    def report(self, more_matches: int = 0) -> None:
         with self._one_ping:
-            self.status = status or self.status
-            tell("PUT", "ping", {"status": self.status})
+            self.matches += more_matches
+            status = "occupied" if self.matches else "terminated" if self.stopping else "ready"
+            reply = tell("PUT", "ping", {"status": status, "runningMatches": self.matches, "labels": {"map": MAP}})
+            for allocation in reply.get("allocations", ()):
+                if allocation["allocationId"] not in self._known:
+                    self._known.add(allocation["allocationId"])
+                    print(f"allocated: {json.dumps(allocation['metadata'])}", flush=True)
 
     def keep_pinging(self) -> None:
         while True:
@@ -44,19 +53,19 @@ class Room:
 
     def stop(self, *_: object) -> None:
         """On SIGTERM. A match goes on until it ends, or the pod's grace period does."""
-        if self.status == "occupied" and not self.stopping:
+        if self.matches and not self.stopping:
             print("asked to stop during a match", flush=True)
         self.stopping = True
 
     def host(self, player: socket.socket, player_id: str) -> None:
-        self.report("occupied")
+        self.report(+1)
         tell("POST", "playerevent", {"event": "playerJoin", "metadata": {"playerId": player_id}})
         try:
             play(player)
         except (OSError, UnicodeError) as error:
             print(f"the player is gone: {error}", flush=True)
         tell("POST", "playerevent", {"event": "playerLeft", "metadata": {"playerId": player_id}})
-        self.report("terminating" if self.stopping else "ready")
+        self.report(-1)
 
 
 def play(player: socket.socket) -> None:
@@ -83,8 +92,8 @@ def main() -> None:
                 player, (address, port) = door.accept()
             except TimeoutError:
                 continue
-            room.host(player, f"{address}:{port}")
-    room.report("terminated")
+            threading.Thread(target=room.host, args=(player, f"{address}:{port}")).start()
+    room.report()  # Python then waits for the matches that still run
 
 
 if __name__ == "__main__":

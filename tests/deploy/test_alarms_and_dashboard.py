@@ -15,9 +15,10 @@ def deploy(name="podsteward", region="us-east-1", **parameters):
     return Stack({"ClusterName": "prod", **parameters}, name=name, region=region)
 
 
+@pytest.mark.parametrize("forwarders", ["true", "false"])
 @pytest.mark.parametrize("rooms", ["true", "false"])
-def test_everything_refers_to_what_the_stack_has(rooms):
-    stack = deploy(Rooms=rooms)
+def test_everything_refers_to_what_the_stack_has(rooms, forwarders):
+    stack = deploy(Rooms=rooms, Forwarders=forwarders)
     queues = {queue["QueueName"] for queue in stack.resources("AWS::SQS::Queue").values()}
     groups = {group["LogGroupName"] for group in stack.resources("AWS::Logs::LogGroup").values()}
     shown = [arn for widget in widgets(stack, "alarm") for arn in widget["alarms"]]
@@ -70,7 +71,9 @@ def test_the_access_log_feeds_the_alarm_for_throttles_but_not_when_no_room_is_re
     assert series_of_alarm(alarms(stack)["api-throttled"]) == series(
         metric["MetricNamespace"], metric["MetricName"], dimensions
     )
-    assert {route.path for route in stack.routes} - counted("429") == {"/scheduler/{scheduler}/rooms/allocate"}
+    assert {route.path for route in stack.routes} - counted("429") == {
+        f"{base}/scheduler/{{scheduler}}/rooms/allocate" for base in ("", "/maestro")
+    }
     assert counted("401") == set()
 
 
@@ -81,7 +84,7 @@ def test_without_rooms_nothing_watches_them():
 
 
 def test_every_alarm_tells_the_topic_and_has_a_place_in_the_runbook():
-    stack, runbook = deploy(), (files.ROOT / "docs" / "runbook.md").read_text()
+    stack, runbook = deploy(Forwarders="true"), (files.ROOT / "docs" / "runbook.md").read_text()
     for name, alarm in alarms(stack).items():
         assert alarm["AlarmActions"] == [stack.outputs["AlarmTopicArn"]]
         assert re.search(rf"(?m)^### .*`{name}`", runbook), name

@@ -13,8 +13,8 @@ from werkzeug import Response
 from podsteward.sandbox.binaries import lambda_python_version
 from podsteward.sandbox.builders import pod
 from podsteward.sandbox.functions import ExecutionEnvironment, FunctionError
-from podsteward.sandbox.gateway import serve_on_loopback
 from podsteward.stack import files
+from podsteward.stack.loopback import serve_on_loopback
 from tests.deploy.built import BUILD, EXPRESSIONS_LAYER, LAYER, MACHINE, install_runtime_client, python_for_machine
 from tests.support.api import ALLOCATE, ArenaApi, http_event, reply_of
 from tests.support.channels import listening, webhook_channel

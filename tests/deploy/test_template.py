@@ -241,13 +241,13 @@ def test_the_access_log_says_why_an_invocation_failed_and_holds_no_path():
     }
 
 
-def test_the_open_function_writes_only_heartbeats():
+def test_the_open_function_writes_only_heartbeats_and_events():
     stack = deploy()
     writes = [one for one in statements(stack, "rooms_api") if re.search(r"dynamodb:(?!GetItem)", str(one["Action"]))]
 
     assert {route.function for route in stack.routes if route.authorizer != "AWS_IAM"} == {"rooms_api"}
     assert [one["Condition"] for one in writes] == [
-        {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": ["heartbeat/*"]}}
+        {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": ["announced/*", "heartbeat/*"]}}
     ]
 
 

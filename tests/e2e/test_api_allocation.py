@@ -8,15 +8,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from podsteward.clients.aws.eventbridge import EventBus
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.fleet.allocation import Allocator
-from podsteward.fleet.rooms import HostCache, RoomEvents, RoomPods
+from podsteward.fleet.events import RoomEvents
+from podsteward.fleet.rooms import HostCache, RoomPods
 from podsteward.fleet.trigger import HealthTrigger
 from podsteward.model.errors import NoRoomReady, TransientError
 from podsteward.model.kinds import NODES
 from podsteward.model.room_reports import Report
+from podsteward.rules.rooms.allocation import RoomRequest
 from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import start
 from podsteward.sandbox.kube import wait_until
@@ -47,7 +48,7 @@ def all_at_once(sandbox, monkeypatch):
             hosts = HostCache()
             start(context).kubernetes.get(NODES, "node-a")  # so that the threads find the cluster looked up
             start(context).aws.client("dynamodb")
-            patched.setattr(EventBus, "put", lambda *_: None)
+            patched.setattr(RoomEvents, "publish_change", lambda *_: None)
 
             def allocator():
                 runtime = start(context)
@@ -58,7 +59,7 @@ def all_at_once(sandbox, monkeypatch):
                     HeartbeatRepository(table),
                     ClaimRepository(table),
                     rooms,
-                    RoomEvents(EventBus(runtime.aws, ""), rooms),
+                    RoomEvents.of(runtime.settings, runtime.aws, rooms, runtime.seconds_left),
                     HealthTrigger(health_controller, DebounceRepository(table), FleetRepository(table), dry_run=False),
                     runtime.seconds_left,
                 )
@@ -69,7 +70,7 @@ def all_at_once(sandbox, monkeypatch):
                 gate.wait()
                 for _ in range(5):  # as a matchmaker does after a 503
                     try:
-                        return allocator().allocate("arena", key).pod.name
+                        return allocator().allocate("arena", RoomRequest(key)).pod.name
                     except NoRoomReady:
                         return None
                     except TransientError:

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -19,9 +19,12 @@ from podsteward.sandbox.automation import Automation
 from podsteward.sandbox.game_servers import GameServers
 from podsteward.sandbox.kube import wait_until
 from podsteward.stack.files import ROOT
-from tests.support.api import ALLOCATE, over_http
+from tests.support.api import ALLOCATE, over_http, proxy
+from tests.support.forwarders import grpc_listener
+from tests.support.rooms import document
 
 EXAMPLE = ROOT / "examples" / "game-server"
+MATCHMAKER = ROOT / "examples" / "matchmaker"
 ARENA = "/schedulers/arena"
 
 
@@ -92,6 +95,106 @@ def test_create_scale_allocate_play_roll_out_and_roll_back(sandbox, kube):
     assert not [
         log.name for log in sandbox.processes.folder.glob("*.log") if re.search(r"r1-[0-9a-f]{40}", log.read_text())
     ]
+
+
+@contextmanager
+def example_matchmaker(sandbox):
+    """Gives a function that types a word, and returns the answer."""
+    with proxy(sandbox) as url:
+        command = [sys.executable, MATCHMAKER / "matchmaker.py", url, sandbox.stack.outputs["EventBusName"]]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, env=sandbox.operator_env, **pipes) as running:
+
+            def ask(word):
+                print(word, file=running.stdin, flush=True)
+                return json.loads(running.stdout.readline())
+
+            yield ask
+
+
+def test_the_example_matchmaker_and_a_forwarder_follow_a_crash_a_scale_down_and_a_rollout(sandbox, kube):
+    def pods():
+        found = {pod["metadata"]["name"]: pod["metadata"]["labels"] for pod in kube.list("Pod", "arena")}
+        return {name: (labels["podsteward/version"], labels.get("podsteward/status")) for name, labels in found.items()}
+
+    def reach(*rooms):
+        """The pods are these, and both lists equal them."""
+
+        def agree():
+            time.sleep(0.5)
+            now = pods()
+            statuses = {name: status for name, (_, status) in now.items()}
+            return sorted(now.values(), key=str) == list(rooms) and ask("rooms") == listener.rooms == statuses
+
+        wait_until(agree, f"the rooms {rooms}", timeout=120)
+
+    def change(patch):
+        assert over_http(sandbox, "PATCH", ARENA, patch).status == 200
+
+    sandbox.configure(Forwarders="true")
+    sandbox.grant_rooms("arena")
+    with ExitStack() as running:
+        listener = running.enter_context(grpc_listener())
+        scheduler = yaml.safe_load((MATCHMAKER / "scheduler.yaml").read_text()) | {"forwarders": [listener.forwarder()]}
+        over_http(sandbox, "POST", "/schedulers", scheduler)
+        running.enter_context(Automation(sandbox, tick=1))
+        servers = running.enter_context(GameServers(sandbox, [sys.executable, EXAMPLE / "server.py"]))
+        wait_until(lambda: len(listener.rooms) == 3, "the first rooms", timeout=120)
+        ask = running.enter_context(example_matchmaker(sandbox))  # it starts late, from the list
+        reach(*[("v1.0.0", "ready")] * 3)
+
+        maps = {
+            one["roomId"]: one["labels"]["map"] for one in over_http(sandbox, "GET", ARENA + "/rooms").json["rooms"]
+        }
+        rarest = min(maps.values(), key=list(maps.values()).count)
+        first, second = ask(rarest), ask(rarest)
+        room = first["roomId"]
+        assert (second["roomId"], maps[room]) == (room, rarest)
+        with joined(servers, room) as one, joined(servers, room) as other:
+            assert all(placed["match"] in servers.log(room).read_text() for placed in (first, second))
+            crashed = min(set(maps) - {room})
+            os.kill(servers.pid(crashed), signal.SIGKILL)
+            wait_until(lambda: time.sleep(0.5) or crashed not in pods(), "the crashed room to go", timeout=120)
+            reach(("v1.0.0", "occupied"), *[("v1.0.0", "ready")] * 2)
+
+            change({"roomsReplicas": 2})
+            reach(("v1.0.0", "occupied"), ("v1.0.0", "ready"))
+            change({"spec": {"containers": [{"image": "example.com/guess:2"}]}})
+            wait_until(lambda: time.sleep(0.5) or ("v1.0.0", "ready") not in pods().values(), timeout=120)
+            assert win(one) and win(other)
+        reach(*[("v2.0.0", "ready")] * 2)
+    assert "during a match" not in servers.log(room).read_text()
+
+
+STUBBORN = """
+import signal, time
+signal.signal(signal.SIGTERM, lambda *_: print("SIGTERM", flush=True))
+print("started", flush=True)
+time.sleep(600)
+"""
+
+
+def test_a_server_that_exits_fails_its_pod_and_a_removed_one_gets_its_grace_period(sandbox, kube):
+    sandbox.grant_rooms("arena")
+    sandbox.invoke("health_controller", {"apply": document(roomsReplicas=2)})
+    sandbox.invoke("health_controller", {})
+    sandbox.drain()
+    crashes, lingers = kube.names("Pod", "arena")
+
+    with GameServers(sandbox, [sys.executable, "-c", STUBBORN]) as servers:
+        logs = [servers.log(crashes), servers.log(lingers)]
+        wait_until(lambda: all(log.exists() and "started" in log.read_text() for log in logs))
+        os.kill(servers.pid(crashes), signal.SIGKILL)
+        deleted_at = time.monotonic()
+        kube.delete("Pod", lingers, "arena", grace=3)
+        wait_until(lambda: not kube.find("Pod", lingers, "arena"))
+
+        assert time.monotonic() - deleted_at >= 3
+        assert "SIGTERM" in servers.log(lingers).read_text()
+        with pytest.raises(ProcessLookupError):
+            os.kill(servers.pid(lingers), 0)
+        status = kube.get("Pod", crashes, "arena")["status"]
+        assert (status["phase"], status["containerStatuses"][0]["state"]["terminated"]["exitCode"]) == ("Failed", 137)
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")

@@ -164,15 +164,17 @@ def test_events_and_changes_reach_the_bus_whose_failure_fails_no_ping(arena, kub
     assert address["ports"] == [{"name": "play", "protocol": "UDP", "port": port}]
     about = {"formatVersion": 1, "game": "arena", "scheduler": "arena", "version": "v1.0.0", "roomId": room}
     about |= {"host": address["host"], "ports": address["ports"]}
-    assert arena.events("Player Event") == [about | join]
+    assert arena.events("Player Event") == [about | join | {"sequence": 2}]
     assert [one["event"] for one in arena.events("Room Event")] == ["goal"]
     assert [one["status"] for one in arena.events("Room Status Notice")] == ["occupied"]
+    added = {"sequence": 5, "reservedSlots": 0, "labels": {}, "deleted": False, "reason": ""}
     change = {"status": "occupied", "previousStatus": "ready", "runningMatches": 1, "metadata": {"map": "dunes"}}
-    assert arena.events("Room Status Changed")[-1] == about | change
+    assert arena.events("Room Status Changed")[-1] == about | change | added
 
     arena.break_aws("events:PutEvents")
     assert arena.ping(room, "ready")
     assert arena.status(room) == "ready"
+    arena.break_aws("dynamodb:UpdateItem")
     lost = arena.as_room(room, "POST", "playerevent", join)
     assert (lost.status, lost.json["success"]) == (200, False)
 

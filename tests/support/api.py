@@ -1,6 +1,10 @@
 """Clients of the HTTP API: one that calls the handlers in this process, and one that goes through the gateway."""
 
 import json
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
@@ -42,6 +46,8 @@ def reply_of(result):
 class ArenaApi(Arena):
     """In this process, so that the clock can be moved and the log read."""
 
+    _refused = ()
+
     def manage(self, method, target, body=None, headers=None):
         return reply_of(self.sandbox.invoke("management_api", http_event(method, target, body, headers, signed=True)))
 
@@ -78,14 +84,26 @@ class ArenaApi(Arena):
     def upkeep(self, **event):
         return self.sandbox.invoke("upkeep", {"scheduler": "arena", "namespace": "arena", **event})
 
+    def listed(self):
+        return {room["roomId"]: room for room in self.manage("GET", "/schedulers/arena/rooms").json["rooms"]}
+
     def events(self, kind):
-        calls = (call for call in self.sandbox.aws.calls if call.action == "events:PutEvents")
+        """Those that the bus took."""
+        refused = set(map(id, self._refused))
+        calls = (
+            call for call in self.sandbox.aws.calls if call.action == "events:PutEvents" and id(call) not in refused
+        )
         entries = (entry for call in calls for entry in json.loads(call.body)["Entries"])
         return [json.loads(entry["Detail"]) for entry in entries if entry["DetailType"] == kind]
 
-    def break_aws(self, action):
-        denied = error_reply(400, "AccessDeniedException", "the-table-name")
-        self.sandbox.aws.intercept = lambda call, carry_out: denied if call.action == action else carry_out()
+    def break_aws(self, action, holding=b""):
+        def intercept(call, carry_out):
+            if call.action != action or holding not in call.body:
+                return carry_out()
+            self._refused += (call,)
+            return error_reply(400, "AccessDeniedException", "the-table-name")
+
+        self.sandbox.aws.intercept = intercept
 
 
 def over_http(sandbox, method, target, body=None, headers=None, *, signed=True):
@@ -98,3 +116,24 @@ def over_http(sandbox, method, target, body=None, headers=None, *, signed=True):
     with urllib3.PoolManager(retries=False, timeout=90) as pool:
         reply = pool.request(method, request.url, body=data, headers=dict(request.headers))
     return Reply(reply.status, reply.json(), dict(reply.headers))
+
+
+def believed(events):
+    """A listener's list of rooms, by the procedure of the docs."""
+    latest = {event["roomId"]: event for event in sorted(events, key=lambda event: event["sequence"])}
+    return {room: event["status"] for room, event in latest.items() if not event.get("deleted")}
+
+
+@contextmanager
+def proxy(sandbox):
+    """`podsteward proxy`, in a process of its own. Gives its URL."""
+    command = [sys.executable, "-m", "podsteward", "proxy", "--port", "0"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=sandbox.operator_env
+    ) as running:
+        try:
+            yield running.stdout.readline().split()[-1]
+        finally:
+            running.send_signal(signal.SIGINT)
+            _, complaints = running.communicate(timeout=60)
+    assert (running.returncode, complaints) == (0, "")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from werkzeug import Response
 
-from podsteward.sandbox.gateway import serve_on_loopback
+from podsteward.stack.loopback import serve_on_loopback
 from tests.support.reaping import store
 
 TOKEN = "T0-hunter2"  # the secret part of each webhook's URL

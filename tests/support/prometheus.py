@@ -6,9 +6,9 @@ import urllib3
 from werkzeug import Response
 
 from podsteward.sandbox.binaries import fetch
-from podsteward.sandbox.gateway import serve_on_loopback
 from podsteward.sandbox.kube import wait_until
 from podsteward.sandbox.processes import free_ports
+from podsteward.stack.loopback import serve_on_loopback
 from tests.support.descheduler import document, profile
 
 

@@ -201,6 +201,7 @@ class Usage:
         self._aws, self._kubernetes, self._calls = set(), set(), []
         self._audit_log, self._read_to = sandbox.control_plane.audit_log, 0
         optional = {"SubnetIds": "subnet-0a", "SecurityGroupIds": "sg-0b", "PrometheusWorkspaceArn": WORKSPACE}
+        optional["Forwarders"] = "true"
         self._stack = Stack({"ClusterName": "sandbox"} | optional)
         sandbox.aws.observe = self._calls.append
 

@@ -1,6 +1,7 @@
 """What goes in and comes out of a route, with no cluster."""
 
 import base64
+import json
 import re
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from aws_lambda_powertools.event_handler.exceptions import ForbiddenError, Unaut
 
 from podsteward.api import management_routes, room_routes
 from podsteward.api.http import Api
-from podsteward.api.management_routes import OperationFilter
+from podsteward.api.management_routes import Allocate, OperationFilter
 from podsteward.api.replies import Acknowledgement
 from podsteward.api.room_routes import Ping
 from podsteward.fleet.tokens import TokenVerifier
@@ -50,6 +51,20 @@ REJECTED = {
     "a form": ("status=ready", "must be a JSON object"),
     "a list": ("[]", "must be a JSON object"),
     "too deep": ('{"metadata":' + "[" * 30000, "must be a JSON object"),
+    "too deep to store": ('{"status": "ready", "metadata": {"a":' + "[" * 200 + "]" * 200 + "}}", "levels deep"),
+    **{
+        f"the label {key}": (
+            f'{{"status": "ready", "labels": {{"{key}": "a"}}}}',
+            "belongs to podsteward or Kubernetes",
+        )
+        for key in ("podsteward/status", "version", "kubernetes.io/os", "app.kubernetes.io/name", "x.k8s.io/a")
+    },
+    "a label's key that is none": ('{"status": "ready", "labels": {"a b": "c"}}', "is not a valid key"),
+    "a label's value that is none": ('{"status": "ready", "labels": {"a": "b,c=d"}}', "is not a valid label value"),
+    "too many labels": (
+        json.dumps({"status": "ready", "labels": dict.fromkeys(map(str, range(33)), "")}),
+        "at most 32",
+    ),
     "too large": ('{"metadata": "' + "x" * 70000 + '"}', "larger than 64 KiB"),
 }
 
@@ -167,11 +182,36 @@ def test_a_reply_that_cannot_be_encoded_is_a_500_in_the_usual_shape():
     assert (reply.status, reply.json["code"]) == (500, 13)
 
 
+BAD_REQUESTS = {
+    "a misspelt key": (
+        {"selectors": [{"matchLabel": {"a": "b"}}]},
+        "selectors[0].matchLabel: unknown key; did you mean",
+    ),
+    "no values": ({"selectors": [{"matchExpressions": [{"key": "a", "operator": "In"}]}]}, "In needs values"),
+    "no version": ({"selectors": [{"version": "latest"}]}, "is not a version"),
+    "one selector": ({"selectors": {"version": "v1"}}, "selectors: must be a list"),
+    "too many": ({"selectors": [{}] * 21}, "at most 20"),
+    "large metadata": ({"metadata": {"a": "é" * 2100}}, "send at most 4096"),
+    "metadata that is text": ({"metadata": "a"}, "metadata: must be"),
+}
+
+
+@pytest.mark.parametrize(("body", "complaint"), BAD_REQUESTS.values(), ids=BAD_REQUESTS)
+def test_a_bad_request_for_a_room_is_a_400_that_says_why(body, complaint):
+    def allocate(body: Allocate):
+        return Acknowledgement(True)
+
+    reply = through(allocate, http_event("PUT", "/ping", body))
+
+    assert (reply.status, complaint in reply.json["message"]) == (400, True), reply
+
+
+@pytest.mark.parametrize("base", ["", "/maestro"])
 @pytest.mark.parametrize(("api", "status", "code"), [(room_routes.api, 401, 16), (management_routes.api, 403, 7)])
-def test_every_route_authorizes_before_it_parses(api, status, code):
+def test_every_route_authorizes_before_it_parses(api, status, code, base):
     tokens = TokenVerifier(keys=None)
 
-    events = [http_event(method, re.sub("[<>]", "", path) + "?page=x", "{]") for method, path, _ in api.routes]
+    events = [http_event(method, base + re.sub("[<>]", "", path) + "?page=x", "{]") for method, path, _ in api.routes]
     replies = [reply_of(api.answer(event, CONTEXT, tokens)) for event in events]
 
     assert {(reply.status, reply.json["code"]) for reply in replies} == {(status, code)}

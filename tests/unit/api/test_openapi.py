@@ -28,10 +28,10 @@ def test_the_template_sends_each_route_to_its_function_behind_its_authorizer():
         return [(one.function, one.authorizer) for one in matching]
 
     for method, path, _ in room_routes.api.routes:
-        for prefix in ("", "/token/secret"):
+        for prefix in ("", "/token/secret", "/maestro", "/token/secret/maestro", "/maestro/token/secret"):
             assert reaches(method, prefix + path) == [("rooms_api", "NONE")]
     for method, path, _ in management_routes.api.routes:
-        assert reaches(method, path) == [("management_api", "AWS_IAM")]
+        assert reaches(method, path) == reaches(method, "/maestro" + path) == [("management_api", "AWS_IAM")]
 
 
 def test_the_manual_lists_every_route():

@@ -6,7 +6,7 @@ from podsteward.model.durations import show_time
 from podsteward.model.operation import Target
 from podsteward.model.room_labels import ALLOCATED_AT, IDEMPOTENCY_KEY, RUNNING_MATCHES, STATUS
 from podsteward.model.room_reports import Report
-from podsteward.rules.rooms.allocation import is_free, is_held_under
+from podsteward.rules.rooms.allocation import held_under, is_free
 from podsteward.rules.rooms.manifests import report_patch
 from podsteward.rules.rooms.observe import Heartbeat, may_release, read_room
 from podsteward.rules.rooms.revalidate import block_reason
@@ -34,7 +34,7 @@ def test_a_room_that_reported_a_match_is_in_use(label, report, applied):
         assert block_reason(scheduler(), target, room, planned_under=NEW, deleting=False, since=None, now=NOW)
     assert not is_free(DRAINS, pod, heartbeat, NOW)
     assert not may_release(DRAINS, pod, heartbeat, NOW)
-    assert is_held_under(pod, heartbeat, "key")
+    assert held_under(pod, heartbeat, "key")
     assert report_patch(DRAINS, pod, report, "change", NOW)["metadata"]["labels"][STATUS] == "occupied"
 
 

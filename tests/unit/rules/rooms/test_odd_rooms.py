@@ -8,12 +8,15 @@ import pytest
 from msgspec.structs import replace
 
 from podsteward.api.replies import RoomSummary
+from podsteward.fleet.rooms import ListedRoom
 from podsteward.model import room_labels as names
 from podsteward.model.room_reports import Report
 from podsteward.rules.rooms.allocation import candidates, is_free
-from podsteward.rules.rooms.manifests import report_patch
+from podsteward.rules.rooms.announcements import RoomState
+from podsteward.rules.rooms.manifests import allocation_patch, report_patch
 from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.reconcile import ReconcileInput, observe_rooms, reconcile
+from podsteward.rules.rooms.slots import Allocation, handovers_of
 from podsteward.rules.rooms.versions import LoadedScheduler
 from tests.support.rooms import NOW, OLD, ago, asked, cycle, fleet, occupancy, removed, room_pod, scheduler
 
@@ -22,11 +25,17 @@ TEXTS = [
     *LABELS,
     *("9" * 250_000, "\uffff" * 80_000, "\N{ARABIC-INDIC DIGIT THREE}", "\N{SUPERSCRIPT TWO}", "-1", "0", "99999999"),
     *("0000-01-01T00:00:00Z", "0001-01-01T00:00:00+23:59", "8999-12-31T23:59:59Z", "9999-12-31T23:59:59-23:59"),
+    *('{"a": 1}', '{"a": "' + "b" * 200_000 + '"}', "[" * 100_000, "[]", "[{}]"),
+    *(
+        f'[{{"id": "a", "allocatedAt": "{time}", "metadata": {{"a": 1}}}}]'
+        for time in ("0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59Z")
+    ),
+    "[" + ",".join(['{"id": "a", "allocatedAt": "2027-01-01T12:00:00Z"}'] * 4000) + "]",
 ]
 TIMES = [datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC), ago(999), None]
 ANNOTATIONS = [
     *(names.READINESS, names.MAX_MATCHES, names.VALIDATES, names.STATUS_SINCE, names.RUNNING_MATCHES),
-    *(names.ALLOCATED_AT, names.IDEMPOTENCY_KEY, names.USED, names.LAST_REPORT),
+    *(names.ALLOCATED_AT, names.IDEMPOTENCY_KEY, names.USED, names.LAST_REPORT, names.OWN_LABELS, names.ALLOCATIONS),
 ]
 
 
@@ -67,9 +76,14 @@ def test_beside_one_odd_room_the_others_are_judged_as_before(readiness):
         assert alone.plan.fleet.desired <= result.plan.fleet.desired <= most, seed
         assert not result.plan.silence.statuses_stale, seed
         assert not any("occupied" in name for name in removed(result.plan)), seed
-        shown = RoomSummary.of(result.rooms[-1], pod, heartbeat)
+        shown = RoomSummary.of(ListedRoom(result.rooms[-1], pod, heartbeat), "", 1)
         patch = report_patch(subject, pod, Report("occupied"), "change", NOW)
-        assert len(msgspec.json.encode([result.state, result.plan.step, shown, patch])) < 4000, seed
+        written = (
+            allocation_patch(pod, Allocation("b", NOW)),
+            handovers_of(subject, pod),
+            RoomState.of(result.rooms[-1], pod),
+        )
+        assert len(msgspec.json.encode([result.state, result.plan.step, shown, patch, *written])) < 4000, seed
         assert len([one for one in candidates(subject, [*others, pod], NOW, random) if one is not pod]) == 4, seed
 
 
