@@ -54,6 +54,9 @@ class AwsWire(Wire):
         answer = None if fault == "hang" else deliver(request)
         if answer and action == "Publish" and answer.status_code == 200:
             self.run.story.saw_message(dict(parse_qsl(request.body.decode()))["Message"])
+        if answer and action == "PutEvents" and answer.status_code == 200:
+            for entry in json.loads(request.body)["Entries"]:
+                self.run.story.saw_bus_event(entry["DetailType"], json.loads(entry["Detail"]))
         if answer and action == "SendMessage" and answer.status_code == 200:
             self.run.post.sent(json.loads(request.body), json.loads(answer.content))
         if fault in ("hang", "reply-lost"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 
 from tests.faults.dry_run_story import DryRun
-from tests.faults.match_story import Matches
+from tests.faults.match_story import Backfill, Matches
 from tests.faults.notice_story import Announced
 from tests.faults.odd_story import Odd
 from tests.faults.plans import AtRandom, Scripted
@@ -18,6 +18,7 @@ from tests.faults.strategy_story import Loaded, Rebalance
 _IN_ORDER = (
     *(Litter, Crashes, Warm, Outage, Guard, Budget, Grow, Roll, Shrink, Matches),
     *(Autoscale, Rebalance, Webhook, Odd, Recovery, Relabel, OldRooms, Announced, Loaded, DryRun),
+    Backfill,
 )
 STORIES = {story.name: story for story in _IN_ORDER}
 

@@ -1,10 +1,10 @@
 import pytest
 
 from podsteward.sandbox import Sandbox
-from tests.faults.rig import Rig
+from tests.faults.rig import PARAMETERS, Rig
 
 
 @pytest.fixture(scope="package")
 def rig():
-    with Sandbox({"DryRun": "false"}, controllers=False) as sandbox:
+    with Sandbox(PARAMETERS, controllers=False) as sandbox:
         yield Rig(sandbox)

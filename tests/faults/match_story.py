@@ -1,6 +1,8 @@
 """Allocation and pings, through the API's handlers, while the fleet shrinks."""
 
 import json
+from collections import Counter, defaultdict
+from contextlib import contextmanager
 from functools import partial
 
 from podsteward.fleet.tokens import room_token
@@ -8,6 +10,7 @@ from podsteward.store.control import SigningKeyRepository
 from tests.faults.cluster import label
 from tests.faults.room_stories import IN_USE, STATUS, RoomStory
 from tests.support.api import ALLOCATE, http_event
+from tests.support.forwarders import grpc_listener
 
 RETRY_SECONDS = 8
 ALLOCATION_TRIES = 3
@@ -27,6 +30,9 @@ class Matches(RoomStory):
     rooms_at_first = 3
     readiness = "ping"
     stormy_minutes = 2
+    matches = ("first", "second")
+    request = {}
+    slots = 1
 
     def pods(self):
         rooms = super().pods()
@@ -36,10 +42,12 @@ class Matches(RoomStory):
 
     def begin(self):
         self._given = {}  # by match
-        self._playing = {}  # by room
+        self._playing = defaultdict(set)  # by room: the matches that have it
+        self._running = Counter()  # by room
+        self._pings = defaultdict(list)  # by room: what is to follow each ping that waits. A room sends one at a time
         self._signing_key = SigningKeyRepository(self.run.table).get_or_create()
         self.wish(1)
-        for match in ("first", "second"):
+        for match in self.matches:
             start = self.random.uniform(0, 3)
             for _ in range(self.random.choice((1, 1, 2))):
                 self.timeline.after(start, partial(self._allocate, match, ALLOCATION_TRIES))
@@ -50,13 +58,15 @@ class Matches(RoomStory):
     def tick_event(self):
         """Idle rooms ping all the time. It matters only for one that was reserved for a caller who never heard."""
         for name, pod in self.cluster.pods().items():
-            if self.run.plan.stopped and label(pod, STATUS) == "allocated" and name not in self._playing:
-                self._ping(name, "ready", lambda: None)
+            if self.run.plan.stopped and label(pod, STATUS) in IN_USE and not self._playing[name]:
+                self._ping(name, lambda: None)
         return super().tick_event()
 
     def _allocate(self, match, tries):
         if match not in self._given:
-            event = http_event("POST", ALLOCATE, {"idempotencyKey": match}, signed=True)
+            event = http_event(
+                "POST", ALLOCATE, {"idempotencyKey": match, "metadata": {"match": match}} | self.request, signed=True
+            )
             self.run.lambdas.invoke("management_api", event, partial(self._allocated, match, tries - 1))
 
     def _allocated(self, match, tries, invocation):
@@ -69,33 +79,75 @@ class Matches(RoomStory):
             if self._given[match] != room:
                 self.broken("once", f"the {match} match got both {self._given[match]} and {room}")
             return
-        if room in self._playing:
-            self.broken("once", f"{room} went to the {match} match, while the {self._playing[room]} has it")
-        self._given[match], self._playing[room] = room, match
-        play = partial(self.timeline.after, MATCH_SECONDS, partial(self._end_match, room))
-        self.timeline.after(2, partial(self._ping, room, "occupied", play))
+        if len(self._playing[room]) >= self.slots:
+            self.broken("once", f"{room} went to the {match} match, while it has {sorted(self._playing[room])}")
+        self._given[match] = room
+        self._playing[room].add(match)
+        self.timeline.after(2, partial(self._start_match, room, match))
 
-    def _end_match(self, room):
-        self._playing.pop(room, None)
-        self._ping(room, "ready", lambda: None)
+    def _start_match(self, room, match):
+        self._running[room] += 1
+        self._ping(room, partial(self.timeline.after, MATCH_SECONDS, partial(self._end_match, room, match)))
 
-    def _ping(self, room, status, then):
+    def _end_match(self, room, match):
+        self._playing[room].remove(match)
+        self._running[room] -= 1
+        self._ping(room, lambda: None)
+
+    def _ping(self, room, then):
+        self._pings[room].append(then)
+        if len(self._pings[room]) == 1:
+            self._send_ping(room)
+
+    def _send_ping(self, room):
         def answered(invocation):
-            if _body(invocation).get("success"):
-                then()
-            else:
-                self.timeline.after(RETRY_SECONDS, partial(self._ping, room, status, then))
+            if not _body(invocation).get("success"):
+                self.timeline.after(RETRY_SECONDS, partial(self._send_ping, room))
+                return
+            then, *self._pings[room] = self._pings[room]
+            then()
+            if self._pings[room]:
+                self.timeline.after(0, partial(self._send_ping, room))
 
         if room in self.cluster.pods() and not self.run.over:
             headers = {"authorization": f"Bearer {room_token(self._signing_key, 'arena', room)}"}
-            event = http_event("PUT", f"/scheduler/arena/rooms/{room}/ping", {"status": status}, headers)
+            body = {"status": "occupied" if self._running[room] else "ready", "runningMatches": self._running[room]}
+            event = http_event("PUT", f"/scheduler/arena/rooms/{room}/ping", body, headers)
             self.run.lambdas.invoke("rooms_api", event, answered)
 
     def judge(self, write):
         super().judge(write)
-        if write.name in self._playing:
-            self.broken("allowed", f"{write.name} was removed under the {self._playing[write.name]} match")
+        if matches := self._playing[write.name]:
+            self.broken("allowed", f"{write.name} was removed under the matches {sorted(matches)}")
 
     def unfinished(self):
         held = [name for name, pod in self.cluster.pods().items() if label(pod, STATUS) in IN_USE]
         return super().unfinished() + [f"{name} is still in use" for name in held]
+
+
+class Backfill(Matches):
+    """The same with three matches for rooms of two slots, and a real gRPC forwarder that must follow."""
+
+    name = "backfill"
+    rooms_at_first = 2
+    matches = ("first", "second", "third")
+    request = {"backfill": True}
+    slots = 2
+
+    @contextmanager
+    def surroundings(self):
+        with grpc_listener() as self._listener:
+            super().begin()
+            yield
+
+    def begin(self):
+        """The scheduler names the listener's port, so the story begins when that is known."""
+
+    def apply(self, image="game:1", **size):
+        super().apply(
+            image, matchAllocation={"maxMatches": self.slots}, forwarders=[self._listener.forwarder()], **size
+        )
+
+    def misinformed(self):
+        heard = self._listener.rooms
+        return super().misinformed() + ([] if heard == self.statuses() else [f"the forwarder has {heard}"])

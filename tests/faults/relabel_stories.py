@@ -53,6 +53,9 @@ class Relabel(RoomStory):
         """The report is recorded and does not reach the pod, whose resourceVersion therefore stays."""
         self._start_match(name)
 
+    def statuses(self):
+        return dict.fromkeys(self._playing, "occupied")
+
     def judge(self, write):
         if write.result == "created":
             self.broken("once", f"{write.name} was made, where no room is wanted")
@@ -68,6 +71,10 @@ class OldRooms(Relabel):
 
     name = "old-rooms"
     cycle = "reaper"
+
+    def misinformed(self):
+        """No health cycle runs here, and so nothing is announced."""
+        return []
 
     def tick_event(self):
         return {"scheduledTime": self.timeline.stamp()}

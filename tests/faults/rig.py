@@ -21,10 +21,13 @@ from podsteward.controllers import dispatch
 from podsteward.executors import add, notices, remove
 from podsteward.fleet import allocation
 from podsteward.runtime import bootstrap, clock
+from tests.faults.grpc_wire import GrpcWire
 from tests.faults.http_wire import PROMETHEUS, WEBHOOK, HttpWire
 from tests.faults.plans import Plan
 from tests.faults.quick_aws import shortcuts, to_aws
 from tests.faults.run import Run
+
+PARAMETERS = {"DryRun": "false", "Forwarders": "true"}
 
 
 class Rig:
@@ -93,6 +96,7 @@ class Rig:
         yield run.network.below_urllib3()
         yield patch.object(channels, "urllib3", HttpWire(run, WEBHOOK, channels.WEBHOOK_SECONDS).as_urllib3())
         yield patch.object(prometheus, "urllib3", HttpWire(run, PROMETHEUS, prometheus.QUERY_SECONDS).as_urllib3())
+        yield GrpcWire(run).in_place()
         yield patch.object(eks, "from_endpoint", run.kubernetes.connect)
         yield patch.object(pod_cache, "MIN_PODS", 0 if run.story.watches else pod_cache.MIN_PODS)
         yield from (patch.object(executor, "BATCH_SIZE", run.story.batch_size) for executor in (add, notices, remove))

@@ -10,6 +10,7 @@ from podsteward.sandbox import builders
 from tests.faults.cluster import is_leaving, is_ready, label
 from tests.faults.story import Story
 from tests.faults.timeline import since
+from tests.support.api import believed
 from tests.support.rooms import document, occupancy
 
 STATUS, VERSION = "podsteward/status", "podsteward/version"
@@ -36,6 +37,7 @@ class RoomStory(Story):
         self._wishes = []  # (since, rooms, surge)
         self._crashes = []
         self._made = set()
+        self._heard = {}  # by room and number
         self._image = "game:1"
         for name in self.kube.names("PodDisruptionBudget", self.name):  # or only the first run would make one
             self.kube.delete("PodDisruptionBudget", name, self.name)
@@ -78,6 +80,24 @@ class RoomStory(Story):
             self.timeline.note(f"{name} crashes")
             self.cluster.become(name, "failed")
             self._crashes.append(self.timeline.seconds)
+
+    def saw_bus_event(self, kind, detail):
+        event = detail | {"kind": kind}
+        if self._heard.setdefault((detail["roomId"], detail["sequence"]), event) != event:
+            self.broken("list", f"two events of {detail['roomId']} have the number {detail['sequence']}")
+
+    def statuses(self):
+        """Of the pods, once things have settled."""
+        rooms = {name: pod for name, pod in self.cluster.pods().items() if not label(pod, "podsteward/validation")}
+        return {name: label(pod, STATUS) or "ready" for name, pod in rooms.items()}
+
+    def misinformed(self):
+        listed = believed(event for event in self._heard.values() if event["kind"] == "Room Status Changed")
+        wrong = [] if listed == self.statuses() else [f"the bus's listener has {listed} for {self.statuses()}"]
+        lost = [
+            (room, number - 1) for room, number in self._heard if number > 1 and (room, number - 1) not in self._heard
+        ]
+        return wrong + [f"the event {number} of {room} never came" for room, number in lost]
 
     def judge(self, write):
         # A cycle may act on any wish that stood while it ran, or since.

@@ -46,13 +46,16 @@ class Run:
         self.cluster.read_again()
         for what in self.story.unfinished():
             self.oracle.broken("converges", what)
+        for what in self.story.misinformed():
+            self.oracle.broken("list", what)
         items = self.sandbox.client("dynamodb").scan(TableName=self.table.name)["Items"]
         self.oracle.close(items, *self.post.leftovers())
 
     def _tick(self, minute):
         calm_for = minute - self.story.stormy_minutes
         self.plan.stopped = calm_for >= 0
-        finished = minute >= self.story.least_minutes and not (self.lambdas.running or self.story.unfinished())
+        is_busy = self.lambdas.running or self.story.unfinished() or self.story.misinformed()
+        finished = minute >= self.story.least_minutes and not is_busy
         if finished or calm_for > CALM_MINUTES + self.story.waiting_minutes:
             # What is still on its way arrives all the same, and must undo nothing.
             self.plan.stopped = self.over = True

@@ -7,7 +7,7 @@ from collections import Counter
 
 from podsteward.sandbox import Sandbox
 from tests.faults.cases import STORIES, Seed, Single, failure, seeds_of, sweep
-from tests.faults.rig import Rig
+from tests.faults.rig import PARAMETERS, Rig
 
 PROGRESS_EVERY = 50
 
@@ -25,7 +25,7 @@ def cases_for(arguments, rig):
 
 def play_share(arguments, job):
     """Gives the totals, and the number of each fault."""
-    with Sandbox({"DryRun": "false"}, controllers=False) as sandbox:
+    with Sandbox(PARAMETERS, controllers=False) as sandbox:
         rig, started = Rig(sandbox), time.monotonic()
         cases = cases_for(arguments, rig)[job :: arguments.jobs]
         totals, faults = Counter(cases=len(cases)), Counter()

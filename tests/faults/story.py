@@ -57,6 +57,13 @@ class Story:
     def saw_event(self, event):
         """A function has written this Kubernetes Event."""
 
+    def saw_bus_event(self, kind, detail):
+        """The bus has taken this."""
+
+    def misinformed(self):
+        """In words, where a listener's list of rooms differs from the pods."""
+        return []
+
     def saw_message(self, text):
         """The notifier has published this to a topic."""
 

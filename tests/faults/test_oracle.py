@@ -15,13 +15,15 @@ from podsteward.executors import remove, remove_pods
 from podsteward.executors.consumer import Consumer
 from podsteward.executors.remove_pods import PodRevalidator
 from podsteward.executors.remove_rooms import RemoveRoomsExecutor
+from podsteward.fleet import events
 from podsteward.fleet.rooms import RoomPods
 from podsteward.model.operation import Result
 from podsteward.model.text import clip
 from podsteward.rules.reaper.guards import table, workload
 from podsteward.rules.reaper.guards.table import Cap
 from podsteward.rules.reaper.strategies import duplicates
-from podsteward.rules.rooms import fleet, scaling
+from podsteward.rules.rooms import fleet, observe, scaling
+from podsteward.rules.rooms.announcements import Announced
 from podsteward.store.channels import Outbox
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.history import HistoryRepository
@@ -31,7 +33,8 @@ from tests.faults.cases import STORIES, failure, seeds_of
 from tests.faults.plans import Plan, Scripted
 
 RECORD, LIST_ROOMS, POD_PAGES = HistoryRepository.record, RoomPods.list, Kubernetes.pod_pages
-READ, BATCH = remove._Removal._read, Table._batch
+READ, BATCH, IN_ORDER = remove._Removal._read, Table._batch, events._in_order
+TRIED = set()
 
 
 def without(result):
@@ -51,6 +54,13 @@ def without_the_rest(store, operation, request, _, verb):
 
 def without_matches(rooms):
     return fleet.RoomUsage(serving=len(rooms), in_use=0, matches=0)
+
+
+def only_new_events(records):
+    """Each event is tried once."""
+    fresh = [one for one in IN_ORDER(records) if one.id not in TRIED]
+    TRIED.update(one.id for one in fresh)
+    return fresh
 
 
 def first_page(*given):
@@ -128,6 +138,14 @@ MUTATIONS = {
     "the last read of a report": ((remove._Removal, "_rooms_in_use", lambda *_: set()), "relabel", JUDGED, "allowed"),
     "a fleet honours reports": ((HeartbeatRepository, "of_scheduler", lambda *_: {}), "relabel", {}, "allowed"),
     "the reaper honours reports": ((HeartbeatRepository, "last_reports", lambda *_: {}), "old-rooms", {}, "allowed"),
+    "announcements of deletions": ((Announced, "is_present", False), "shrink", {}, "list"),
+    "events are sent again": (
+        (events, "_in_order", only_new_events),
+        "matches",
+        {("management_api PutEvents", 1): "500"},
+        "list",
+    ),
+    "reserved slots": ((observe, "reserved_slots", lambda _: 0), "backfill", {}, "once"),
     "unprocessed keys": ((Table, "_batch", without_the_rest), "old-rooms", UNPROCESSED, "allowed"),
 }
 

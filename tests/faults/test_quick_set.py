@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.cases import STORIES, Seed, Single, calls_of, failure
 
-SEEDS = 20
+SEEDS = len(STORIES)
 
 
 @pytest.mark.parametrize("story", STORIES)
