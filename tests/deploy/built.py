@@ -16,6 +16,7 @@ from podsteward.stack import files
 BUILD = files.ROOT / ".aws-sam" / "build"
 LAYER = BUILD / "SharedLayer" / "python"
 EXPRESSIONS_LAYER = BUILD / "ExpressionsLayer" / "python"
+GRPC_LAYER = BUILD / "GrpcLayer" / "python"
 MACHINE = os.environ.get("LAMBDA_MACHINE") or platform.machine()  # `make test-arm64` sets it to aarch64
 LAMBDA_GLIBC = 34
 

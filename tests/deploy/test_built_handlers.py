@@ -15,9 +15,18 @@ from podsteward.sandbox.builders import pod
 from podsteward.sandbox.functions import ExecutionEnvironment, FunctionError
 from podsteward.stack import files
 from podsteward.stack.loopback import serve_on_loopback
-from tests.deploy.built import BUILD, EXPRESSIONS_LAYER, LAYER, MACHINE, install_runtime_client, python_for_machine
+from tests.deploy.built import (
+    BUILD,
+    EXPRESSIONS_LAYER,
+    GRPC_LAYER,
+    LAYER,
+    MACHINE,
+    install_runtime_client,
+    python_for_machine,
+)
 from tests.support.api import ALLOCATE, ArenaApi, http_event, reply_of
 from tests.support.channels import listening, webhook_channel
+from tests.support.forwarders import grpc_listener
 from tests.support.reaping import store
 
 pytestmark = pytest.mark.built
@@ -107,6 +116,17 @@ def test_the_built_api_and_upkeep_allocate_confirm_and_shield_a_room(sandbox, ku
 
     assert arena.status(room) == arena.events("Room Status Changed")[-1]["status"] == "occupied"
     assert kube.names("PodDisruptionBudget", "arena") == ["arena.podsteward"]
+
+
+def test_the_built_forwarder_sends_grpc(sandbox, built, monkeypatch):
+    sandbox.configure(Forwarders="true")
+    with grpc_listener() as listener:
+        (room,) = ArenaApi(sandbox, monkeypatch).start(roomsReplicas=1, forwarders=[listener.forwarder()])
+        assert listener.rooms == {}
+
+        built("forwarder", path=(LAYER, GRPC_LAYER)).invoke({"scheduler": "arena"})
+
+    assert listener.rooms == {room: "ready"}
 
 
 def test_the_built_settings_check_answers_cloudformation(built):

@@ -9,10 +9,11 @@ import sys
 import pytest
 
 from podsteward.stack.template import load_template
-from tests.deploy.built import BUILD, EXPRESSIONS_LAYER, LAMBDA_GLIBC, LAYER, python_for_machine
+from tests.deploy.built import BUILD, EXPRESSIONS_LAYER, GRPC_LAYER, LAMBDA_GLIBC, LAYER, python_for_machine
 
 pytestmark = pytest.mark.built
 
+LAYERS = (LAYER, EXPRESSIONS_LAYER, GRPC_LAYER)
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 UNCHECKED_HASH = 0b01
 CALLED_BY_LAMBDA_ITSELF = {"logs", "ec2"}
@@ -28,7 +29,7 @@ print(zoneinfo.ZoneInfo("Europe/Paris"))
 """
 
 
-@pytest.mark.parametrize("layer", [LAYER, EXPRESSIONS_LAYER], ids=["shared", "expressions"])
+@pytest.mark.parametrize("layer", LAYERS, ids=["shared", "expressions", "grpc"])
 def test_every_native_module_is_there_for_both_architectures(layer):
     modules = {machine: set() for machine in ELF_MACHINES}
     for path in layer.rglob("*.so*"):
@@ -60,6 +61,10 @@ def test_cel_is_in_a_layer_of_its_own_without_the_extension_modules():
     assert sum(path.stat().st_size for path in EXPRESSIONS_LAYER.rglob("*")) < 35 * 2**20
 
 
+def test_grpc_is_in_a_layer_of_its_own():
+    assert [layer for layer in LAYERS if (layer / "grpc").exists()] == [GRPC_LAYER]
+
+
 def test_the_layer_holds_only_the_api_client_of_the_kubernetes_package():
     package = LAYER / "kubernetes"
 
@@ -85,13 +90,11 @@ def test_the_layer_has_every_package_that_our_code_imports_however_late():
                 imported.add(node.module)
     packages = {name.partition(".")[0] for name in imported if not name.startswith("mypy_boto3")}
 
-    assert packages - sys.stdlib_module_names <= {
-        path.stem for path in (*LAYER.iterdir(), *EXPRESSIONS_LAYER.iterdir())
-    }
+    assert packages - sys.stdlib_module_names <= {path.stem for layer in LAYERS for path in layer.iterdir()}
 
 
 def test_every_module_imports_with_only_the_layers_on_the_path(tmp_path):
-    command = [python_for_machine(), "-I", "-S", "-B", "-c", IMPORT_ALL, LAYER, EXPRESSIONS_LAYER]
+    command = [python_for_machine(), "-I", "-S", "-B", "-c", IMPORT_ALL, *LAYERS]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     assert (ran.stderr, ran.stdout) == ("", "Europe/Paris\n")

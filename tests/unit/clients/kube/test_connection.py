@@ -112,8 +112,9 @@ def test_an_endpoint_is_reached_without_the_environment_s_proxy(server, monkeypa
         assert transport(from_endpoint(server.url, server.ca.read_text(), str)).call("GET", "/200") == b""
 
 
-def test_only_the_reaper_s_handler_imports_kubernetes_and_protobuf_before_a_request():
+def test_only_the_reaper_and_the_forwarder_import_kubernetes_protobuf_or_grpc_before_a_request():
     code = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path)\n"
-    code += "assert not {'kubernetes', 'google.protobuf'} & set(sys.modules)"
-    others = [path for path in files.ROOT.glob("functions/*/handler.py") if path.parent.name != "reaper"]
+    code += "assert not {'kubernetes', 'google.protobuf', 'grpc'} & set(sys.modules)"
+    handlers = files.ROOT.glob("functions/*/handler.py")
+    others = [path for path in handlers if path.parent.name not in ("reaper", "forwarder")]
     subprocess.run([sys.executable, "-c", code, *others], check=True)
