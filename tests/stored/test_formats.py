@@ -1,8 +1,9 @@
 """What a release stored must open whole in every later one.
 
 format-1.json is what the real handlers wrote in the sandbox, whose signing key it holds. format-1-notices.json has
-the same for a notice whose channel is down, and format-1-applysets.json for an applyset, a dry run and a policy's
-pause. Never edit one: a new format gets a new file.
+the same for a notice whose channel is down, format-1-applysets.json for an applyset, a dry run and a policy's pause,
+and format-1-matchmaking.json for a room with two allocations, whose bus and forwarder are down. Never edit one: a new
+format gets a new file.
 """
 
 import json
@@ -19,14 +20,18 @@ from podsteward.model.durations import parse_time
 from podsteward.model.operation import Outcome, decode_operation, encode_operation
 from podsteward.model.pod import Pod
 from podsteward.rules.reaper.state import OwnerState, PolicyState
+from podsteward.rules.rooms.announcements import RoomState
 from podsteward.rules.rooms.observe import read_room
+from podsteward.rules.rooms.slots import allocations_of, decode_handovers
 from podsteward.rules.rooms.state import FleetState, Refusals
 from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord
 from podsteward.runtime import clock
 from podsteward.store.allocations import Claim
+from podsteward.store.announced import AnnouncedRepository
 from podsteward.store.channels import ChannelRepository, Outbox
 from podsteward.store.control import Pause, PauseRepository, SigningKeyRepository
 from podsteward.store.cycles import LastCycle
+from podsteward.store.forwarders import ForwarderRepository
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.history import HistoryRepository
 from podsteward.store.leases import LeaseRepository
@@ -39,6 +44,7 @@ from tests.support.reaping import table_of
 SAMPLE = json.loads(Path(__file__).with_name("format-1.json").read_text())
 NOTICES = json.loads(Path(__file__).with_name("format-1-notices.json").read_text())
 APPLYSETS = json.loads(Path(__file__).with_name("format-1-applysets.json").read_text())
+MATCHMAKING = json.loads(Path(__file__).with_name("format-1-matchmaking.json").read_text())
 THEN = parse_time("2026-12-25T11:23:06Z")
 BODIES = {
     "allocation/arena": Claim,
@@ -139,6 +145,29 @@ def test_applysets_authors_dry_runs_and_pauses_read_as_they_did(sandbox, monkeyp
     assert [one["source"] for one in shown("history", "--owner", "shop/Deployment/web")["outcomes"]] == ["live"]
     assert "ticket 7" in shown("status")["pausedPolicies"]["live"]
     assert PauseRepository(table_of(sandbox)).all(then + timedelta(hours=2)) == {}
+
+
+def test_allocations_unsent_events_and_waiting_calls_read_as_they_did(sandbox):
+    for item in MATCHMAKING["items"]:
+        sandbox.client("dynamodb").put_item(TableName=sandbox.stack.outputs["TableName"], Item=item)
+    table, pod = table_of(sandbox), msgspec.convert(MATCHMAKING["rooms"][0], Pod)
+    then, arena = parse_time("2026-12-30T02:29:00Z"), SchedulerRepository(table).active("arena")
+    heard = HeartbeatRepository(table).of_scheduler("arena")
+    room = read_room(arena, pod, then, heard)
+
+    assert (room.status, room.matches, room.reserved, room.labels) == ("active", 1, 1, '{"map":"dunes"}')
+    assert [(one.idempotency_key, one.confirmed) for one in allocations_of(pod)] == [("one", True), ("two", False)]
+    assert [one.metadata["match"] for one in decode_handovers(heard[pod.name].allocations, then)] == ["one", "two"]
+
+    announced = AnnouncedRepository(table).get("arena", pod.name)
+    assert (announced.sequence, announced.last.state) == (4, RoomState.of(room, pod))
+    ((number, body),) = announced.unsent.values()
+    assert (number, json.loads(body)["kind"]) == (5, "Player Event")
+
+    forwarder = ForwarderRepository(table, "arena", arena.forwarders[0].name)
+    waiting = [(one.sequence, one.call.event) for one in forwarder.waiting(then)]
+    assert waiting == [(1, "ready"), (3, "occupied"), (5, "playerJoin")]
+    assert "UNAVAILABLE" in forwarder.state().value.error
 
 
 def test_a_later_format_is_refused(table):
