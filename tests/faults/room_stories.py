@@ -82,6 +82,8 @@ class RoomStory(Story):
             self._crashes.append(self.timeline.seconds)
 
     def saw_bus_event(self, kind, detail):
+        if kind.startswith("Pod "):  # the reaper's
+            return
         event = detail | {"kind": kind}
         if self._heard.setdefault((detail["roomId"], detail["sequence"]), event) != event:
             self.broken("list", f"two events of {detail['roomId']} have the number {detail['sequence']}")
