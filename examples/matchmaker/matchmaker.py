@@ -49,8 +49,7 @@ class Rooms:
 
     def learn(self, room: dict[str, Any]) -> None:
         """From an event or from the list. Events may come late or twice, so the highest number wins."""
-        known = self._latest.get(room["roomId"])
-        if not room.get("validation") and (not known or room["sequence"] > known["sequence"]):
+        if room["sequence"] > self._latest.get(room["roomId"], {}).get("sequence", 0):
             self._latest[room["roomId"]] = room
 
     def follow(self, queue: str) -> None:

@@ -64,6 +64,9 @@ def test_a_scheduler_is_created_listed_and_read(arena, sandbox):
     assert [one["roomId"] for one in arena.manage("GET", ARENA + "/rooms?status=allocated").json["rooms"]] == [room]
     page = arena.manage("GET", ARENA + "/rooms?perPage=2&page=2").json
     assert (page["total"], [one["roomId"] for one in page["rooms"]]) == (3, arena.rooms()[2:])
+    first, second, third = arena.rooms()
+    arena.kube.delete("Pod", first, "arena", grace=0)
+    assert [one["roomId"] for one in arena.manage("GET", f"{ARENA}/rooms?after={second}").json["rooms"]] == [third]
 
 
 def test_a_rejected_document_is_not_stored(arena):
