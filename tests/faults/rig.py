@@ -26,6 +26,7 @@ from tests.faults.http_wire import PROMETHEUS, WEBHOOK, HttpWire
 from tests.faults.plans import Plan
 from tests.faults.quick_aws import shortcuts, to_aws
 from tests.faults.run import Run
+from tests.support.forwarders import ServerPool
 
 PARAMETERS = {"DryRun": "false", "Forwarders": "true"}
 
@@ -119,9 +120,11 @@ def _simulated_time(run):
 
 def _replayable(seed):
     """Operations get their ids from the seed, back-offs lose their jitter, and a thread pool's jobs run in turn."""
-    ids = Random(f"ids {seed}")
+    ids, really_submit = Random(f"ids {seed}"), ThreadPoolExecutor.submit
 
     def submit(pool, work, /, *arguments, **options):
+        if isinstance(pool, ServerPool):  # a server that ran a job itself could not read the job's request
+            return really_submit(pool, work, *arguments, **options)
         future = Future()
         try:
             future.set_result(work(*arguments, **options))

@@ -41,6 +41,10 @@ def _read(data, fields):
     return message
 
 
+class ServerPool(ThreadPoolExecutor):
+    """The fault harness runs the jobs of every other pool in turn."""
+
+
 class Listener(grpc.GenericRpcHandler):
     def __init__(self):
         self.calls = []  # (method, message), for each that was taken
@@ -83,7 +87,7 @@ class Listener(grpc.GenericRpcHandler):
 @contextmanager
 def grpc_listener(port=0):
     listener = Listener()
-    server = grpc.server(ThreadPoolExecutor(30), [listener])
+    server = grpc.server(ServerPool(30), [listener])
     listener.address = f"127.0.0.1:{server.add_insecure_port(f'127.0.0.1:{port}')}"
     server.start()
     try:
