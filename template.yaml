@@ -1232,6 +1232,7 @@ Resources:
   NetworkAccessPolicy: # as in ClusterAccessPolicy, without the cluster
     Type: AWS::IAM::ManagedPolicy
     Condition: HasForwarders
+    DependsOn: CheckedSettings
     Properties:
       Description: Let Lambda put the forwarder function into a VPC
       PolicyDocument:

@@ -64,15 +64,16 @@ def test_network_interface_rights_are_deleted_after_the_functions(translated, wa
         "NotifierFunction",
         "SettingsCheckFunction",
     }:  # in no VPC
-        assert "ClusterAccessPolicy" in waits_for[name]
+        assert ("NetworkAccessPolicy" if name == "ForwarderFunction" else "ClusterAccessPolicy") in waits_for[name]
 
 
-def test_only_the_functions_that_evaluate_expressions_get_their_layer(translated):
+def test_only_the_functions_that_need_them_get_the_layers_for_expressions_and_grpc(translated):
     functions = of_type(translated, "AWS::Lambda::Function")
     layers = {name: str(translated["Resources"][name]["Properties"]["Layers"]) for name in functions}
 
     assert all("SharedLayer" in given for given in layers.values())
     assert {name for name in layers if "Expressions" in layers[name]} == {"ReaperFunction", "RemoveExecutorFunction"}
+    assert {name for name in layers if "Grpc" in layers[name]} == {"ForwarderFunction"}
 
 
 def test_the_outputs_name_the_schedules_that_sam_makes(translated):
@@ -86,7 +87,7 @@ def test_the_stage_throttles_routes_that_the_api_has(translated):
     throttled = translated["Resources"][stage]["Properties"]["RouteSettings"]
     paths = translated["Resources"]["HttpApi"]["Properties"]["Body"]["paths"]
 
-    assert len(throttled) == 2
+    assert len(throttled) == 5
     assert all("x-amazon-apigateway-any-method" in str(paths[key.removeprefix("ANY ")]) for key in throttled)
 
 
