@@ -165,9 +165,11 @@ class Fleet:
         serving = [room for room in ordered if room.serving][: self.spare]
         return (waiting + serving)[: max(0, len(self.live) - self.desired)]
 
-    def above(self, size: int) -> list[Room]:
+    def above(self, size: int, *, only_idle: int = 0) -> list[Room]:
+        """The last `only_idle` of them stay while they are in use."""
         excess = len(self.live) - size
-        return in_removal_order(self.scheduler, self.removable, self.refused)[:excess] if excess > 0 else []
+        rooms = in_removal_order(self.scheduler, self.removable, self.refused)[:excess] if excess > 0 else []
+        return [room for position, room in enumerate(rooms) if position < excess - only_idle or not room.in_use]
 
 
 @dataclass(frozen=True)

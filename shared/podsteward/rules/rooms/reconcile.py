@@ -89,6 +89,8 @@ def observe_rooms(
     """A validation room gets the timeouts of the version that it validates, which may start more slowly."""
     active, candidate = loaded.active, loaded.record.candidate
     validated = loaded.versions[candidate.version].scheduler if candidate else active
+    if active.room_template.pod_spec.get("nodeName"):  # a replacement would land on the same node
+        nodes = None
     rooms = []
     for pod in pods:
         rooms.append(read_room(validated if room_labels.VALIDATION in pod.labels else active, pod, now, heartbeats))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -117,12 +118,14 @@ class _StepChooser:
         reason = Reason("scale-down", f"{count(len(fleet.live), 'room')} for {fleet.desired} desired")
         if len(fleet.live) <= fleet.desired or self._silence.statuses_stale:
             return [], reason, None
+        # A room may get a match while its replacement for a disrupted node starts. No match may end to even that out.
+        above = partial(fleet.above, only_idle=self._state.added_for_nodes)
         if held := why_not_shrink(scheduler, fleet.usage, self._state.last_shrunk, self._inputs.now):
             limit = scheduler.autoscaling.max if scheduler.autoscaling else None
-            return [] if limit is None else fleet.above(limit), reason, held
+            return [] if limit is None else above(limit), reason, held
         # An old room may get a match while its replacement starts. Keep the replacement, or it would be added again.
         spare = min(scheduler.max_surge.rooms(fleet.desired), fleet.draining) if self._state.surged else 0
-        return fleet.above(fleet.desired + spare), reason, None if fleet.draining else "the other rooms are in use"
+        return above(fleet.desired + spare), reason, None if fleet.draining else "the other rooms are in use"
 
     def awaits_rooms(self) -> bool:
         starting = any(not room.serving and not room.has_reported for room in self._fleet.live)
@@ -199,8 +202,11 @@ def _next_state(state: ScalingState, fleet: Fleet, step: Step | None, now: datet
         surged = isinstance(step, Add) or (state.surged and not removes_living)
     else:
         surged = state.surged and fleet.draining > 0
+    moving = sum(not fleet.scheduler.is_old(room.version) for room in fleet.replaceable)
+    still_extra = min(state.added_for_nodes, max(0, len(fleet.live) - fleet.desired))
     return replace(
         state,
+        added_for_nodes=max(still_extra, min(moving, fleet.surge)),
         adds_in_a_row=state.adds_in_a_row + 1 if isinstance(step, Add) else 0,
         surged=surged,
         last_shrunk=now if removes_living and not fleet.replacing else state.last_shrunk,

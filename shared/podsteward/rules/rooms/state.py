@@ -67,6 +67,7 @@ class ScalingState(Data, frozen=True):
     silent_since: Time | None = None  # the last ping of the rooms with which the mass silence began
     answering_since: Time | None = None  # rooms made in the mass silence have been pinging since then
     failures: Failures = Failures()
+    added_for_nodes: int = 0  # rooms above the desired number that were added to replace those of disrupted nodes
 
 
 class FleetStatus(Data, frozen=True, kw_only=True):

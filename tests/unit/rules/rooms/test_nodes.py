@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from podsteward.model.kinds import Node
 from podsteward.model.pod import Toleration
+from podsteward.model.room_labels import VERSION
 from podsteward.rules.rooms.nodes import disrupted_nodes
 from podsteward.rules.rooms.reconcile import reconcile_offline
-from tests.support.rooms import NOW, asked, fleet, removed, room_pod, scheduler
+from tests.support.rooms import NOW, asked, cycle, fleet, occupancy, removed, room_pod, scheduler
 
 
 def nodes(**spec):
@@ -57,3 +58,27 @@ def test_idle_rooms_are_replaced(pods, replicas, amount, going):
     assert (asked(result), removed(result)) == (amount, going)
     assert result.phase != "rolling"
     assert [target.reasons[0].code for target in getattr(result.step, "targets", ())] == ["node-disrupted"] * len(going)
+
+
+@pytest.mark.parametrize("size", [{"roomsReplicas": 2}, {"autoscaling": occupancy(min=2, max=2)}], ids=["fixed", "max"])
+def test_no_match_ends_because_a_replacement_was_added(size):
+    subject, busy = scheduler(**size), [room_pod(name, "occupied") for name in "abc"]
+    adding = reconcile_offline(subject, [busy[0], there("b")], NOW, nodes(unschedulable=True)).plan
+    assert asked(adding) == 1
+
+    state = adding.state
+    for _ in range(3):
+        full = cycle(subject, busy, state=state)
+        assert full.step is None
+        state = full.state
+
+    assert len(removed(cycle(scheduler(roomsReplicas=1), busy, state=state))) == 1  # a scale-down is as ever
+    assert removed(cycle(subject, [*busy[:2], room_pod("c")], state=state)) == ["c"]
+    assert cycle(subject, busy[:2], state=state).state.added_for_nodes == 0
+
+
+def test_rooms_that_are_bound_to_their_node_stay():
+    template = {"spec": {"nodeName": "leaving", "containers": [{"name": "game", "image": "game:1"}]}}
+    subject = scheduler(roomsReplicas=1, spec={"template": template, "version": there("idle").labels[VERSION]})
+
+    assert reconcile_offline(subject, [there("idle")], NOW, nodes(unschedulable=True)).plan.step is None
