@@ -139,6 +139,7 @@ def test_a_deleted_scheduler_s_rooms_are_announced_even_if_the_bus_was_down(aren
     sandbox.drain()
 
     assert believed(arena.events(CHANGED)) == {}
+    assert {one["reason"] for one in arena.events(CHANGED) if one["deleted"]} == {"its scheduler is deleted"}
     sandbox.invoke("health_controller", {})
     assert sandbox.aws.queued_invocations == []
 
@@ -153,3 +154,29 @@ def test_upkeep_announces_while_a_version_is_validated_and_leaves_its_room_out(a
 
     assert kube.names("Pod", "arena", labels="podsteward/validation")
     assert list(believed(arena.events(CHANGED))) == arena.rooms("v1.0.0")
+
+
+def test_the_list_gives_no_number_to_a_state_that_could_not_be_announced(arena, sandbox):
+    arena.apply()
+    arena.converge()
+    blinks, steady = arena.rooms()
+    sandbox.kubelet.become(blinks, "arena", "unready")
+    arena.break_aws("dynamodb:UpdateItem", b"announced/")
+
+    assert {name: room["sequence"] for name, room in arena.listed().items()} == {blinks: 0, steady: 1}
+
+
+def test_a_ping_does_not_announce_the_death_of_a_room_that_outlives_its_sidecar(arena, kube):
+    (room,) = arena.start(roomsReplicas=1, matchAllocation={"maxMatches": 3})
+    assert arena.ping(room, "occupied", runningMatches=2)
+    sidecar = {"name": "sidecar", "ready": False, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+    containers = [*kube.get("Pod", room, "arena")["status"]["containerStatuses"], sidecar]
+    kube.set_status(
+        "Pod", room, "arena", {"containerStatuses": containers, "conditions": [{"type": "Ready", "status": "False"}]}
+    )
+    arena.skip(400)
+
+    assert arena.ping(room, "occupied", runningMatches=1)
+    arena.cycle()
+
+    assert story_of(arena, room) == ["ready", "active", "active"]

@@ -16,7 +16,7 @@ import msgspec
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import AdmissionDenied, ApiStatusError
 from podsteward.documents.events import UpkeepEvent
-from podsteward.fleet.events import RoomEvents
+from podsteward.fleet.events import POD_GONE, RoomEvents
 from podsteward.fleet.reports import RoomReports
 from podsteward.fleet.rooms import ListedRoom, RoomLister, RoomPods
 from podsteward.model import room_labels
@@ -174,7 +174,7 @@ class UpkeepController:
             try:
                 set_budget(wanted=False)
             finally:
-                self._announce(scheduler, list)
+                self._announce(scheduler, list, "its scheduler is deleted")
             return deleted
         try:
             if not record.deletion:
@@ -184,8 +184,10 @@ class UpkeepController:
             self._announce(scheduler, partial(self.lister.list, record))
         return {"summary": f"The upkeep of {event.scheduler} is done.", **done}
 
-    def _announce(self, scheduler: Scheduler, list_rooms: Callable[[], Sequence[ListedRoom]]) -> None:
-        result = self.events.catch_up(scheduler, list_rooms)
+    def _announce(
+        self, scheduler: Scheduler, list_rooms: Callable[[], Sequence[ListedRoom]], why_gone: str = POD_GONE
+    ) -> None:
+        result = self.events.catch_up(scheduler, list_rooms, why_gone)
         if result.errors:  # the next health cycle asks again
             log.error("events delayed", scheduler=scheduler.name, error=str(result.errors[0]))
         self.metrics.emit({"DelayedEvents": int(bool(result.errors))})

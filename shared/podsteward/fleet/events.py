@@ -40,13 +40,14 @@ from podsteward.rules.rooms.announcements import (
     is_news,
     version_of,
 )
-from podsteward.rules.rooms.observe import Heartbeat, read_room
+from podsteward.rules.rooms.observe import ENDED, Heartbeat, read_room
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
 from podsteward.runtime.settings import StackSettings
 from podsteward.store.announced import AnnouncedRepository, NewEvent
 
+POD_GONE = "its pod is gone"
 STORE_ATTEMPTS = 5
 BATCH_SIZE = 50
 WRAP_UP_SECONDS = 15  # with less time left, stop; the next health cycle asks for the rest
@@ -70,6 +71,11 @@ class CatchUp:
     announced: dict[str, Announced]  # each room's record, as it is afterwards
     listed: Sequence[ListedRoom]
     errors: list[ExternalError] = field(default_factory=list)
+    unannounced: set[str] = field(default_factory=set)  # rooms whose state could not be stored, or not in time
+
+    def sequence_of(self, room: str) -> int:
+        """The number of the room's listed state, or 0 if that has none."""
+        return 0 if room in self.unannounced else self.announced.get(room, Announced()).sequence
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,8 @@ class RoomEvents:
             return
         now = clock.now()
         changes = [ListedRoom(read_room(scheduler, after, now), after, heartbeat)]
+        if (death := changes[0].room.death) and death.code != ENDED:
+            return  # only a cycle can judge that, since a room in use may outlive a broken sidecar
         # If the state before was never announced, this is the last chance.
         if before and (room := read_room(scheduler, before, now)).serving:
             is_same = RoomState.of(room, before) == RoomState.of(changes[0].room, after)
@@ -113,12 +121,14 @@ class RoomEvents:
             if stored := self.announced.add(scheduler.name, pod.name, event):
                 self._send(scheduler, {pod.name: stored})
 
-    def catch_up(self, scheduler: Scheduler, list_rooms: Callable[[], Sequence[ListedRoom]]) -> CatchUp:
+    def catch_up(
+        self, scheduler: Scheduler, list_rooms: Callable[[], Sequence[ListedRoom]], why_gone: str = POD_GONE
+    ) -> CatchUp:
         """Announce each room that differs from its last announcement, and send all that is unsent."""
         # The records are read before the pods. So while a record is unchanged, the pod's state is the newer one.
         result = CatchUp(dict(self.announced.each(scheduler.name)), list_rooms())
         send_errors = self._send(scheduler, result.announced)
-        due = self._announcements_due(scheduler, result)
+        due = self._announcements_due(scheduler, result, why_gone)
         with ThreadPoolExecutor(CONCURRENCY) as pool:
             while self.seconds_left() >= WRAP_UP_SECONDS and (batch := dict(islice(due, BATCH_SIZE))):
                 stored: dict[str, Announced] = {}
@@ -127,9 +137,11 @@ class RoomEvents:
                         stored |= {room: record} if (record := future.result()) else {}
                     except ExternalError as error:
                         result.errors.append(error)
+                        result.unannounced.add(room)
                 result.announced = result.announced | stored
                 send_errors = send_errors or self._send(scheduler, stored)  # a bus that is down costs one time-out
         result.errors += send_errors
+        result.unannounced |= {room for room, _ in due}
         return result
 
     def forget_deleted(self, scheduler: str, result: CatchUp) -> None:
@@ -139,13 +151,13 @@ class RoomEvents:
                 self.announced.forget_deleted(scheduler, room, result.announced[room], before)
 
     def _announcements_due(
-        self, scheduler: Scheduler, result: CatchUp
+        self, scheduler: Scheduler, result: CatchUp, why_gone: str
     ) -> Iterator[tuple[str, Callable[[], Announced | None]]]:
         present = {one.room.name: one for one in result.listed}
         for name, seen in result.announced.items():
             if seen.last and seen.is_present and name not in present:
                 gone = msgspec.structs.replace(seen.last, state=seen.last.state.once_deleted(), time=clock.now())
-                yield name, partial(self._store, scheduler, seen, gone, "its pod is gone", None)
+                yield name, partial(self._store, scheduler, seen, gone, why_gone, None)
         for name, listed in present.items():
             seen = result.announced.get(name, Announced())
             if not listed.room.validation and is_news(seen, RoomState.of(listed.room, listed.pod)):
