@@ -206,3 +206,30 @@ def test_the_doctor_connects_to_each_forwarder_and_to_no_host_that_is_not_listed
         ("ok", " can be reached"),
     ]
     assert listener.calls == []
+
+
+def test_a_probed_room_s_status_notice_is_not_undone_by_a_resync(arena, listener):
+    arena.apply(roomsReplicas=1, forwarders=[listener.forwarder()])
+    arena.converge()
+    (room,) = arena.rooms()
+
+    arena.as_room(room, "PUT", "status", {"status": "occupied"})
+    arena.cycle()
+
+    assert listener.rooms == {room: "occupied"}
+
+
+def test_a_method_that_always_times_out_holds_up_no_other(arena, listener):
+    listener.refuse = lambda method, _: StatusCode.DEADLINE_EXCEEDED if method == "SendRoomEvent" else None
+    room = one_room(arena, listener.forwarder())
+    for name in ("first", "second"):
+        arena.as_room(room, "POST", "roomevent", {"event": name})
+    assert arena.ping(room, "occupied")
+    arena.cycle()
+    assert statuses(listener) == ["ready", "occupied", "occupied"]
+    assert "2 calls waiting" in attention()[0]
+
+    listener.refuse = lambda method, message: None
+    arena.cycle()
+
+    assert [one["eventType"] for method, one in listener.take() if "Event" in method] == ["first", "second"]

@@ -2,14 +2,14 @@
 
 Each event starts it, and so does each health tick, which also asks for a resync of every room. Maestro's messages have
 no number by which a forwarder could drop a stale one, so the order is kept here. One invocation at a time sends to a
-forwarder, it sends a room's calls one after another, and it never sends a status after a later one.
+forwarder, it sends a room's calls one after another, and it sends an old status only if the latest follows it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from datetime import timedelta
-from itertools import islice
+from datetime import datetime, timedelta
+from itertools import islice, takewhile
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, count
 from podsteward.rules.rooms.announcements import Announced
-from podsteward.rules.rooms.forwarding import Call, message_of, resync_call
+from podsteward.rules.rooms.forwarding import Call, Method, message_of, resync_call
 from podsteward.rules.rooms.scheduler import Forwarder
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
@@ -78,6 +78,7 @@ class _Sender:
         self._controller, self._scheduler = controller, scheduler
         self._repository = ForwarderRepository(controller.table, scheduler, forwarder.name)
         self._is_down = False
+        self._unanswered = set[Method]()  # one handler may hang while the others work, so only its calls wait
 
     def run(self, *, resync: bool) -> None:
         try:
@@ -90,7 +91,11 @@ class _Sender:
             log.error("forwarder failed", scheduler=self._scheduler, forwarder=self.forwarder.name, error=self.error)
 
     def _has_calls_due(self) -> bool:
-        return next(self._repository.waiting(clock.now(), until=clock.now()), None) is not None
+        return next(self._waiting(clock.now(), until=clock.now()), None) is not None
+
+    def _waiting(self, now: datetime, until: datetime) -> Iterator[WaitingCall]:
+        in_time = takewhile(lambda _: self._may_go_on(), self._repository.waiting(now, until))
+        return (one for one in in_time if one.call.method not in self._unanswered)
 
     def _may_go_on(self) -> bool:
         seconds = WRAP_UP_SECONDS + self.forwarder.timeout.total_seconds()
@@ -126,7 +131,7 @@ class _Sender:
     def _send_waiting(self, client: ForwarderClient, *, refused_too: bool = False) -> None:
         now = clock.now()
         # Calls that are refused in this pass become due a second after `until`, and so are not met again in it.
-        for page in self._pages(self._repository.waiting(now, until=now + REFUSED_WAITS if refused_too else now)):
+        for page in self._pages(self._waiting(now, until=now + REFUSED_WAITS if refused_too else now)):
             by_room = group_by(sorted(page, key=lambda one: one.sequence), lambda one: one.call.room.room_id)
             records = self._controller.announced.get_all(self._scheduler, by_room)
             stale = [one for room, calls in by_room.items() for one in _overtaken(calls, records.get(room))]
@@ -163,20 +168,26 @@ class _Sender:
         calls = []
         for room, record in records.items():
             last, heartbeat = record.last, heartbeats.get((self._scheduler, room))
-            if last and not last.state.leaving and not (heartbeat and (heartbeat.outdated or not heartbeat.applied)):
+            # A room may have said more in a status notice. One that never pings has no heartbeat to mark.
+            outdated = heartbeat.outdated or not heartbeat.applied if heartbeat else record.forwarded > record.sequence
+            if last and not last.state.leaving and not outdated:
                 calls.append(resync_call(last.details, last.state, heartbeat))
         return [call for call in calls if call]
 
     def _send(self, client: ForwarderClient, call: Call) -> bool | None:
         """Whether the forwarder took the call. None if it gave no answer, or was not asked."""
-        if not self._may_go_on():
+        if not self._may_go_on() or call.method in self._unanswered:
             return None
         try:
             client.send(call.method, message_of(call, self.forwarder))
+        except TransientError as error:
+            self.error = str(error)
+            self._unanswered.add(call.method)
+            self._is_down |= call.method == "SendRoomResync"  # then a long backlog is not read in vain
+            return None
         except ExternalError as error:
             self.error = str(error)
-            self._is_down |= isinstance(error, TransientError)
-            return None if isinstance(error, TransientError) else False
+            return False
         self.sent += 1
         return True
 

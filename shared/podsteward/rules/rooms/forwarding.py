@@ -33,18 +33,23 @@ class Call(Data, frozen=True, tag="call"):
 def call_for_change(
     room: RoomDetails, state: RoomState, before: RoomState | None, heartbeat: Heartbeat | None
 ) -> Call | None:
-    if state.deleted or (state.leaving and state.status != "terminated") or state.status in ("error", "expired"):
+    said_so = (
+        state.status == "terminated" and heartbeat and heartbeat.report and heartbeat.report.status == state.status
+    )
+    if state.deleted or (not said_so and (state.leaving or state.status in ("terminated", "error", "expired"))):
         return Call("SendRoomStatus", room, "terminated", {"roomEvent": "terminated"})
     only_reserved = before is not None and msgspec.structs.replace(before, reserved=state.reserved) == state
     return None if only_reserved else resync_call(room, state, heartbeat)
 
 
 def resync_call(room: RoomDetails, state: RoomState, heartbeat: Heartbeat | None) -> Call | None:
-    """None for a status that Maestro's pings lack. An allocated room would say `ready`, and invite a second match."""
+    """None for a status that Maestro's pings lack, and for a `ready` that would invite a match into a reserved slot."""
     status = state.status
     if status == "active":  # as in Maestro, the room's own word says whether it takes more
         status = heartbeat.report.status if heartbeat and heartbeat.report and heartbeat.in_use else "occupied"
-    return Call("SendRoomResync", room, status, _as_text(metadata_of(heartbeat))) if status in STATUS_TYPES else None
+    if status not in STATUS_TYPES or (status == "ready" and state.reserved):
+        return None
+    return Call("SendRoomResync", room, status, _as_text(metadata_of(heartbeat)))
 
 
 def call_for_event(room: RoomDetails, kind: str, fields: Mapping[str, Any]) -> Call | None:

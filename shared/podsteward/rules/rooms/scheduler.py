@@ -13,7 +13,7 @@ from podsteward.model.text import quote
 FIRST_VERSION = "v1.0.0"
 MAX_MATCHES = 35
 _VERSION = re.compile(r"v?([0-9]{1,9})(?:\.([0-9]{1,9}))?(?:\.[0-9]{1,9})?")
-_ADDRESS = re.compile(r"(?:dns:///)?([A-Za-z0-9][-\w.]{0,252}|\[[0-9A-Fa-f:]{2,39}\]):[0-9]{1,5}", re.ASCII)
+_ADDRESS = re.compile(r"(?:dns:///)?([A-Za-z0-9][-\w.]{0,252}|\[[0-9A-Fa-f:]{2,39}\]):([0-9]{1,5})", re.ASCII)
 MAX_FORWARDER_TIMEOUT = timedelta(seconds=20)  # a third of the function's time
 BAD_ADDRESS = "its address is not HOST:PORT; correct it in the scheduler"
 
@@ -110,7 +110,7 @@ class Forwarder:
     def host(self) -> str:
         """Empty unless the address is HOST:PORT. gRPC would also take the name of a local socket."""
         found = _ADDRESS.fullmatch(self.address)
-        return found[1].lower() if found else ""
+        return found[1].lower() if found and 0 < int(found[2]) < 2**16 else ""
 
 
 @dataclass(frozen=True)

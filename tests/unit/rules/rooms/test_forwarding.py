@@ -21,6 +21,9 @@ CHANGES = {
     "ready": (RoomState("uid", "ready"), None, ("SendRoomResync", "ready")),
     "half full, and says ready": (RoomState("uid", "active", 2), Report("ready", 2), ("SendRoomResync", "ready")),
     "half full, and says nothing": (RoomState("uid", "active", 2), None, ("SendRoomResync", "occupied")),
+    "says ready, but a slot is reserved": (RoomState("uid", "active", 2, reserved=1), Report("ready", 2), None),
+    "says terminated": (RoomState("uid", "terminated"), Report("terminated"), ("SendRoomResync", "terminated")),
+    "has exited": (RoomState("uid", "terminated"), Report("ready"), GONE),
     "says terminating": (RoomState("uid", "terminating"), Report("terminating"), ("SendRoomResync", "terminating")),
     "being removed": (RoomState("uid", "terminating", leaving=True), None, GONE),
     "crashed": (RoomState("uid", "error"), None, GONE),
@@ -63,6 +66,7 @@ def test_values_are_written_as_go_prints_them(value, text):
     [
         *(("Match.example.com:80", "match.example.com"), ("dns:///10.0.0.1:80", "10.0.0.1"), ("[::1]:80", "[::1]")),
         *(("example.com", ""), ("unix:///run/a.sock", ""), ("dns://10.0.0.2/a:80", ""), ("a:80,b:80", ""), ("", "")),
+        *(("a:65535", "a"), ("a:65536", ""), ("a:0", "")),
     ],
 )
 def test_only_a_host_and_a_port_are_an_address(address, host):
