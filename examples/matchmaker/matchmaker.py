@@ -6,8 +6,11 @@ API_URL is that of `podsteward proxy`, which signs. Type a map's name to place a
 """
 
 import json
+import math
+import os
 import sys
 import threading
+import time
 import urllib.error
 import urllib.request
 import uuid
@@ -17,6 +20,7 @@ import boto3
 
 SCHEDULER = "arena"
 NAME = f"{SCHEDULER}-matchmaker"
+RELIST_SECONDS = float(os.environ.get("RELIST_SECONDS", "300"))
 API, BUS = sys.argv[1:]
 sqs, events = boto3.client("sqs"), boto3.client("events")
 
@@ -46,14 +50,27 @@ def subscribe() -> str:
 class Rooms:
     def __init__(self) -> None:
         self._latest: dict[str, dict[str, Any]] = {}  # deleted rooms too, so that a late event cannot bring one back
+        self._listed_at = -math.inf
 
     def learn(self, room: dict[str, Any]) -> None:
         """From an event or from the list. Events may come late or twice, so the highest number wins."""
         if room["sequence"] > self._latest.get(room["roomId"], {}).get("sequence", 0):
             self._latest[room["roomId"]] = room
 
+    def relist(self) -> None:
+        """A late event may tell of a room whose end we never heard of. The list lacks that room."""
+        reply = call(f"/schedulers/{SCHEDULER}/rooms?perPage=5000")
+        if "rooms" in reply:
+            for name in self._latest.keys() - {room["roomId"] for room in reply["rooms"]}:
+                self.learn({"roomId": name, "sequence": math.inf, "deleted": True})
+            for room in reply["rooms"]:
+                self.learn(room)
+            self._listed_at = time.monotonic()
+
     def follow(self, queue: str) -> None:
         while True:
+            if time.monotonic() - self._listed_at > RELIST_SECONDS:
+                self.relist()
             reply = sqs.receive_message(QueueUrl=queue, MaxNumberOfMessages=10, WaitTimeSeconds=20)
             for message in reply.get("Messages", ()):
                 self.learn(json.loads(message["Body"])["detail"])
@@ -77,8 +94,7 @@ def place(map_name: str) -> dict[str, Any]:
 
 def main() -> None:
     rooms, queue = Rooms(), subscribe()  # before the list is read, so that no change falls between the two
-    for room in call(f"/schedulers/{SCHEDULER}/rooms?perPage=5000").get("rooms", ()):
-        rooms.learn(room)
+    rooms.relist()
     threading.Thread(target=rooms.follow, args=(queue,), daemon=True).start()
     for word in filter(None, map(str.strip, sys.stdin)):
         print(json.dumps(rooms.statuses() if word == "rooms" else place(word)), flush=True)

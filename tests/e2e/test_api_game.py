@@ -98,12 +98,12 @@ def test_create_scale_allocate_play_roll_out_and_roll_back(sandbox, kube):
 
 
 @contextmanager
-def example_matchmaker(sandbox):
+def example_matchmaker(sandbox, **variables):
     """Gives a function that types a word, and returns the answer."""
     with proxy(sandbox) as url:
         command = [sys.executable, MATCHMAKER / "matchmaker.py", url, sandbox.stack.outputs["EventBusName"]]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, env=sandbox.operator_env, **pipes) as running:
+        with subprocess.Popen(command, env=sandbox.operator_env | variables, **pipes) as running:
 
             def ask(word):
                 print(word, file=running.stdin, flush=True)
@@ -166,8 +166,24 @@ def test_the_example_matchmaker_and_a_forwarder_follow_a_crash_a_scale_down_and_
     assert "during a match" not in servers.log(room).read_text()
 
 
+def test_the_example_matchmaker_drops_a_room_that_only_a_late_event_tells_of(sandbox):
+    sandbox.grant_rooms("arena")
+    sandbox.invoke("health_controller", {"apply": document(roomsReplicas=0)})
+    late = {"scheduler": "arena", "roomId": "arena-long-gone", "status": "ready", "sequence": 1}
+    event = {"Source": "podsteward", "DetailType": "Room Status Changed", "Detail": json.dumps(late)}
+
+    with example_matchmaker(sandbox, RELIST_SECONDS="0") as ask:
+        assert ask("rooms") == {}
+        sandbox.client("events").put_events(Entries=[event | {"EventBusName": sandbox.stack.outputs["EventBusName"]}])
+        wait_until(lambda: any(call.action == "sqs:DeleteMessage" for call in sandbox.aws.calls))
+        wait_until(lambda: ask("rooms") == {})
+
+
 STUBBORN = """
-import signal, time
+import signal, socket, subprocess, time
+door = socket.create_server(("127.0.0.1", 0))
+subprocess.Popen(["sleep", "600"], pass_fds=[door.fileno()])
+print("listening on port", door.getsockname()[1])
 signal.signal(signal.SIGTERM, lambda *_: print("SIGTERM", flush=True))
 print("started", flush=True)
 time.sleep(600)
@@ -195,6 +211,9 @@ def test_a_server_that_exits_fails_its_pod_and_a_removed_one_gets_its_grace_peri
             os.kill(servers.pid(lingers), 0)
         status = kube.get("Pod", crashes, "arena")["status"]
         assert (status["phase"], status["containerStatuses"][0]["state"]["terminated"]["exitCode"]) == ("Failed", 137)
+        for log in logs:  # each server's child held its port too
+            with pytest.raises(ConnectionRefusedError):
+                socket.create_connection(("127.0.0.1", int(re.search(r"port (\d+)", log.read_text())[1])))
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")

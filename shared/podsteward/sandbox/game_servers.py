@@ -12,7 +12,7 @@ from typing import Self
 
 from podsteward.model import room_labels
 from podsteward.sandbox.kube import KubeError, Object
-from podsteward.sandbox.processes import end
+from podsteward.sandbox.processes import Processes
 from podsteward.sandbox.sandbox import Sandbox
 
 POLL_SECONDS = 0.3
@@ -22,6 +22,7 @@ LEAST_GRACE_SECONDS = 2  # the kubelet gives this much even to a pod that is del
 @dataclass
 class _Server:
     process: subprocess.Popen[bytes]
+    group: Processes  # as in a container, all that the server has started ends with it
     told_to_stop_at: float | None = None
 
 
@@ -48,7 +49,7 @@ class GameServers:
         self._stopped.set()
         self._thread.join()
         for server in self._servers.values():
-            end(server.process)
+            server.group.close()
         if self._servers:
             with suppress(KubeError):  # Ctrl-C may have ended the API server too
                 for pod in filter(_is_leaving, self._pods().values()):
@@ -69,9 +70,9 @@ class GameServers:
             pods = self._pods()
             for uid, pod in pods.items():
                 if uid not in self._servers and _runs(pod):
-                    room = pod["metadata"]["name"]
-                    process = self._sandbox.processes.start(f"room-{room}", self._command, env=_variables(pod))
-                    self._servers[uid], self._pids[room] = _Server(process), process.pid
+                    room, group = pod["metadata"]["name"], Processes(self._sandbox.processes.folder)
+                    process = group.start(f"room-{room}", self._command, env=_variables(pod))
+                    self._servers[uid], self._pids[room] = _Server(process, group), process.pid
             for uid in list(self._servers):
                 self._follow(uid, pods.get(uid))
 
@@ -80,7 +81,9 @@ class GameServers:
         if (code := server.process.poll()) is None:
             if not pod or _is_leaving(pod):
                 _stop(server, pod["metadata"].get("deletionGracePeriodSeconds", 0) if pod else 0)
-        elif not pod:
+            return
+        server.group.close()
+        if not pod:
             del self._servers[uid]
         elif _is_leaving(pod):
             self._sandbox.kubelet.finish_deletion(pod)

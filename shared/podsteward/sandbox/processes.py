@@ -8,20 +8,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 # `read` returns when our end of the pipe closes, which the kernel does for us even after a SIGKILL.
-_WATCHDOG = 'trap "" INT TERM HUP; read _; kill -KILL "-$1"; rm -rf "$2" || { sleep 1; rm -rf "$2"; }'
+_WATCHDOG = 'trap "" INT TERM HUP; read _; kill -KILL "-$1"; [ -z "$2" ] || rm -rf "$2" || { sleep 1; rm -rf "$2"; }'
 
 
 class Processes:
     """All children share one process group, which a watchdog outside the group kills when this process ends."""
 
-    def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="podsteward-sandbox-"))
+    def __init__(self, borrowed_folder: Path | None = None) -> None:
+        self.folder = borrowed_folder or Path(tempfile.mkdtemp(prefix="podsteward-sandbox-"))
         # An idle group leader keeps the group and its id alive while other children come and go.
         leader = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0)
         self._group = leader.pid
         self._children = [leader]
         self._watchdog = subprocess.Popen(
-            ["sh", "-c", _WATCHDOG, "watchdog", str(self._group), str(self.folder)],
+            ["sh", "-c", _WATCHDOG, "watchdog", str(self._group), "" if borrowed_folder else str(self.folder)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -51,7 +51,8 @@ class Processes:
         return child
 
     def close(self) -> None:
-        self._watchdog.communicate()
+        if self._watchdog.returncode is None:
+            self._watchdog.communicate()
         for child in self._children:
             end(child)
 
