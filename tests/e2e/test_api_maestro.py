@@ -2,6 +2,8 @@
 
 import json
 import re
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 import urllib3
@@ -122,6 +124,9 @@ def test_the_proxy_refuses_web_pages_and_foreign_hosts(arena, sandbox):
         for headers in refused:
             call("POST", "/schedulers", "code message details", document(), 403, headers)
         assert call("GET", "/schedulers", "schedulers", headers={"Host": "localhost:8001"}) == {"schedulers": []}
+        with closing(HTTPConnection(url.removeprefix("http://"))) as broken:
+            broken.request("POST", "/schedulers", b"zz\r\n", {"Transfer-Encoding": "chunked"})
+            assert json.load(broken.getresponse())["code"] == 3
         taken = podsteward("proxy", "--port", url.rpartition(":")[2])
     assert (taken.status, "choose another" in taken.err) == (2, True)
 

@@ -145,6 +145,7 @@ def test_a_cold_start_does_not_import_the_doctor():
 
 
 def test_every_function_is_healthy_and_changes_nothing(sandbox):
+    sandbox.configure(Forwarders="true")
     sandbox.grant_rooms("arena")
     store_scheduler(sandbox)
     store(sandbox, rules=TOO_OLD)
@@ -154,6 +155,7 @@ def test_every_function_is_healthy_and_changes_nothing(sandbox):
     deliveries = sandbox.drain()
 
     assert hops(replies.pop("notifier"), "ok") == {"settings", "table-read", "channels"}
+    assert hops(replies.pop("forwarder"), "ok") == {"settings", "table-read", "forwarders"}
     for name, reply in replies.items():
         assert reply["summary"] == "Nothing failed.", reply
         assert {"settings", "dns", "tls", "token", "permissions", "table-write", "documents"} < hops(reply, "ok")
@@ -406,9 +408,12 @@ def test_the_command_folds_findings_and_reports_on_the_whole_stack(sandbox):
     assert report["summary"] == "Nothing failed. 3 warnings."
     assert hops(report, "warning") == {"dead-letters", "dry-run", "pause"}
     assert {"event-bus", "schedules", "event-sources"} < hops(report, "ok")
-    assert report["functions"] == sorted(NEEDS)
-    assert [f["functions"] for f in report["findings"] if f["hop"] == "tls"] == [sorted(NEEDS.keys() - {"notifier"})]
+    assert report["functions"] == sorted(NEEDS.keys() - {"forwarder"})
+    assert [f["functions"] for f in report["findings"] if f["hop"] == "tls"] == [
+        sorted(NEEDS.keys() - {"notifier", "forwarder"})
+    ]
 
+    sandbox.configure(Forwarders="true")
     sandbox.aws.cluster["accessConfig"] = {"authenticationMode": "CONFIG_MAP"}
     ran = podsteward("doctor")
 

@@ -52,17 +52,21 @@ class AwsWire(Wire):
         if fault == "paged":
             _rewrite(request, json.loads(request.body) | {"Limit": 1})
         answer = None if fault == "hang" else deliver(request)
-        if answer and action == "Publish" and answer.status_code == 200:
-            self.run.story.saw_message(dict(parse_qsl(request.body.decode()))["Message"])
-        if answer and action == "PutEvents" and answer.status_code == 200:
-            for entry in json.loads(request.body)["Entries"]:
-                self.run.story.saw_bus_event(entry["DetailType"], json.loads(entry["Detail"]))
-        if answer and action == "SendMessage" and answer.status_code == 200:
-            self.run.post.sent(json.loads(request.body), json.loads(answer.content))
+        if answer and answer.status_code == 200:
+            self._tell_of(action, request, answer)
         if fault in ("hang", "reply-lost"):
             self.run.lambdas.current.wait(READ_SECONDS)
             raise ReadTimeoutError(endpoint_url=request.url)
         return answer
+
+    def _tell_of(self, action, request, answer):
+        if action == "Publish":
+            self.run.story.saw_message(dict(parse_qsl(request.body.decode()))["Message"])
+        if action == "PutEvents":
+            for entry in json.loads(request.body)["Entries"]:
+                self.run.story.saw_bus_event(entry["DetailType"], json.loads(entry["Detail"]))
+        if action == "SendMessage":
+            self.run.post.sent(json.loads(request.body), json.loads(answer.content))
 
     def _write_some(self, request, deliver):
         ((table, writes),) = json.loads(request.body)["RequestItems"].items()

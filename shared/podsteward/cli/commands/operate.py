@@ -9,7 +9,7 @@ import typer
 
 from podsteward.admin.deployment import Deployment
 from podsteward.admin.doctor.findings import Finding, is_healthy, summary_of
-from podsteward.admin.doctor.needs import NOTIFIER
+from podsteward.admin.doctor.needs import FORWARDER, NOTIFIER
 from podsteward.admin.doctor.stack import check_stack, function_names
 from podsteward.admin.status import StatusReport
 from podsteward.cli import options
@@ -115,7 +115,7 @@ def _examine(deployment: Deployment, *, as_json: bool) -> Ending | None:
         findings = [asdict(finding) | {"functions": names} for finding, names in found.items()]
         print_json({"summary": summary, "healthy": is_healthy(found), "functions": functions, "findings": findings})
     else:
-        _print_findings(found, len(set(functions) - {NOTIFIER}))  # it has few hops, and does not count towards "all"
+        _print_findings(found, len(set(functions) - {NOTIFIER, FORWARDER}))  # they have few hops, so "all" omits them
         say(summary)
     return None if is_healthy(found) else Ending("failed", EXIT_ERROR)
 

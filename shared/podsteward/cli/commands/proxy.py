@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 
 import typer
 from werkzeug import Request, Response
+from werkzeug.exceptions import ClientDisconnected
 
 from podsteward.admin.deployment import Deployment
 from podsteward.cli.options import command
@@ -24,7 +25,7 @@ _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]+)?", re.IGNORECASE)
 _ROOM_ROUTE = re.compile(r"(/maestro)?/scheduler/[^/]+/rooms/[^/]+/[^/]+")  # these take the room's own token
 _SENT_ON = ("Content-Type", "Idempotency-Key")
 _SENT_BACK = ("content-type", "retry-after", "www-authenticate")
-_PERMISSION_DENIED, _UNAVAILABLE = 7, 14  # gRPC's codes, as in the API's own errors
+_INVALID_ARGUMENT, _PERMISSION_DENIED, _UNAVAILABLE = 3, 7, 14  # gRPC's codes, as in the API's own errors
 
 
 @command(app, "podsteward proxy", "podsteward proxy --port 8080 --stack games")
@@ -58,7 +59,11 @@ def _forward(api: HttpApi, request: Request) -> Response:
     query = urlencode(list(request.args.items(multi=True)), quote_via=quote)
     target = quote(request.path) + (f"?{query}" if query else "")
     try:
-        reply = api.send(request.method, target, headers, request.get_data(), signed=not is_room_s)
+        body = request.get_data()
+    except (OSError, ClientDisconnected):
+        return _error(400, _INVALID_ARGUMENT, "the request's body is cut short or badly chunked")
+    try:
+        reply = api.send(request.method, target, headers, body, signed=not is_room_s)
     except ExternalError as error:
         return _error(502, _UNAVAILABLE, str(error))
     kept = {name: value for name, value in reply.headers.items() if name.lower() in _SENT_BACK}
