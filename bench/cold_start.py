@@ -47,9 +47,10 @@ def cold_starts(runs: int, layer: Path) -> None:
         baseline = partial(_start, _BASELINE, [scratch, layer, installed], f"-Xpycache_prefix={scratch}/bytecode")
         baseline()
         folders = sorted(path.parent for path in files.ROOT.glob("functions/*/handler.py"))
-        functions = {folder.name: partial(_start, _FUNCTION, [folder, layer], "-B") for folder in folders}
+        layers = [layer, layer.parents[1] / "GrpcLayer" / "python"]
+        functions = {folder.name: partial(_start, _FUNCTION, [folder, *layers], "-B") for folder in folders}
         for folder in folders:  # Lambda's standard library comes compiled, and this Python's does not
-            _start(_FUNCTION, [folder, layer])
+            _start(_FUNCTION, [folder, *layers])
         first, *rest = interleaved(runs, {"boto3, Powertools and ApiClient": baseline, **functions})
     for name, sample in zip(functions, rest, strict=True):
         at_most(name, sample.wall / first.wall, 1.3)

@@ -1,7 +1,7 @@
 """The health cycle against a plain read of its rooms, and the executors against a bare client.
 
 moto takes longer over a large read or write than DynamoDB does, and on the cores that are being measured. So it answers
-each query for heartbeats once, to be replayed, and the history's writes are acknowledged without it.
+each query for heartbeats or announcements once, to be replayed, and the history's writes are acknowledged without it.
 """
 
 import json
@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
+import msgspec
 from msgspec.structs import replace
 from werkzeug import Response
 
@@ -27,6 +28,11 @@ from bench.reaper import imported, pod_pages_served, server_of
 from bench.specimens import Object
 from podsteward.admin.deployment import Deployment
 from podsteward.clients.kube.connection import CONCURRENCY
+from podsteward.model import room_labels
+from podsteward.model.pod import Pod
+from podsteward.rules.rooms.allocation import ports_of
+from podsteward.rules.rooms.announcements import Announcement, RoomDetails, RoomState, version_of
+from podsteward.runtime import clock
 from podsteward.sandbox import Sandbox
 from podsteward.sandbox.aws_server import Call
 from podsteward.sandbox.functions import ExecutionEnvironment
@@ -63,6 +69,7 @@ def health_cycle(runs: int, rooms: int = 10_000) -> None:
         population = Population(sandbox)
         population.add_rooms(schedulers, rooms // SCHEDULERS)
         _ping(sandbox, [name for _, name in population.pods])
+        _announce(sandbox)
         _spare_moto(sandbox)
 
         def cycle() -> None:
@@ -166,7 +173,25 @@ def _ping(sandbox: Sandbox, rooms: Sequence[str]) -> None:
     seen = {"formatVersion": {"N": str(heartbeats.FORMAT)}, "seenAt": {"N": str(int(time.time()))}}
     report = {"roomStatus": {"S": "ready"}, "runningMatches": {"N": "0"}, "expiresAt": {"N": "4000000000"}}
     keys = [{"pk": {"S": f"heartbeat/{room.partition('-')[0]}"}, "sk": {"S": room}} for room in rooms]
-    puts = [{"PutRequest": {"Item": key | seen | report}} for key in keys]
+    _put(sandbox, [key | seen | report for key in keys])
+
+
+def _announce(sandbox: Sandbox) -> None:
+    """Otherwise each cycle would ask upkeep to tell of every room."""
+    items = []
+    for found in sandbox.kube.list("Pod"):
+        pod = msgspec.convert(found, Pod)
+        scheduler = pod.labels[room_labels.SCHEDULER]
+        details = RoomDetails("game", scheduler, "v1.0.0", pod.name, "203.0.113.1", tuple(ports_of(pod)))
+        last = Announcement(RoomState(pod.uid, "ready", node=pod.spec.node_name), details, clock.now(), version_of(pod))
+        numbers = {name: {"N": "1"} for name in ("formatVersion", "lastNumber", "announcedNumber")}
+        key = {"pk": {"S": f"announced/{scheduler}"}, "sk": {"S": pod.name}}
+        items.append(key | numbers | {"announcement": {"S": msgspec.json.encode(last).decode()}})
+    _put(sandbox, items)
+
+
+def _put(sandbox: Sandbox, items: Sequence[Object]) -> None:
+    puts = [{"PutRequest": {"Item": item}} for item in items]
     for start in range(0, len(puts), 25):
         batch = {sandbox.stack.outputs["TableName"]: puts[start : start + 25]}
         sandbox.client("dynamodb").batch_write_item(RequestItems=batch)
@@ -187,7 +212,7 @@ def _spare_moto(sandbox: Sandbox) -> None:
     def answer(call: Call, carry_out: Callable[[], Response]) -> Response:
         if call.action == "dynamodb:BatchWriteItem":
             return Response(json.dumps({"UnprocessedItems": {}}))
-        if call.action == "dynamodb:Query" and b"heartbeat/" in call.body:
+        if call.action == "dynamodb:Query" and (b"heartbeat/" in call.body or b"announced/" in call.body):
             return Response(recorded.get(call.body) or recorded.setdefault(call.body, carry_out().data))
         return carry_out()
 
