@@ -23,6 +23,7 @@ from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, count
 from podsteward.rules.rooms.announcements import Announced
 from podsteward.rules.rooms.forwarding import Call, Method, message_of, resync_call
+from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.scheduler import Forwarder
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
@@ -105,7 +106,7 @@ class _Sender:
         """False if another invocation is sending."""
         now, seen = clock.now(), self._repository.state()
         state = seen.value if seen else ForwarderState(resynced_at=now)
-        if state.sending_until and now < state.sending_until:
+        if state.is_sending(now):
             return False
         resync = resync or now - (state.resynced_at or now) > RESYNC_OVERDUE
         until = now + timedelta(seconds=self._controller.seconds_left())
@@ -168,9 +169,7 @@ class _Sender:
         calls = []
         for room, record in records.items():
             last, heartbeat = record.last, heartbeats.get((self._scheduler, room))
-            # A room may have said more in a status notice. One that never pings has no heartbeat to mark.
-            outdated = heartbeat.outdated or not heartbeat.applied if heartbeat else record.forwarded > record.sequence
-            if last and not last.state.leaving and not outdated:
+            if last and not last.state.leaving and not _is_outdated(record, heartbeat):
                 calls.append(resync_call(last.details, last.state, heartbeat))
         return [call for call in calls if call]
 
@@ -195,6 +194,13 @@ class _Sender:
         rest = iter(items)
         while self._may_go_on() and (page := list(islice(rest, PAGE_SIZE))):
             yield page
+
+
+def _is_outdated(record: Announced, heartbeat: Heartbeat | None) -> bool:
+    """Whether the room has said more than its last announcement, in a status notice or a ping not yet on its pod."""
+    if heartbeat is None:  # a room that never pings has none to mark, but its notice has the higher number
+        return record.forwarded > record.sequence
+    return heartbeat.outdated or not heartbeat.applied
 
 
 def _overtaken(calls: Sequence[WaitingCall], record: Announced | None) -> list[WaitingCall]:

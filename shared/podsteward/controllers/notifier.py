@@ -82,7 +82,7 @@ class Notifier:
         self, name: str, channel: Channel | str | None, seen: Stored[ChannelState] | None, digests: Mapping[str, Digest]
     ) -> str:
         now, state = clock.now(), seen.value if seen else ChannelState()
-        if self.seconds_left() < SECONDS_FOR_ONE or (state.sending_until and now < state.sending_until):
+        if self.seconds_left() < SECONDS_FOR_ONE or state.is_sending(now):
             return "waiting"
         until = now + timedelta(seconds=self.seconds_left())
         if not (claim := self.channels.swap_state(name, seen, replace(state, sending_until=until), now)):

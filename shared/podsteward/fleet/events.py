@@ -37,7 +37,7 @@ from podsteward.rules.rooms.announcements import (
     RoomDetails,
     RoomState,
     change_fields,
-    is_news,
+    needs_announcing,
     version_of,
 )
 from podsteward.rules.rooms.observe import ENDED, Heartbeat, read_room
@@ -160,7 +160,7 @@ class RoomEvents:
                 yield name, partial(self._store, scheduler, seen, gone, why_gone, None)
         for name, listed in present.items():
             seen = result.announced.get(name, Announced())
-            if not listed.room.validation and is_news(seen, RoomState.of(listed.room, listed.pod)):
+            if needs_announcing(seen, listed.room, listed.pod):
                 yield name, partial(self._store_change, scheduler, seen, listed)
 
     def _store_changes(self, scheduler: Scheduler, changes: Sequence[ListedRoom]) -> Announced:
@@ -168,8 +168,9 @@ class RoomEvents:
         name, unsent = changes[0].room.name, dict[str, tuple[int, str]]()
         seen = self.announced.get(scheduler.name, name)
         for change in changes:
+            room, pod = change.room, change.pod
             for _ in range(STORE_ATTEMPTS):
-                if (seen.last and seen.last.overtakes(change.pod)) or not is_news(seen, RoomState.of(*change[:2])):
+                if (seen.last and seen.last.overtakes(pod)) or not needs_announcing(seen, room, pod):
                     break
                 if stored := self._store_change(scheduler, seen, change):
                     seen, unsent = stored, unsent | dict(stored.unsent)

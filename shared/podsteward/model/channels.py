@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from html import escape
 from typing import Literal
 
@@ -60,7 +61,10 @@ class ChannelState(Data, frozen=True):
     sent_at: Time | None = None
     error: str = ""  # of the last attempt
     failing_since: Time | None = None
-    sending_until: Time | None = None  # keeps a second notifier away
+    sending_until: Time | None = None  # keeps a second invocation away
+
+    def is_sending(self, now: datetime) -> bool:
+        return self.sending_until is not None and now < self.sending_until
 
 
 def chat_text(channel: str, digests: Sequence[Digest]) -> str:

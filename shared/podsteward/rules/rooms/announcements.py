@@ -90,12 +90,16 @@ def is_news(announced: Announced | None, state: RoomState) -> bool:
     return before != state and not (before.deleted and state.leaving and before.uid == state.uid)
 
 
+def needs_announcing(announced: Announced | None, room: Room, pod: Pod) -> bool:
+    """The cycle asks for upkeep by this, and upkeep announces by it, so that they cannot disagree."""
+    return not room.validation and is_news(announced, RoomState.of(room, pod))
+
+
 def is_behind(announced: Mapping[str, Announced], rooms: Iterable[Room], pods: Mapping[str, Pod]) -> bool:
     """Whether listeners lack anything. `pods` are by name."""
     if any(one.unsent or (one.is_present and name not in pods) for name, one in announced.items()):
         return True
-    heard_of = (room for room in rooms if not room.validation)
-    return any(is_news(announced.get(room.name), RoomState.of(room, pods[room.name])) for room in heard_of)
+    return any(needs_announcing(announced.get(room.name), room, pods[room.name]) for room in rooms)
 
 
 def change_fields(state: RoomState, before: RoomState | None, reason: str, metadata: object) -> dict[str, Any]:

@@ -33,13 +33,19 @@ class Call(Data, frozen=True, tag="call"):
 def call_for_change(
     room: RoomDetails, state: RoomState, before: RoomState | None, heartbeat: Heartbeat | None
 ) -> Call | None:
-    said_so = (
-        state.status == "terminated" and heartbeat and heartbeat.report and heartbeat.report.status == state.status
-    )
-    if state.deleted or (not said_so and (state.leaving or state.status in ("terminated", "error", "expired"))):
+    if _is_gone_without_a_ping(state, heartbeat):
         return Call("SendRoomStatus", room, "terminated", {"roomEvent": "terminated"})
     only_reserved = before is not None and msgspec.structs.replace(before, reserved=state.reserved) == state
     return None if only_reserved else resync_call(room, state, heartbeat)
+
+
+def _is_gone_without_a_ping(state: RoomState, heartbeat: Heartbeat | None) -> bool:
+    """A room's own ping of `terminated` is forwarded as any other ping is."""
+    if state.deleted:
+        return True
+    if state.status == "terminated":
+        return not (heartbeat and heartbeat.report and heartbeat.report.status == "terminated")
+    return state.leaving or state.status in ("error", "expired")
 
 
 def resync_call(room: RoomDetails, state: RoomState, heartbeat: Heartbeat | None) -> Call | None:
