@@ -722,7 +722,7 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["announced/*", control, fleet, "heartbeat/*", last-cycle, refusals, scheduler, slot, "version/*"]
+                    dynamodb:LeadingKeys: ["announced/*", control, fleet, "heartbeat/*", last-cycle, refusals, "refused-allocation/*", scheduler, slot, "version/*"]
               - Effect: Allow
                 Action: [dynamodb:PutItem, dynamodb:UpdateItem]
                 Resource: !GetAtt Table.Arn
@@ -1073,7 +1073,7 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike:
-                    dynamodb:LeadingKeys: ["allocation/*", "announced/*", debounce, "heartbeat/*", "operation/*", scheduler, "version/*"]
+                    dynamodb:LeadingKeys: ["allocation/*", "announced/*", debounce, "heartbeat/*", "operation/*", "refused-allocation/*", scheduler, "version/*"]
               - Effect: Allow
                 Action: [lambda:InvokeFunction]
                 Resource: !GetAtt HealthControllerFunction.Arn

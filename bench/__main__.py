@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from bench import budgets, cold_start, limit, reaper, rooms, strategies
+from bench import budgets, buffers, cold_start, limit, reaper, rooms, strategies
 from bench.population import Population
 from podsteward.sandbox import Sandbox
 
@@ -18,6 +18,7 @@ MEASURES = {
     "start": "each function's cold start; needs `make build`",
     "strategies": "how the descheduler's strategies grow with the cluster",
     "budgets": "a plan over 30,000 flagged pods with 3,000 PDBs, against one with none",
+    "buffers": "serviceLevel against the best percentage buffer; needs --traces",
 }
 SIZES = {"pass": [10_000], "cold": [3000, 30_000], "warm": [3000, 30_000], "expressions": [30_000], "limit": [3000]}
 
@@ -37,6 +38,8 @@ def main() -> None:
         strategies.main()
     if "budgets" in wanted:
         budgets.main()
+    if "buffers" in wanted and options.traces:
+        buffers.main(options.traces, options.seed)
 
 
 def _measure_the_reaper(steps: list[tuple[int, str]], options: argparse.Namespace) -> None:
@@ -69,7 +72,11 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--runs", type=_positive, default=3, help="runs to take the median of; default: 3")
     parser.add_argument("--cycles", type=_positive, default=100, help="warm cycles to watch memory over; default: 100")
     parser.add_argument("--layer", type=Path, default=cold_start.LAYER, help="the built layer's python folder")
+    parser.add_argument("--traces", type=Path, help="a folder of time,value CSV files, each over more than 14 days")
+    parser.add_argument("--seed", type=int, default=0, help="varies when the traces' matches begin")
     options = parser.parse_args()
+    if "buffers" in options.measures and not options.traces:
+        parser.error("buffers needs --traces; docs/performance.md says where to get some")
     if unknown := set(options.measures) - {*MEASURES, "all"}:
         parser.error(f"there is no measure {min(unknown)}; choose from {', '.join(MEASURES)} and all")
     return options

@@ -15,6 +15,7 @@ from podsteward.fleet.schedulers import SchedulerEditor
 from podsteward.model.operation import AddRooms, RemoveRooms
 from podsteward.runtime.bootstrap import start
 from podsteward.runtime.replies import Reply
+from podsteward.store.allocations import RefusedAllocationRepository
 from podsteward.store.announced import AnnouncedRepository
 from podsteward.store.control import PauseRepository
 from podsteward.store.cycles import LastCycleRepository
@@ -40,6 +41,7 @@ def handler(event: object, context: LambdaContext) -> Reply:
         schedulers,
         fleets,
         HeartbeatRepository(table),
+        RefusedAllocationRepository(table),
         leases,
         PauseRepository(table),
         rooms,

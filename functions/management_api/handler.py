@@ -15,7 +15,7 @@ from podsteward.fleet.trigger import HealthTrigger
 from podsteward.model.authors import Author
 from podsteward.runtime.bootstrap import start
 from podsteward.runtime.replies import Reply
-from podsteward.store.allocations import ClaimRepository
+from podsteward.store.allocations import ClaimRepository, RefusedAllocationRepository
 from podsteward.store.control import DebounceRepository
 from podsteward.store.fleets import FleetRepository
 from podsteward.store.heartbeats import HeartbeatRepository
@@ -33,6 +33,7 @@ def handler(event: object, context: LambdaContext) -> Reply:
     events = RoomEvents.of(settings, runtime.aws, rooms, runtime.seconds_left)
     health_controller = LambdaFunction(runtime.aws, settings.health_function)
     trigger = HealthTrigger(health_controller, DebounceRepository(table), fleets, settings.dry_run)
+    claims, refused = ClaimRepository(table), RefusedAllocationRepository(table)
     return api.answer(
         event,
         context,
@@ -43,7 +44,7 @@ def handler(event: object, context: LambdaContext) -> Reply:
         events.forwarders,
         SchedulerEditor(schedulers, rooms, Author(signer_of(event))),
         SchedulerOperations(schedulers, OperationRepository(table), LeaseRepository(table)),
-        Allocator(schedulers, heartbeats, ClaimRepository(table), rooms, events, trigger, runtime.seconds_left),
+        Allocator(schedulers, heartbeats, claims, refused, fleets, rooms, events, trigger, runtime.seconds_left),
         RoomLister(schedulers, fleets, heartbeats, rooms),
         RoomReports(schedulers, heartbeats, rooms, events),
     )

@@ -118,7 +118,7 @@ MUTATIONS = {
         "budget",
     ),
     "expiry of idle connections": ((idle, "MAX_IDLE_SECONDS", float("inf")), "litter", {}, "idle"),
-    "autoscaling's maximum": ((fleet, "desired_rooms", lambda *_: 4), "autoscale", {}, "once"),
+    "autoscaling's maximum": ((fleet, "desired_size", lambda *_: fleet.Size(4)), "autoscale", {}, "once"),
     "autoscaling's free rooms": ((fleet.RoomUsage, "of", without_matches), "autoscale", {}, "budget"),
     "autoscaling's cooldown": ((scaling, "why_not_shrink", lambda *_: None), "autoscale", {}, "cap"),
     "an even share of replicas": ((duplicates, "ceil", lambda _: 1), "rebalance", {}, "allowed"),

@@ -53,6 +53,10 @@ def buffer(amount, **limits):
     return _autoscaling("fixedBuffer", {"amount": amount}, limits)
 
 
+def service_level(unmet_share=0.001, **limits):
+    return _autoscaling("serviceLevel", {"unmetShare": unmet_share}, limits)
+
+
 def _autoscaling(kind, parameters, limits):
     return {
         "enabled": True,

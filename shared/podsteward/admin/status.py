@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Literal
@@ -21,7 +21,7 @@ from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
 from podsteward.rules.rooms.observe import SERVING
 from podsteward.rules.rooms.scaling import MASS_SILENCE
 from podsteward.rules.rooms.scheduler import Forwarder, major
-from podsteward.rules.rooms.state import FleetStatus, Trouble
+from podsteward.rules.rooms.state import FleetStatus, Trouble, VersionStats
 from podsteward.rules.rooms.versions import SchedulerRecord
 from podsteward.runtime import clock
 from podsteward.store import keys
@@ -167,7 +167,7 @@ class StatusReport:
             "desired": status.desired if status else None,
             "rooms": by_group(status.rooms.values()) if status else {},
             "at": _shown(status.cycle_at if status else None),
-            "summary": failure or (status.validation or status.summary if status else idle),
+            "summary": failure or (_summary(status) if status else idle),
         }
 
     def _last_health(self, record: SchedulerRecord) -> LastCycle:
@@ -247,6 +247,10 @@ class StatusReport:
             yield kind, waiting
 
 
+def _summary(status: FleetStatus) -> str:
+    return status.validation or (status.canary.summary if status.canary else status.summary)
+
+
 def _shown(time: datetime | None) -> str | None:
     return show_time(time) if time else None
 
@@ -259,6 +263,7 @@ class Progress:
     old: int = 0
     desired: int = 0
     trouble: tuple[str, ...] = ()  # what the last cycle saw
+    comparison: tuple[Json, ...] = ()  # a canary, and the version that the fleet runs
 
 
 def rollout_progress(schedulers: SchedulerRepository, fleets: FleetRepository, name: str) -> Progress:
@@ -282,6 +287,19 @@ def rollout_progress(schedulers: SchedulerRepository, fleets: FleetRepository, n
         return progress("under-way", "waiting for the next health cycle")
     if record.candidate and status.phase != "blocked":
         return progress("under-way", status.validation)
+    if (canary := status.canary) and status.phase != "blocked":
+        return replace(progress("under-way", canary.summary), comparison=(_side(canary.canary), _side(canary.stable)))
     if old or updated < status.desired or status.phase in ("blocked", "deleting"):
         return progress("under-way", status.summary)
     return progress("complete", f"{record.active} is rolled out to {count(updated, 'room')}")
+
+
+def _side(stats: VersionStats) -> Json:
+    return {
+        "version": stats.version,
+        "serving": stats.serving,
+        "inUse": stats.in_use,
+        "roomHours": round(stats.room_seconds / 3600, 1),
+        "failed": stats.failed,
+        "failedInUse": stats.failed_in_use,
+    }

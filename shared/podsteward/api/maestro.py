@@ -10,7 +10,8 @@ from podsteward.model.meta import Json
 
 BASE_PATH = "/maestro"
 _UNDER_BASE_PATH = re.compile(rf"(/token/[^/]+)?{BASE_PATH}/")
-_OUR_KEYS = ("readiness", "occupiedRooms", "drainTimeout", "minReadySeconds", "timeouts")
+_OUR_KEYS = ("readiness", "occupiedRooms", "drainTimeout", "minReadySeconds", "timeouts", "canary", "placement")
+_OUR_AUTOSCALING_KEYS = ("schedules", "maxScaleDown")
 
 # The fields of one of Maestro's messages. Each has the fields of its own message, or None for a value that is kept.
 Fields = Mapping[str, "Fields | None"]
@@ -67,10 +68,20 @@ def with_our_keys(sent: Json, stored: Json) -> Json:
     spec, template = sent.get("spec"), stored["spec"].get("template")
     if template and isinstance(spec, dict) and not spec.get("containers"):
         sent = sent | {"spec": {"template": template} | spec}
+    if isinstance(autoscaling := sent.get("autoscaling"), dict) and stored.get("autoscaling"):
+        sent = sent | {"autoscaling": _with_our_autoscaling(autoscaling, stored["autoscaling"])}
     kept = {key: stored[key] for key in _OUR_KEYS if stored.get(key) is not None}
     if sent.get("occupiedRooms", "drain") != "drain":
         kept.pop("drainTimeout", None)
     return kept | sent
+
+
+def _with_our_autoscaling(sent: Json, stored: Json) -> Json:
+    policy = sent.get("policy")
+    if isinstance(policy, dict) and isinstance(parameters := policy.get("parameters", {}), dict):
+        level = (stored.get("policy") or {}).get("parameters", {}).get("serviceLevel")
+        sent = sent | {"policy": policy | {"parameters": {"serviceLevel": level} | parameters}} if level else sent
+    return {key: stored[key] for key in _OUR_AUTOSCALING_KEYS if stored.get(key)} | sent
 
 
 def without_empty(patch: Any) -> Any:

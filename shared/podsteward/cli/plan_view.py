@@ -30,6 +30,8 @@ def print_plan(report: Json) -> None:
             say(f"  alert: {alert}")
     for scheduler in report.get("schedulers", ()):
         say(f"scheduler {scheduler['name']}: {scheduler['summary']}")
+        for line in scheduler.get("sizing", ()):
+            say(f"  {line}")
 
 
 def _why(pod: Json) -> list[str]:

@@ -21,13 +21,13 @@ from podsteward.documents.schema import (
     from_list,
     from_text,
 )
-from podsteward.model.windows import Window, Windows, parse_dates, parse_days, parse_hours
+from podsteward.model.windows import Window, Windows, parse_dates, parse_days, parse_hours, parse_zone
 from podsteward.rules.reaper.guards.loop import LoopGuard
 from podsteward.rules.reaper.guards.mass_match import MassMatchGuard
 from podsteward.rules.reaper.guards.table import Cap, Guards
 from podsteward.rules.reaper.guards.workload import WorkloadGuard
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY, Policy
-from podsteward.rules.reaper.schedule import parse_schedule, parse_zone
+from podsteward.rules.reaper.schedule import parse_schedule
 
 
 def _not_reserved(name: str) -> str:

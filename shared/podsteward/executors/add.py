@@ -1,6 +1,6 @@
 """The add executor: create an operation's rooms, once however often it is delivered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,10 +10,10 @@ from podsteward.executors.batches import WRAP_UP_SECONDS, OutcomeRecorder, in_pa
 from podsteward.fleet.tokens import TokenIssuer
 from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
-from podsteward.model.operation import MAX_ADDS, AddRooms, Outcome, Reason, Result, Target
+from podsteward.model.operation import MAX_ADDS_FOR_WAITING, AddRooms, Outcome, Reason, Result, Target
 from podsteward.model.text import clip, printable
 from podsteward.rules.rooms.manifests import room_manifest, room_name
-from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.scheduler import Scheduler, major
 from podsteward.rules.rooms.state import Refusals
 from podsteward.rules.rooms.versions import SchedulerRecord
 from podsteward.runtime import clock
@@ -37,24 +37,34 @@ class RoomCreator:
     def create(self, operation: AddRooms, scheduler: Scheduler) -> list[Outcome]:
         """Stops when time is short, or at a refusal, which the others would meet too. A later cycle adds the rest."""
         outcomes = {outcome.name: outcome for outcome in self.recorder.earlier(operation)}
-        names = [room_name(operation.source, operation.id, index) for index in range(min(operation.amount, MAX_ADDS))]
+        names = [
+            room_name(operation.source, operation.id, index)
+            for index in range(min(operation.amount, MAX_ADDS_FOR_WAITING))
+        ]
         waiting = [name for name in names if name not in outcomes or outcomes[name].result is Result.UNCONFIRMED]
+        ports = dict(zip(names, operation.host_ports, strict=False))
         size = 1  # one room first, so that a pod that can never be admitted is refused only once
         while waiting and self.seconds_left() >= WRAP_UP_SECONDS:
             batch, waiting, size = waiting[:size], waiting[size:], BATCH_SIZE
-            answered = self._create_batch(operation, scheduler, batch, tried_before=set(outcomes))
+            answered = self._create_batch(operation, scheduler, batch, ports, tried_before=set(outcomes))
             outcomes |= {outcome.name: outcome for outcome in answered}
             if any(outcome.result is Result.REFUSED for outcome in answered):
                 break
         return list(outcomes.values())
 
     def _create_batch(
-        self, operation: AddRooms, scheduler: Scheduler, names: Sequence[str], tried_before: set[str]
+        self,
+        operation: AddRooms,
+        scheduler: Scheduler,
+        names: Sequence[str],
+        ports: Mapping[str, Sequence[int]],
+        tried_before: set[str],
     ) -> list[Outcome]:
         outcome_of = partial(_outcome, operation, scheduler)
 
         def create(name: str) -> Outcome:
-            return outcome_of(name, *self._create_room(operation, scheduler, name, name in tried_before))
+            created = self._create_room(operation, scheduler, name, ports.get(name, ()), name in tried_before)
+            return outcome_of(name, *created)
 
         intents = [outcome_of(name, Result.UNCONFIRMED, "a request may have been sent", "") for name in names]
         self.recorder.record(operation, [], intents)
@@ -65,11 +75,11 @@ class RoomCreator:
         return outcomes
 
     def _create_room(
-        self, operation: AddRooms, scheduler: Scheduler, name: str, tried_before: bool
+        self, operation: AddRooms, scheduler: Scheduler, name: str, ports: Sequence[int], tried_before: bool
     ) -> tuple[Result, str, str]:
         """The result, its detail, and the pod's UID."""
         environment = self.tokens.environment(scheduler.name, name)
-        manifest = room_manifest(scheduler, name, self.stack, environment, operation.validates)
+        manifest = room_manifest(scheduler, name, self.stack, environment, operation.validates, ports)
         try:
             with writing():
                 pod = self.kubernetes.create(PODS, scheduler.namespace, manifest, strict=True)
@@ -116,6 +126,8 @@ class AddRoomsExecutor:
         if operation.validation:
             still_validating = record.candidate and record.candidate.key == operation.validates
             return self.schedulers.load_version(record, record.candidate).scheduler if still_validating else None
+        if record.stable and major(operation.version) == major(record.stable):
+            return self.schedulers.load_version(record, record.version(record.stable)).scheduler
         scheduler = self.schedulers.load_active(record)
         return None if scheduler.is_old(operation.version) else scheduler
 

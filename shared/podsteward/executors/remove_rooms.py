@@ -58,5 +58,5 @@ class RemoveRoomsExecutor:
                 serving.append(room)
         if serving and not record.deletion:
             rooms = [read_room(scheduler, pod, now, heartbeats) for pod in self.rooms.list(scheduler.namespace, [name])]
-            blocked |= recount(scheduler, serving, rooms, record.since, now)
+            blocked |= recount(scheduler, serving, rooms, record.since, now, operation.above_use)
         return blocked

@@ -6,10 +6,12 @@ resourceVersion that was read, as does the executor's delete, and the API server
 One idempotency key never takes two rooms. Before it patches, a request stores a claim under the key: one room, at one
 resourceVersion. Every repeat tries that same patch, so at most one succeeds, and the others then find the room held
 under their key. A claim moves to another room only after its pod has changed, when the old patch cannot succeed.
+
+Under serviceLevel, a refusal is stored as demand, for the health cycle that it starts.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from random import Random
@@ -19,7 +21,7 @@ from uuid import uuid4
 from podsteward.fleet.events import RoomEvents
 from podsteward.fleet.rooms import RoomPods
 from podsteward.fleet.trigger import HealthTrigger
-from podsteward.model.errors import BadInput, Conflict, NoRoomReady, TransientError
+from podsteward.model.errors import BadInput, Conflict, ExternalError, NoRoomReady, TransientError
 from podsteward.model.pod import Pod
 from podsteward.model.room_reports import noted_report
 from podsteward.rules.rooms.allocation import ANY_ROOM, RoomRequest, candidates, held_under, is_free
@@ -27,8 +29,11 @@ from podsteward.rules.rooms.announcements import version_of
 from podsteward.rules.rooms.manifests import allocation_patch
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.slots import Allocation, allocations_of, handovers_of
+from podsteward.rules.rooms.waiting import RefusedAllocation
 from podsteward.runtime import clock
-from podsteward.store.allocations import Claim, ClaimRepository
+from podsteward.runtime.logging import log
+from podsteward.store.allocations import Claim, ClaimRepository, RefusedAllocationRepository
+from podsteward.store.fleets import FleetRepository
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.schedulers import SchedulerRepository
 
@@ -50,6 +55,8 @@ class Allocator:
     schedulers: SchedulerRepository
     heartbeats: HeartbeatRepository
     claims: ClaimRepository
+    refused: RefusedAllocationRepository
+    fleets: FleetRepository
     rooms: RoomPods
     events: RoomEvents
     trigger: HealthTrigger
@@ -62,22 +69,40 @@ class Allocator:
         if record.deletion:
             raise Conflict(f"the scheduler {name} is being deleted, and gives out no more rooms")
         scheduler = self.schedulers.load_active(record)
-        search = _Search(self, scheduler, request)
+        state = self.fleets.state(record) if scheduler.packed else None
+        search = _Search(self, scheduler, request, state.status.emptiest_nodes if state else ())
+        is_demand = False
         try:
             room = search.run()
+        except NoRoomReady:
+            # While rooms are free that the selectors do not want, more of the same would not help.
+            is_demand = bool(scheduler.service_level) and not search.ready_left
+            raise
         finally:
-            if search.ready_left is not None:
+            if is_demand:
+                self._count_refusal(name, request)
+            elif search.ready_left is not None:
                 self.trigger.after_allocation(record, scheduler, search.ready_left)
         # A repeat does this too, in case the first request got no further than its patch.
         if room.allocation.metadata:
             self.heartbeats.hand_over(name, room.pod.name, handovers_of(scheduler, room.pod), version_of(room.pod))
         return room
 
+    def _count_refusal(self, name: str, request: RoomRequest) -> None:
+        try:
+            self.refused.add(name, RefusedAllocation(clock.now(), request.idempotency_key, request.backfill))
+        except ExternalError as error:  # the answer stays 429, and the retry is counted
+            log.warning("refusal not counted", scheduler=name, error=str(error))
+        self.trigger.after_refusal(name)
+
 
 class _Search:
     """A method that returns None has lost a race, and `run` tries again."""
 
-    def __init__(self, allocator: Allocator, scheduler: Scheduler, request: RoomRequest) -> None:
+    def __init__(
+        self, allocator: Allocator, scheduler: Scheduler, request: RoomRequest, emptiest: Sequence[str]
+    ) -> None:
+        self._emptiest_nodes = emptiest
         self.ready_left: int | None = None  # empty rooms; known once the rooms have been listed
         self._allocator, self._rooms = allocator, allocator.rooms
         self._scheduler, self._request, self._key = scheduler, request, request.idempotency_key
@@ -133,7 +158,7 @@ class _Search:
         while True:
             pods, now = self._rooms.list_free(scheduler, backfill=self._request.backfill), clock.now()
             pods = [pod for pod in pods if (pod.uid, pod.metadata.resource_version) not in unfit]
-            waiting, tries = candidates(scheduler, pods, now, Random(), self._request, losses), 0
+            waiting, tries = candidates(scheduler, pods, now, Random(), self._request, losses, self._emptiest_nodes), 0
             narrowed = self._request.selectors or self._request.backfill
             self.ready_left = len(candidates(scheduler, pods, now, Random()) if narrowed else waiting)
             for pod in self._disrupted_last(waiting):

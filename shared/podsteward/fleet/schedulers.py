@@ -47,6 +47,7 @@ class Action(StrEnum):
     UNCHANGED = "unchanged"
     SWITCHED = "switched"
     CANCELED = "canceled"
+    PROMOTED = "promoted"
     DELETING = "deleting"
 
 
@@ -57,6 +58,7 @@ _SUMMARIES = {
     Action.UNCHANGED: "unchanged at {}",
     Action.SWITCHED: "switched to {}",
     Action.CANCELED: "the validation of {} is canceled",
+    Action.PROMOTED: "the canary {} is promoted, and now replaces all rooms",
     Action.DELETING: "being deleted, with its rooms",
 }
 
@@ -68,13 +70,16 @@ class Change:
     version: str
     operation_id: str = ""  # empty when nothing was stored
     settings: Scheduler | None = None  # if a document was sent
+    note: str = ""
 
     def warnings_on(self, forwarding: bool) -> tuple[str, ...]:
         return self.settings.warnings_on(forwarding) if self.settings else ()
 
     @property
     def summary(self) -> str:
-        return f"scheduler {self.name}: {_SUMMARIES[self.action].format(self.version)}"
+        return f"scheduler {self.name}: {_SUMMARIES[self.action].format(self.version)}" + (
+            self.note and f"; {self.note}"
+        )
 
 
 class SchedulerEditor:
@@ -105,9 +110,12 @@ class SchedulerEditor:
         stored = SCHEDULER.read(RawDocument("the stored scheduler", self._schedulers.document(record, latest))).data
         if record.deletion or stored != at_version(document.data, latest.version):
             return self._add_version(seen, document, dry_run)
-        if record.failure and not dry_run:  # applying what already runs, as after a revert in Git, clears the failure
+        # Applying what already runs, as after a revert in Git, clears a failure and what its rollback has kept.
+        kept = () if record.candidate else record.kept_capacity
+        if (record.failure or kept) and not dry_run:
             self._switch(seen, latest.version)
-        return Change(name, Action.UNCHANGED, latest.version, settings=document.settings)
+        note = f"its own size holds again, in place of that of {kept[-1].version}" if kept else ""
+        return Change(name, Action.UNCHANGED, latest.version, settings=document.settings, note=note)
 
     def patch(self, name: str, changes: dict[str, Any]) -> Change:
         """Maestro's PATCH, with unknown keys dropped. One that names nothing to change is a Conflict."""
@@ -119,11 +127,11 @@ class SchedulerEditor:
         return self._add_version(seen, document, dry_run=False)
 
     def switch(self, name: str, version: str) -> Change:
-        """Activate a stored version, without validation. Its autoscaling and replicas come back with it."""
+        """Activate a stored version, without validation."""
         return self._switch(self._schedulers.get(name), version)
 
     def undo(self, name: str) -> Change:
-        """Cancel the version that is being validated, or else go back to the one that was active before."""
+        """Cancel the version that is being validated, take a canary back, or else go to the version before."""
         seen = self._schedulers.get(name)
         record = seen.value
         if record.candidate:
@@ -133,7 +141,16 @@ class SchedulerEditor:
             raise Conflict(f"{name}: {record.rolled_back}; to switch anyway, name the version")
         if not record.previous:
             raise NotFound(f"the scheduler {name} has had only {record.active}; there is nothing to go back to")
-        return self._switch(seen, record.previous)
+        return self._switch(seen, record.stable or record.previous)
+
+    def promote(self, name: str) -> Change:
+        """Roll a canary out to all rooms."""
+        seen = self._schedulers.get(name)
+        if not (record := _unless_changing(seen.value)).stable:
+            raise Conflict(f"{name} has no canary to promote; {record.rolled_back or f'{record.active} is active'}")
+        change_id = uuid4().hex
+        self._save(seen, record.with_canary_promoted(change_id, clock.now()))
+        return Change(name, Action.PROMOTED, record.active, change_id)
 
     def cancel_validation(self, seen: Stored[SchedulerRecord]) -> None:
         self._save(seen, seen.value.without_candidate("canceled", "canceled on request", clock.now()))
@@ -180,7 +197,8 @@ class SchedulerEditor:
         if not dry_run:
             self._save(seen, record.with_new_version(entry, data), (entry, data))
         action = Action.VALIDATING if is_major else Action.UPDATED
-        return Change(record.name, action, entry.version, "" if dry_run else entry.key, after)
+        note = "it begins as a canary" if is_major and after.canary else ""
+        return Change(record.name, action, entry.version, "" if dry_run else entry.key, after, note)
 
     def _switch(self, seen: Stored[SchedulerRecord], version: str) -> Change:
         record, now = _unless_changing(seen.value), clock.now()
@@ -190,8 +208,12 @@ class SchedulerEditor:
         )
         if version != record.active:
             record = record.switched_to(version, document, now)
+        else:
+            record = replace(record, kept_capacity=())
         self._save(seen, replace(record.with_change(change), rolled_back=""))
-        return Change(record.name, Action.SWITCHED, version, change.id)
+        kept = ", ".join(one.version for one in record.kept_capacity)
+        note = f"until the next apply, the fleet is no smaller than under {kept}" if kept else ""
+        return Change(record.name, Action.SWITCHED, version, change.id, note=note)
 
     def _save(
         self,

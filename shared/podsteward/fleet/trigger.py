@@ -30,9 +30,13 @@ class HealthTrigger:
     def after_allocation(self, record: SchedulerRecord, scheduler: Scheduler, ready_left: int) -> None:
         def is_needed() -> bool:
             status = self.fleets.status(record) if scheduler.autoscaling else None
-            return drains_buffer(scheduler, status.desired if status else 0, ready_left)
+            return drains_buffer(scheduler, status, ready_left)
 
         self._invoke(scheduler.name, "allocation", is_needed)
+
+    def after_refusal(self, scheduler: str) -> None:
+        """It has a period of its own, since the allocations just before it may have used up theirs."""
+        self._invoke(scheduler, "refusal")
 
     def _invoke(self, scheduler: str, cause: str, is_needed: Callable[[], bool] = lambda: True) -> None:
         try:

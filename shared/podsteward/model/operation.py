@@ -11,6 +11,7 @@ from podsteward.model.text import clip
 
 MAX_TARGETS = 500  # with clipped reasons, this keeps a message well under SQS's 1 MiB
 MAX_ADDS = 1000
+MAX_ADDS_FOR_WAITING = 10_000  # while matches wait for a room
 DETAIL_BYTES = 2000  # an outcome may quote what anyone can write on a pod, and must fit a DynamoDB item
 
 
@@ -61,6 +62,7 @@ class RemovePods(BaseOperation, frozen=True, kw_only=True, tag="remove-pods"):
 class RemoveRooms(BaseOperation, frozen=True, kw_only=True, tag="remove-rooms"):
     targets: tuple[Target, ...]
     version: str = ""  # the one that was active when the rooms were chosen
+    above_use: int = 0  # the rooms that serviceLevel then wanted above those in use
 
 
 class AddRooms(BaseOperation, frozen=True, kw_only=True, tag="add-rooms"):
@@ -69,6 +71,7 @@ class AddRooms(BaseOperation, frozen=True, kw_only=True, tag="add-rooms"):
     validation: bool = False
     validates: str = msgspec.field(default="", name="trial")  # for a validation room: the id of the change
     reason: str = ""
+    host_ports: tuple[tuple[int, ...], ...] = ()  # of each room; a room beyond these draws its own
 
 
 Operation = RemovePods | RemoveRooms | AddRooms

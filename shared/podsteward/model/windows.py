@@ -1,8 +1,9 @@
-"""Time windows: the weekdays, hours and dates on which a policy may remove pods, by the wall clock of a time zone."""
+"""Time windows: weekdays, hours and dates by the wall clock of a time zone, for guards and autoscaling schedules."""
 
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from podsteward.model.text import quote, split_list
 
@@ -60,6 +61,13 @@ class Windows:
         if opening := self.next_opening(now):
             then = f"the next opens {opening.astimezone(self.zone):%a %Y-%m-%d %H:%M}"
         return f"{now.astimezone(self.zone):%a %H:%M} in {self.zone} is outside the policy's time windows; {then}"
+
+
+def parse_zone(name: str) -> tzinfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{quote(name)} is not a time zone; write an IANA name such as Europe/Berlin") from None
 
 
 def parse_days(text: str) -> frozenset[int]:

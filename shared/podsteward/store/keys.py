@@ -42,6 +42,7 @@ scheduler_versions = "version/{}".format
 operations = "operation/{}".format
 heartbeats = "heartbeat/{}".format
 allocations = "allocation/{}".format
+refused_allocations = "refused-allocation/{}".format
 announced = "announced/{}".format  # the sort key is a room's name
 forwarder_outbox = "forwarder-outbox/{}".format  # of a `forwarder`
 
@@ -71,6 +72,11 @@ def forwarder(scheduler: str, name: str) -> str:
 def forwarder_call(due: datetime, room: str = LAST, sequence: int = 0) -> str:
     """Without `room`, it sorts after every call that is due by then."""
     return f"{show_time(due)}#{room}#{sequence:012}"
+
+
+def refused_allocation(at: datetime, key: str = "") -> str:
+    """The tries of one key within a minute share an item. Without `key`, it sorts before all of that minute."""
+    return show_time(at.replace(second=0)) + (f"#{sha256(key.encode()).hexdigest()[:32]}" if key else "")
 
 
 def dry_run_entry(day: date, policy: str = "", part: str = "") -> str:

@@ -38,9 +38,11 @@ class Records(Generic[T]):
     def all(self) -> dict[str, Stored[T]]:
         return {item["sk"]: self._open(item) for item in self._table.query(self._partition)}
 
-    def from_name(self, first: str, last: str = keys.LAST, page_size: int | None = None) -> Iterator[T]:
+    def from_name(
+        self, first: str, last: str = keys.LAST, page_size: int | None = None, *, newest_first: bool = False
+    ) -> Iterator[T]:
         """The records whose names sort from `first` to `last`."""
-        items = self._table.query(self._partition, (first, last), page_size=page_size)
+        items = self._table.query(self._partition, (first, last), page_size=page_size, newest_first=newest_first)
         return (self._open(item).value for item in items)
 
     def get_all(self, names: Iterable[str]) -> dict[str, Stored[T]]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from podsteward.clients.aws.dynamodb import Table, UnknownFormat
 from podsteward.documents.parsing import RawDocument
-from podsteward.documents.scheduler.load import load_scheduler
+from podsteward.documents.scheduler.load import at_version, load_scheduler
 from podsteward.model.errors import BadInput, NotFound
 from podsteward.model.text import quote
 from podsteward.rules.rooms.scheduler import Scheduler
@@ -63,18 +63,22 @@ class SchedulerRepository:
 
     def load_version(self, record: SchedulerRecord, version: SchedulerVersion | None = None) -> LoadedVersion:
         """Without `version`, the active one, which needs no read."""
-        document = self.document(record, version) if version else record.document
-        return LoadedVersion(document, load_scheduler(RawDocument(f"the stored scheduler {record.name}", document)))
+        return _loaded(record, self.document(record, version) if version else record.document)
 
     def load_active(self, record: SchedulerRecord) -> Scheduler:
-        return LoadedScheduler(record, {record.active: self.load_version(record)}).active
+        return LoadedScheduler(record, self._load_from_record(record)).active
+
+    def _load_from_record(self, record: SchedulerRecord) -> dict[str, LoadedVersion]:
+        """The active version. Of each whose capacity is kept, only that is right, which is all that is used."""
+        kept = {one.version: at_version(record.document | one.settings, one.version) for one in record.kept_capacity}
+        return {version: _loaded(record, one) for version, one in (kept | {record.active: record.document}).items()}
 
     def active(self, name: str) -> Scheduler:
         return self.load_active(self.get(name).value)
 
     def load(self, record: SchedulerRecord) -> LoadedScheduler:
         """With every version that `reconcile` may make active. Without a readable fallback, there is no rollback."""
-        versions = {record.active: self.load_version(record)}
+        versions = self._load_from_record(record)
         if record.candidate:
             versions[record.candidate.version] = self.load_version(record, record.candidate)
         if fallback := record.find(record.fallback):
@@ -102,6 +106,10 @@ class SchedulerRepository:
 
     def _documents(self, scheduler: str) -> Records[StoredDocument]:
         return Records(self._table, keys.scheduler_versions(scheduler), StoredDocument)
+
+
+def _loaded(record: SchedulerRecord, document: StoredDocument) -> LoadedVersion:
+    return LoadedVersion(document, load_scheduler(RawDocument(f"the stored scheduler {record.name}", document)))
 
 
 def _fitted(record: SchedulerRecord) -> SchedulerRecord:

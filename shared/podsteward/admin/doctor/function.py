@@ -109,7 +109,7 @@ def _check_hops(runner: CheckRunner, function: str, event: DoctorEvent, environm
         variables = environment if function == REAPER else event.environment
         if variables is not None and needs.for_every_policy:
             runner.check(Hop.ENVIRONMENT_POLICY, lambda: documents.load_environment(variables), _CORRECT_SETTINGS)
-        _check_table(runner, table, needs.partition)
+        _check_table(runner, table, needs)
         fix = aws_fix("dynamodb:Query" if needs.lists_schedulers else "dynamodb:GetItem")
         runner.check(Hop.DOCUMENTS, lambda: documents.load_stored(event.schedulers), fix, after=[Hop.TABLE_READ])
 
@@ -159,10 +159,16 @@ def _check_queues(runner: CheckRunner, aws: Aws, settings: StackSettings, needs:
         runner.check_aws(Hop(f"{name}-queue"), "sqs:GetQueueAttributes", queues[name].depth, "can be read")
 
 
-def _check_table(runner: CheckRunner, table: Table, partition: str) -> None:
-    read = partial(table.get, partition, keys.DOCTOR)
-    # This writes nothing: the condition never holds, and DynamoDB checks the permission first.
-    never = "attribute_exists(pk) AND attribute_not_exists(pk)"
-    write = partial(table.update, partition, keys.DOCTOR, "REMOVE expiresAt", never)
+def _check_table(runner: CheckRunner, table: Table, needs: FunctionNeeds) -> None:
+    def read() -> None:
+        for partition in (needs.partition, *needs.also_reads):
+            table.get(partition, keys.DOCTOR)
+
+    def write() -> None:
+        # This writes nothing: the condition never holds, and DynamoDB checks the permission first.
+        never = "attribute_exists(pk) AND attribute_not_exists(pk)"
+        for partition in (needs.partition, *needs.also_writes):
+            table.update(partition, keys.DOCTOR, "REMOVE expiresAt", never)
+
     runner.check_aws(Hop.TABLE_READ, "dynamodb:GetItem", read, "the table can be read")
     runner.check_aws(Hop.TABLE_WRITE, "dynamodb:UpdateItem", write, "the table can be written", after=[Hop.TABLE_READ])

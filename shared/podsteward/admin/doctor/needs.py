@@ -39,11 +39,13 @@ class FunctionNeeds:
     invokes: str = ""  # the variable that names the function
     publishes: bool = False  # on the event bus
     partition: str = keys.LEASES  # one that it may read and write
+    also_reads: tuple[str, ...] = ()  # further partitions, which only some documents need
+    also_writes: tuple[str, ...] = ()
     lists_schedulers: bool = True  # otherwise it may only get one by name
 
 
 REAPER, REMOVE_EXECUTOR, NOTIFIER, FORWARDER = "reaper", "remove-executor", "notifier", "forwarder"
-_HEARTBEATS = keys.heartbeats(keys.DOCTOR)
+_HEARTBEATS, _REFUSED = keys.heartbeats(keys.DOCTOR), keys.refused_allocations(keys.DOCTOR)
 
 NEEDS = {
     REAPER: FunctionNeeds(
@@ -63,7 +65,10 @@ NEEDS = {
     NOTIFIER: FunctionNeeds(),
     FORWARDER: FunctionNeeds(),
     "health-controller": FunctionNeeds(
-        for_rooms=_listing(kinds.PODS, kinds.NODES), sends_to=("add", "remove"), invokes="UPKEEP_FUNCTION"
+        for_rooms=_listing(kinds.PODS, kinds.NODES),
+        sends_to=("add", "remove"),
+        invokes="UPKEEP_FUNCTION",
+        also_reads=(_REFUSED,),
     ),
     "add-executor": FunctionNeeds(for_rooms=_on(kinds.PODS, "create", "get") | _EVENTS, fed_by=("add",)),
     "rooms-api": FunctionNeeds(
@@ -75,6 +80,7 @@ NEEDS = {
     "management-api": FunctionNeeds(
         for_rooms=_on(kinds.PODS, "get", "list", "patch") | _ADDRESSES,
         invokes="HEALTH_FUNCTION",
+        also_writes=(_REFUSED,),
         publishes=True,
         partition=_HEARTBEATS,
     ),

@@ -1,11 +1,11 @@
-"""`rooms` and `rollout`: a scheduler's rooms, its versions, and going back."""
+"""`rooms` and `rollout`: a scheduler's rooms, its versions, promoting a canary, and going back."""
 
 import json
 import math
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
@@ -27,7 +27,7 @@ from podsteward.store.fleets import FleetRepository
 from podsteward.store.schedulers import SchedulerRepository
 
 app = typer.Typer()
-rollout = typer.Typer(help="Follow a scheduler's rollout, see its versions, or go back.", no_args_is_help=True)
+rollout = typer.Typer(help="Follow a scheduler's rollout, promote its canary, or go back.", no_args_is_help=True)
 app.add_typer(rollout, name="rollout")
 
 POLL_SECONDS = 2.0
@@ -82,8 +82,8 @@ def status(
     schedulers, fleets = SchedulerRepository(deployment.table), FleetRepository(deployment.table)
     while True:
         progress = rollout_progress(schedulers, fleets, scheduler)
-        if progress != shown:
-            say(json.dumps(asdict(progress)) if output == "json" else _progress_line(progress))
+        if not shown or _without_hours(progress) != _without_hours(shown):
+            _print_progress(progress, output)
             sys.stdout.flush()
             for line in progress.trouble:
                 if not shown or line not in shown.trouble:
@@ -98,6 +98,22 @@ def status(
         if time.monotonic() >= deadline:
             raise ExternalError(f"the rollout of {scheduler} is still under way after {timeout}")
         _wait()
+
+
+def _without_hours(progress: Progress) -> Progress:
+    """They grow all the time, which is no step of the rollout."""
+    return replace(progress, comparison=tuple(side | {"roomHours": 0} for side in progress.comparison))
+
+
+def _print_progress(progress: Progress, output: str) -> None:
+    if output == "json":
+        say(json.dumps(asdict(progress)))
+    elif progress.comparison:
+        say(progress.message)
+        headers = ("VERSION", "SERVING", "IN USE", "ROOM-HOURS", "FAILED", "FAILED IN USE")
+        print_table(headers, (tuple(side.values()) for side in progress.comparison))
+    else:
+        say(_progress_line(progress))
 
 
 def _wait() -> None:
@@ -115,13 +131,19 @@ def history(deployment: Deployment, scheduler: SchedulerArgument, output: option
         print_table(("VERSION", "CREATED", ""), [(*row, "active" if active else "") for *row, active in rows])
 
 
+@command(rollout, "podsteward rollout promote arena")
+def promote(deployment: Deployment, scheduler: SchedulerArgument) -> None:
+    """Roll a canary out to all rooms."""
+    say(SchedulerEditor(SchedulerRepository(deployment.table)).promote(scheduler).summary)
+
+
 @command(rollout, "podsteward rollout undo arena", "podsteward rollout undo arena --to v1.2.0")
 def undo(
     deployment: Deployment,
     scheduler: SchedulerArgument,
     to: Annotated[str | None, typer.Option(metavar="VERSION", help="This version, not the one before.")] = None,
 ) -> None:
-    """Go back to the version that was active before, or cancel one that is still being validated."""
+    """Go back to the version before, take a canary back, or cancel a version that is still being validated."""
     editor = SchedulerEditor(SchedulerRepository(deployment.table))
     say((editor.switch(scheduler, to) if to else editor.undo(scheduler)).summary)
 
@@ -135,6 +157,8 @@ def _print_rooms(reports: Sequence[Json], rooms: Sequence[Json]) -> None:
     for report in reports:
         if "error" not in report:
             say(f"{report['name']} {report['version']}, {report['phase']}: {report['summary']}")
+            for line in (*report.get("sizing", ()), *([report["canary"]["summary"]] if "canary" in report else ())):
+                say(f"  {line}")
             for line in (*report["trouble"], *report["warnings"]):
                 warn(f"{report['name']}: {line}")
 

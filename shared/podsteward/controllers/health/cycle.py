@@ -1,11 +1,13 @@
 """One health cycle: read what is stored, list the rooms, reconcile each scheduler, and write the result."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from enum import Enum, auto
+from random import Random
 from threading import Lock
 from typing import NamedTuple
 from uuid import uuid4
@@ -14,7 +16,7 @@ from msgspec.structs import replace
 
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.kube.connection import CONCURRENCY
-from podsteward.controllers.dispatch import Dispatcher, header
+from podsteward.controllers.dispatch import Dispatcher, Header, header
 from podsteward.fleet.forwarders import Forwarders
 from podsteward.fleet.rooms import NotGranted, RoomPods
 from podsteward.model import room_labels
@@ -25,6 +27,7 @@ from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, printable
 from podsteward.rules.rooms.announcements import is_behind
 from podsteward.rules.rooms.fleet import Add, Step
+from podsteward.rules.rooms.host_ports import choose_host_ports
 from podsteward.rules.rooms.nodes import DisruptedNodes
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.reconcile import (
@@ -36,11 +39,14 @@ from podsteward.rules.rooms.reconcile import (
     reconcile_without_rooms,
 )
 from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.slots import allocations_of
 from podsteward.rules.rooms.state import FleetState
 from podsteward.rules.rooms.versions import SWITCH, LoadedScheduler, SchedulerRecord
+from podsteward.rules.rooms.waiting import LONGEST_WAIT, rooms_awaited
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
 from podsteward.store import keys
+from podsteward.store.allocations import RefusedAllocationRepository
 from podsteward.store.announced import AnnouncedRepository
 from podsteward.store.control import PauseRepository
 from podsteward.store.fleets import FleetRepository, refusals_of, state_of
@@ -85,7 +91,7 @@ class ReconciliationWriter:
     dispatcher: Dispatcher
     upkeep: LambdaFunction  # the cycle has no right to patch a pod or write a PDB, so it asks this function
 
-    def write(self, seen: StoredScheduler, result: Reconciliation, cycle: str) -> WriteResult:
+    def write(self, seen: StoredScheduler, result: Reconciliation, pods: Sequence[Pod], cycle: str) -> WriteResult:
         if not (saved := self._save_record(seen, result.record)):
             return WriteResult.CONFLICT
         if result.record.deleted:
@@ -99,8 +105,15 @@ class ReconciliationWriter:
         if not _is_unchanged(seen.inputs.state, state) and not self.fleets.save(seen.name, seen.stored_state, state):
             return WriteResult.CONFLICT
 
-        enqueued = self._enqueue(seen.fleet_lease, result.plan.step, result.record, cycle, now)
-        self._enqueue(seen.validation_lease, result.validation.step, result.record, cycle, now)
+        def enqueue(lease: Lease, step: Step | None) -> bool:
+            operation = _operation(header(cycle, lease, seen.name, now), step, seen, result, pods) if step else None
+            if not operation or not self.dispatcher.dispatch(lease, operation):
+                return False
+            self.operations.add(operation)
+            return True
+
+        enqueued = enqueue(seen.fleet_lease, result.plan.step)
+        enqueue(seen.validation_lease, result.second_step)
         return WriteResult.ENQUEUED if enqueued else WriteResult.NOTHING_ENQUEUED
 
     def write_without_rooms(self, seen: StoredScheduler, record: SchedulerRecord, state: FleetState) -> None:
@@ -121,30 +134,28 @@ class ReconciliationWriter:
                 write("scheduler changed", scheduler=seen.name, kind=change.kind, detail=change.history[-1].event)
         return saved
 
-    def _enqueue(self, lease: Lease, step: Step | None, record: SchedulerRecord, cycle: str, now: datetime) -> bool:
-        if step is None:
-            return False
-        common = header(cycle, lease, record.name, now)
-        operation: RoomOperation
-        if not isinstance(step, Add):
-            operation = RemoveRooms(**common, targets=step.targets, version=record.active)
-        elif candidate := step.validates:
-            operation = AddRooms(
-                **common,
-                version=candidate.version,
-                amount=1,
-                validation=True,
-                validates=candidate.key,
-                reason=step.reason,
-            )
-        else:
-            operation = AddRooms(**common, version=record.active, amount=step.amount, reason=step.reason)
-        if sent := self.dispatcher.dispatch(lease, operation):
-            self.operations.add(operation)
-        return sent
-
     def request_upkeep(self, scheduler: Scheduler, *, deleted: bool) -> None:
         self.upkeep.invoke_async({"scheduler": scheduler.name, "namespace": scheduler.namespace, "deleted": deleted})
+
+
+def _operation(
+    common: Header, step: Step, seen: StoredScheduler, result: Reconciliation, pods: Sequence[Pod]
+) -> RoomOperation:
+    if not isinstance(step, Add):
+        return RemoveRooms(
+            **common, targets=step.targets, version=result.record.active, above_use=result.plan.above_use
+        )
+    # A canary's fleet has no template here if its document is lost. The executor then says so.
+    version = seen.loaded.versions.get(step.version)
+    return AddRooms(
+        **common,
+        version=step.version,
+        amount=step.amount,
+        validation=bool(step.validates),
+        validates=step.validates.key if step.validates else "",
+        reason=step.reason,
+        host_ports=choose_host_ports(version.scheduler.room_template, pods, step.amount, Random()) if version else (),
+    )
 
 
 def _is_unchanged(before: FleetState | None, after: FleetState) -> bool:
@@ -191,6 +202,7 @@ class HealthCycle:
     schedulers: SchedulerRepository
     fleets: FleetRepository
     heartbeats: HeartbeatRepository
+    refused: RefusedAllocationRepository
     leases: LeaseRepository
     pause: PauseRepository
     rooms: RoomPods
@@ -266,6 +278,7 @@ class HealthCycle:
         try:
             pods = listed.result().get(name, [])
             heartbeats = self.heartbeats.of_scheduler(name) if pods else {}
+            waiting = self._count_waiting(seen, pods) if seen.loaded.active.service_level else 0
         except ExternalError as error:
             not_granted = isinstance(error, NotGranted)
             record, state = reconcile_without_rooms(
@@ -277,16 +290,23 @@ class HealthCycle:
             raise
 
         rooms = observe_rooms(seen.loaded, pods, heartbeats, now, self.nodes.disrupted() if pods else None)
-        result = reconcile(seen.loaded, rooms, seen.inputs)
+        result = reconcile(seen.loaded, rooms, dataclasses.replace(seen.inputs, waiting=waiting))
         if dry_run:
             return SchedulerResult(name, result)
-        written = self.writer.write(seen, result, cycle)
+        written = self.writer.write(seen, result, pods, cycle)
         if written is WriteResult.CONFLICT:
             log.info("plan dropped: another cycle or an edit was first", scheduler=name)
         elif not result.record.deleted:
             _log(name, result)
             self._request_upkeep(seen.loaded.active, result.rooms, pods, is_due=result.upkeep_due)
         return SchedulerResult(name, result, written=written)
+
+    def _count_waiting(self, seen: StoredScheduler, pods: Sequence[Pod]) -> int:
+        now, last_cycle = seen.inputs.now, seen.inputs.state.listed_at if seen.inputs.state else None
+        if not (refused := self.refused.recent(seen.name, max(now - LONGEST_WAIT, seen.record.value.created_at))):
+            return 0
+        allocations = (one for pod in pods for one in allocations_of(pod))
+        return rooms_awaited(refused, allocations, seen.loaded.active.max_matches, last_cycle, now)
 
     def _announce_deleted(self, record: SchedulerRecord) -> None:
         """A deleted scheduler's record stays for a day, and for so long its last events are tried again."""

@@ -31,7 +31,8 @@ def by_group(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
 
 
 def count_old_rooms(status: FleetStatus, active: int) -> int:
-    rooms = by_group(counts for version, counts in status.rooms.items() if major(version) != active)
+    current = (active, major(status.canary.stable.version)) if status.canary else (active,)
+    rooms = by_group(counts for version, counts in status.rooms.items() if major(version) not in current)
     return sum(rooms[group] for group in LIVE_GROUPS)
 
 

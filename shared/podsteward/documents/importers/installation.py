@@ -17,7 +17,8 @@ from podsteward.model.durations import parse_duration, show_duration
 from podsteward.model.errors import BadInput
 from podsteward.model.meta import Json
 from podsteward.model.text import quote
-from podsteward.rules.reaper.schedule import TICK, Schedule, parse_schedule, parse_zone
+from podsteward.model.windows import parse_zone
+from podsteward.rules.reaper.schedule import TICK, Schedule, parse_schedule
 
 T = TypeVar("T")
 Path = Sequence[str | int]

@@ -37,9 +37,10 @@ from podsteward.model.durations import show_duration
 from podsteward.model.errors import BadInput
 from podsteward.model.meta import Json
 from podsteward.model.text import camel_case
+from podsteward.model.windows import parse_zone
 from podsteward.rules.reaper.conditions.rule_set import ActiveRule
 from podsteward.rules.reaper.policy import Policy
-from podsteward.rules.reaper.schedule import parse_schedule, parse_zone
+from podsteward.rules.reaper.schedule import parse_schedule
 from podsteward.rules.reaper.scope import Scope
 
 _ADD_IT = "add that ConfigMap to the input, or write the values into `env`"

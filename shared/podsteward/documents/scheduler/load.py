@@ -1,5 +1,6 @@
 """Loading a scheduler document: its settings, and the pod spec that its rooms share."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
@@ -16,20 +17,26 @@ from podsteward.documents.schema import NEEDS_QUOTES, validate
 from podsteward.model import room_labels
 from podsteward.model.durations import parse_duration
 from podsteward.model.errors import BadInput
+from podsteward.model.windows import Window, parse_dates, parse_days, parse_hours, parse_zone
 from podsteward.rules.rooms.scheduler import (
     MAX_FORWARDER_TIMEOUT,
     Autoscaler,
     BufferPolicy,
+    Canary,
     Forwarder,
     HostPort,
+    IntOrPercent,
+    LimitSchedule,
     OccupancyPolicy,
+    Policy,
     RoomTemplate,
     RoomTimeouts,
     Scheduler,
-    Surge,
+    ServiceLevelPolicy,
 )
 
 ZONE = "topology.kubernetes.io/zone"
+HOSTNAME = "kubernetes.io/hostname"
 ZONE_SKEW = 5
 MAX_WARNINGS = 10
 _MAESTRO_9 = (
@@ -85,7 +92,7 @@ def _scheduler_of(document: SchedulerDocument) -> Scheduler:
         namespace=document.namespace or document.name,
         version=document.spec.version,
         room_template=room_template_of(document),
-        max_surge=surge_of(document.max_surge),
+        max_surge=amount_of(document.max_surge),
         rooms_replicas=document.rooms_replicas,
         autoscaling=_autoscaling(document.autoscaling),
         max_matches=document.match_allocation.max_matches,
@@ -95,6 +102,8 @@ def _scheduler_of(document: SchedulerDocument) -> Scheduler:
         timeouts=RoomTimeouts(**{name: parse_duration(text) for name, text in document.timeouts}),
         forwarders=tuple(_forwarders(document)),
         document_warnings=tuple(islice(_warnings(document), MAX_WARNINGS)),
+        packed=document.placement == "packed",
+        canary=_canary(document.canary) if document.canary else None,
     )
 
 
@@ -118,8 +127,8 @@ def _forwarders(document: SchedulerDocument) -> Iterator[Forwarder]:
             yield Forwarder(name, forwarder.address.strip(), timeout, options.metadata)
 
 
-def surge_of(text: str) -> Surge:
-    return Surge(int(text.removesuffix("%")), percent=text.endswith("%"))
+def amount_of(text: str) -> IntOrPercent:
+    return IntOrPercent(int(text.removesuffix("%")), percent=text.endswith("%"))
 
 
 def _is_reply(data: Mapping[str, Any]) -> bool:
@@ -130,6 +139,12 @@ def _is_reply(data: Mapping[str, Any]) -> bool:
 def _contradictions(document: SchedulerDocument) -> Iterator[tuple[tuple[str | int, ...], str]]:
     if document.drain_timeout and document.occupied_rooms != "drain":
         yield ("drainTimeout",), "has no effect without occupiedRooms: drain; add that, or remove this"
+    if (scaling := document.autoscaling) and scaling.enabled:
+        for index, one in enumerate(scaling.schedules):
+            limits = scaling.min if one.min is None else one.min, scaling.max if one.max is None else one.max
+            if problem := scaling.limits_problem(*limits):
+                both = "; a schedule can give both" if one.min is None or one.max is None else ""
+                yield ("autoscaling", "schedules", index), problem + both
     for index, container in enumerate(document.spec.containers):
         for position, port in enumerate(container.ports):
             path = ("spec", "containers", index, "ports", position)
@@ -145,22 +160,46 @@ def _contradictions(document: SchedulerDocument) -> Iterator[tuple[tuple[str | i
 def _autoscaling(given: schema.Autoscaling | None) -> Autoscaler | None:
     if not given or not given.enabled or not given.policy:
         return None
-    occupancy, buffer = given.policy.parameters.room_occupancy, given.policy.parameters.fixed_buffer
-    policy: OccupancyPolicy | BufferPolicy
-    if occupancy and given.policy.type == "roomOccupancy":
+    return Autoscaler(
+        _policy(given.policy),
+        given.min,
+        None if given.max == -1 else given.max,
+        timedelta(seconds=given.cooldown),
+        tuple(_schedule(one, index) for index, one in enumerate(given.schedules)),
+        amount_of(given.max_scale_down) if given.max_scale_down else None,
+    )
+
+
+def _policy(given: schema.AutoscalingPolicy) -> Policy:
+    if given.type == "roomOccupancy" and (occupancy := given.parameters.room_occupancy):
         # The floats go through text, so that 0.2 becomes exactly one fifth.
-        policy = OccupancyPolicy(Fraction(str(occupancy.ready_target)), Fraction(str(occupancy.down_threshold)))
-    else:
-        assert buffer
-        policy = BufferPolicy(buffer.amount)
-    return Autoscaler(policy, given.min, None if given.max == -1 else given.max, timedelta(seconds=given.cooldown))
+        return OccupancyPolicy(Fraction(str(occupancy.ready_target)), Fraction(str(occupancy.down_threshold)))
+    if given.type == "serviceLevel" and (level := given.parameters.service_level):
+        return ServiceLevelPolicy(level.unmet_share)
+    assert given.parameters.fixed_buffer
+    return BufferPolicy(given.parameters.fixed_buffer.amount)
+
+
+def _schedule(given: schema.Schedule, index: int) -> LimitSchedule:
+    window = Window(
+        parse_days(given.days) if given.days else Window.days,
+        parse_hours(given.hours) if given.hours else Window.hours,
+        parse_dates(given.dates) if given.dates else Window.dates,
+    )
+    most = math.inf if given.max == -1 else given.max
+    return LimitSchedule(given.name or f"schedules[{index}]", window, parse_zone(given.time_zone), given.min, most)
+
+
+def _canary(given: schema.Canary) -> Canary:
+    return Canary(amount_of(given.rooms), parse_duration(given.duration) if given.duration else None)
 
 
 def room_template_of(document: SchedulerDocument) -> RoomTemplate:
     template = document.spec.template
     own = template.spec if template else {"containers": [_container(one) for one in document.spec.containers]}
+    pod_spec = _defaults(document) | own
     return RoomTemplate(
-        pod_spec=_defaults(document) | own,
+        pod_spec=_packed(pod_spec) if document.placement == "packed" else pod_spec,
         labels=document.labels | (template.metadata.labels if template else {}),
         annotations=document.annotations | (template.metadata.annotations if template else {}),
         host_ports=tuple(HostPort(*at, span.start, span.end) for at, span in port_ranges(document).items() if span),
@@ -192,7 +231,9 @@ def _defaults(document: SchedulerDocument) -> dict[str, Any]:
         "whenUnsatisfiable": "DoNotSchedule",
         "labelSelector": {"matchLabels": {room_labels.SCHEDULER: document.name}},
     }
-    pod: dict[str, Any] = {"restartPolicy": spec.restart_policy, "topologySpreadConstraints": [spread]}
+    pod: dict[str, Any] = {"restartPolicy": spec.restart_policy}
+    if document.placement == "spread":
+        pod["topologySpreadConstraints"] = [spread]
     if spec.termination_grace_period:
         pod["terminationGracePeriodSeconds"] = int(spec.termination_grace_period.removesuffix("s"))
     if spec.toleration:
@@ -204,6 +245,17 @@ def _defaults(document: SchedulerDocument) -> dict[str, Any]:
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
         pod["affinity"] = {"nodeAffinity": required}
     return pod
+
+
+def _packed(pod_spec: dict[str, Any]) -> dict[str, Any]:
+    """kube-scheduler then prefers the node with the most rooms. A template's own podAffinity stays as it is."""
+    rooms = {"matchExpressions": [{"key": room_labels.SCHEDULER, "operator": "Exists"}]}
+    term = {"weight": 100, "podAffinityTerm": {"topologyKey": HOSTNAME, "labelSelector": rooms}}
+    packing, own = (
+        {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}},
+        pod_spec.get("affinity"),
+    )
+    return pod_spec | {"affinity": packing | (own or {})} if isinstance(own, dict | None) else pod_spec
 
 
 def _container(container: Container) -> dict[str, Any]:

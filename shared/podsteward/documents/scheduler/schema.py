@@ -1,24 +1,28 @@
 """A scheduler document: Maestro's fields and our additions, with Maestro's leniency and its merging of a patch."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import zip_longest
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic.alias_generators import to_snake
 
 from podsteward.documents.scheduler.pod import Annotations, Labels, Part, PortRange, RestartPolicy, Seconds, Spec
-from podsteward.documents.schema import NOT_A_SWITCH, Count, Name, Positive, String, Text, from_text
+from podsteward.documents.schema import NOT_A_SWITCH, Count, Name, Positive, String, Text, from_list, from_text
 from podsteward.model.text import quote
+from podsteward.model.windows import parse_dates, parse_days, parse_hours, parse_zone
 from podsteward.rules.rooms.scheduler import MAX_MATCHES
 
 DEFAULT_DOWN_THRESHOLD = 0.99
+MAX_SCHEDULES = 50
 SHARE_DIGITS = 6  # Maestro keeps 32-bit floats, whose further digits are noise
 _REPLACED_WHOLE = ("labels", "annotations", "policy", "template")
 # In a patch, null clears only our own keys. For Maestro's keys it means that the key is not given.
 _CLEARED_BY_NULL = (
     *("readiness", "occupiedRooms", "drainTimeout", "minReadySeconds", "template"),
     *("timeouts", "startup", "heartbeat", "deletion", "allocation"),
+    *("placement", "canary", "duration", "schedules", "maxScaleDown"),
 )
 
 
@@ -27,6 +31,29 @@ def check_surge(text: str) -> str:
     if not re.fullmatch(r"-?[0-9]{1,9}%|0*[1-9][0-9]{0,8}", text):
         raise ValueError(f"{quote(text)} is not a surge; write a number of rooms such as 5, or a share such as 25%")
     return text
+
+
+def _check_amount(text: str) -> str:
+    text = text.replace(" ", "")
+    if not re.fullmatch(r"(100|[1-9][0-9]?)%|[1-9][0-9]{0,8}", text):
+        raise ValueError(f"{quote(text)} is not an amount; write a number of rooms such as 5, or 1% to 100%")
+    return text
+
+
+def _check_unmet_share(value: float) -> float:
+    if not 1e-6 <= value <= 0.5:
+        raise ValueError(f"must be from 0.000001 to 0.5, such as 0.001 for one match in a thousand, not {value:g}")
+    return value
+
+
+def _kept_as_text(parse: Callable[[str], object]) -> Callable[[str], str]:
+    """A scheduler is stored as JSON, so a value is checked, but stays as it was written."""
+
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return check
 
 
 def check_share(value: float) -> float:
@@ -41,6 +68,8 @@ def _zero_means(default: object) -> BeforeValidator:
 
 
 Share = Annotated[float, AfterValidator(check_share)]
+Amount = Annotated[str, from_text(_check_amount, numeric=True)]
+Most = Annotated[int, Field(ge=-1, le=2**31, description="-1 means no limit."), NOT_A_SWITCH]
 
 
 class RoomOccupancy(Part):
@@ -52,38 +81,79 @@ class FixedBuffer(Part):
     amount: Annotated[Positive, Field(description="The number of rooms to keep free.")]
 
 
+class ServiceLevel(Part):
+    unmet_share: Annotated[float, AfterValidator(_check_unmet_share), NOT_A_SWITCH] = Field(
+        description="The share of match time that may find no room, such as 0.001."
+    )
+
+
 class Parameters(Part):
     room_occupancy: RoomOccupancy | None = None
     fixed_buffer: FixedBuffer | None = None
+    service_level: ServiceLevel | None = None
 
 
 class AutoscalingPolicy(Part):
-    type: Literal["roomOccupancy", "fixedBuffer"]
+    type: Literal["roomOccupancy", "fixedBuffer", "serviceLevel"]
     parameters: Parameters
 
     @model_validator(mode="after")
     def _has_its_parameters(self) -> Self:
-        if not (self.parameters.room_occupancy if self.type == "roomOccupancy" else self.parameters.fixed_buffer):
+        if not getattr(self.parameters, to_snake(self.type)):
             raise ValueError(f"the type is {self.type}; add parameters.{self.type}")
+        return self
+
+
+class Schedule(Part):
+    """Limits for a time window, which is written as those of a policy's guards."""
+
+    name: Annotated[Text, Field(max_length=63)] | None = None
+    time_zone: Annotated[str, from_text(_kept_as_text(parse_zone))] = "UTC"
+    days: Annotated[str, from_list(_kept_as_text(parse_days))] | None = None
+    hours: Annotated[str, from_text(_kept_as_text(parse_hours))] | None = None
+    dates: Annotated[str, from_list(_kept_as_text(parse_dates), numeric=True)] | None = None
+    min: Count | None = None
+    max: Most | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.days or self.hours or self.dates):
+            raise ValueError("has no window; give days, hours or dates")
+        if self.min is None and self.max is None:
+            raise ValueError("has no limit; give min, max or both")
         return self
 
 
 class Autoscaling(Part):
     enabled: bool = False
     min: Count = 0
-    max: Annotated[int, Field(ge=-1, le=2**31, description="-1 means no limit."), NOT_A_SWITCH] = 0
+    max: Most = 0
     cooldown: Annotated[Count, Field(description="Seconds between two scale-downs.")] = 0
+    max_scale_down: Amount | None = Field(None, description="The most rooms that one scale-down removes: 5, or 10%.")
+    schedules: Annotated[tuple[Schedule, ...], Field(max_length=MAX_SCHEDULES)] = ()
     policy: AutoscalingPolicy | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.enabled and self.min < 1:
-            raise ValueError("min must be at least 1, since a fleet without rooms sees no demand")
-        if self.enabled and self.max != -1 and self.max < self.min:
-            raise ValueError(f"max ({self.max}) is below min ({self.min}); raise it, or write -1 for no limit")
+        if self.enabled and (problem := self.limits_problem(self.min, self.max)):
+            raise ValueError(problem)
+        if self.enabled and self.max == 0:
+            raise ValueError("max is 0 or absent, so no room could start; give the most rooms, or -1 for no limit")
         if self.enabled and not self.policy:
-            raise ValueError("is enabled without a policy; add one of type roomOccupancy or fixedBuffer")
+            raise ValueError("is enabled without a policy; add one of type serviceLevel, roomOccupancy or fixedBuffer")
         return self
+
+    def limits_problem(self, least: int, most: int) -> str:
+        if least < 1 and not (self.policy and self.policy.type == "serviceLevel"):
+            return "min must be at least 1, since a fleet without rooms sees no demand; only serviceLevel allows 0"
+        if most != -1 and most < least:
+            return f"max ({most}) is below min ({least}); raise it, or write -1 for no limit"
+        return ""
+
+
+class Canary(Part):
+    rooms: Amount = Field(description="How many rooms a new major version gets at first: 2, or 10%.")
+    duration: Seconds | None = Field(None, description="It is promoted after this. Without it, by hand.")
 
 
 class MatchAllocation(Part):
@@ -128,6 +198,8 @@ class SchedulerDocument(Part):
     occupied_rooms: Literal["replace", "drain"] = Field("replace", description="With drain, no match is ended.")
     drain_timeout: Seconds | None = Field(None, description="How long after a switch old rooms may stay in use.")
     min_ready_seconds: Count = Field(0, description="How long a new room must serve before an old one goes for it.")
+    canary: Canary | None = Field(None, description="A new major version first gets only a few rooms.")
+    placement: Literal["spread", "packed"] = Field("spread", description="With packed, whole nodes are emptied.")
     timeouts: Timeouts = Field(default_factory=lambda: Timeouts())
     port_range: PortRange = None
     labels: Labels = {}

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
 from podsteward.model.durations import parse_duration
 from podsteward.model.text import quote
+from podsteward.model.windows import parse_zone
 
 TICK = timedelta(minutes=1)
 CATCH_UP = timedelta(minutes=65)  # a cron time that was missed for longer, in an outage, is dropped
@@ -42,13 +42,6 @@ class Schedule:
         times = (time.astimezone(UTC) for time in CronSim(self.cron, moment.astimezone(self.zone)))
         # Within a repeated hour, cronsim starts from the wall clock and may answer with the past.
         return next((time for time in times if time > moment), datetime.max.replace(tzinfo=UTC))
-
-
-def parse_zone(name: str) -> tzinfo:
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"{quote(name)} is not a time zone; write an IANA name such as Europe/Berlin") from None
 
 
 def parse_schedule(text: str) -> Schedule:

@@ -14,8 +14,9 @@ from podsteward.model.pod import Pod
 from podsteward.model.room_reports import noted_report
 from podsteward.rules.rooms.labels import RoomSelector
 from podsteward.rules.rooms.observe import ENDINGS, Heartbeat, Room, read_room
-from podsteward.rules.rooms.scheduler import MAX_MATCHES, BufferPolicy, Scheduler
+from podsteward.rules.rooms.scheduler import MAX_MATCHES, BufferPolicy, OccupancyPolicy, Scheduler
 from podsteward.rules.rooms.slots import Allocation, recorded_allocations
+from podsteward.rules.rooms.state import FleetStatus
 
 MAX_ANNOTATION_BYTES = 255 * 1024  # Kubernetes allows a pod 256 KiB, and an allocation adds less than one, and metadata
 # Concurrent backfills all want the fullest room, and only one at a time gets it. So those that keep losing spread out.
@@ -51,19 +52,32 @@ def candidates(
     random: Random,
     request: RoomRequest = ANY_ROOM,
     losses: int = 0,
+    emptiest_nodes: Sequence[str] = (),
 ) -> list[Pod]:
-    """Rooms that look free, best first: by selector, then the active version's, then the fullest.
+    """Rooms that look free, best first: by selector, then by version, then the fullest, then on the fullest node.
 
     Equal ones are shuffled, so that concurrent allocations rarely collide. `losses` counts the request's lost races.
     """
     counted = MAX_MATCHES if losses < LOSSES_TO_ANY_ROOM_IN_USE else 1 if losses < LOSSES_TO_ANY_ROOM else 0
+    place = {node: number for number, node in enumerate(reversed(emptiest_nodes), 1)} if counted == MAX_MATCHES else {}
+    free = [(room, pod) for pod in pods if _has_space(room := read_room(scheduler, pod, now), pod, request)]
+    to_canary = goes_to_canary(scheduler, [room for room, _ in free], random)
     ranked = []
-    for pod in pods:
-        room = read_room(scheduler, pod, now)
-        if _has_space(room, pod, request) and (preference := request.preference(pod)) is not None:
-            ranked.append(((preference, scheduler.is_old(room.version), -min(room.taken_slots, counted)), pod))
+    for room, pod in free:
+        if (preference := request.preference(pod)) is not None:
+            version = scheduler.is_old(room.version), scheduler.is_canary(room.version) != to_canary
+            ranked.append(((preference, version, -min(room.taken_slots, counted), place.get(room.node, 0)), pod))
     random.shuffle(ranked)
     return [pod for _, pod in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def goes_to_canary(scheduler: Scheduler, free: Sequence[Room], random: Random) -> bool:
+    """A canary gets its stated share of the matches. With a number of rooms, each is as likely as any free one."""
+    if not (scheduler.stable_version and scheduler.canary and free):
+        return False
+    if (size := scheduler.canary.rooms).percent:
+        return random.random() * 100 < size.amount
+    return scheduler.is_canary(random.choice(free).version)
 
 
 def is_free(
@@ -87,12 +101,17 @@ def held_under(pod: Pod, heartbeat: Heartbeat | None, idempotency_key: str) -> A
     return next((one for one in allocations if one.idempotency_key == idempotency_key), None)
 
 
-def drains_buffer(scheduler: Scheduler, desired: int, ready_left: int) -> bool:
-    """Whether half of the rooms that autoscaling keeps free are gone. `desired` is from the last cycle."""
+def drains_buffer(scheduler: Scheduler, status: FleetStatus | None, ready_left: int) -> bool:
+    """Whether half of the rooms that autoscaling keeps free are gone. `status` is from the last cycle."""
     if not scheduler.autoscaling:
         return False
-    policy = scheduler.autoscaling.policy
-    buffer = policy.amount if isinstance(policy, BufferPolicy) else math.ceil(desired * policy.ready_target)
+    match scheduler.autoscaling.policy:
+        case BufferPolicy(amount):
+            buffer = amount
+        case OccupancyPolicy(ready_target):
+            buffer = math.ceil(status.desired * ready_target) if status else 0
+        case _:
+            buffer = status.buffer if status else 0
     return ready_left * 2 <= buffer
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from podsteward.model.operation import Reason
 from podsteward.rules.rooms import observe
 from podsteward.rules.rooms.observe import Room
-from podsteward.rules.rooms.scheduler import Scheduler, major
+from podsteward.rules.rooms.scheduler import major
 from podsteward.rules.rooms.state import Failures, Losses, Refusals
 
 FIRST_DELAY = timedelta(seconds=10)
@@ -23,10 +23,10 @@ MAX_COUNTED = 2000  # limits the size of the stored state
 _FAILED = (observe.CRASHED, observe.NEVER_STARTED, observe.NEVER_PINGED, observe.SILENT, observe.UNSCHEDULABLE)
 
 
-def count_failures(scheduler: Scheduler, rooms: Sequence[Room], before: Failures, now: datetime) -> Failures:
-    current = [room for room in rooms if not scheduler.is_old(room.version)]
-    if before.major != major(scheduler.version):
-        before = Failures(major(scheduler.version))
+def count_failures(version: str, rooms: Sequence[Room], before: Failures, now: datetime) -> Failures:
+    current = rooms_of(version, rooms)
+    if before.major != major(version):
+        before = Failures(major(version))
     elif _has_recovered(current, before, now):
         before = Failures(before.major, counted=before.counted, losses=before.losses)
     if before.losses and now - before.losses.since > FORGOTTEN_AFTER and not hold_on_old_rooms(before, now):
@@ -52,6 +52,18 @@ def count_failures(scheduler: Scheduler, rooms: Sequence[Room], before: Failures
         counted=counted,
         losses=_add_losses(before.losses, counted_against, now) if counted_against else before.losses,
     )
+
+
+def rooms_of(version: str, rooms: Sequence[Room]) -> list[Room]:
+    """Those of the same major version."""
+    number = major(version)
+    return [room for room in rooms if major(room.version) == number]
+
+
+def newly_failed(rooms: Sequence[Room], before: Failures, after: Failures) -> list[Room]:
+    """The rooms that `count_failures` has just counted against their version."""
+    names = set(after.counted) - set(before.counted)
+    return [room for room in rooms if room.name in names and room.death and room.death.code != observe.UNSCHEDULABLE]
 
 
 def _add_losses(before: Losses | None, failed: Sequence[tuple[Room, Reason]], now: datetime) -> Losses:

@@ -15,6 +15,7 @@ from podsteward.model.durations import show_time
 from podsteward.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from podsteward.model.room_labels import LAST_REPORT, USED
 from podsteward.model.room_reports import Report, noted_report
+from podsteward.rules.rooms.host_ports import choose_host_ports
 from podsteward.rules.rooms.observe import allocation_expired, later_endings, max_matches_of, reported_status, shows
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.slots import Allocation, after_report, allocations_of, encode_allocations
@@ -33,9 +34,14 @@ def room_name(scheduler: str, operation_id: str, index: int) -> str:
 
 
 def room_manifest(
-    scheduler: Scheduler, name: str, stack: str, environment: Mapping[str, str], validates: str = ""
+    scheduler: Scheduler,
+    name: str,
+    stack: str,
+    environment: Mapping[str, str],
+    validates: str = "",
+    host_ports: Sequence[int] = (),
 ) -> dict[str, Any]:
-    """With `validates`, the id of a change, it is that change's validation room."""
+    """With `validates`, the id of a change, it is its validation room. Without `host_ports`, it draws some."""
     room_template = scheduler.room_template
     spec = msgspec.json.decode(msgspec.json.encode(room_template.pod_spec))  # a quick deep copy
     maestro = {"MAESTRO_SCHEDULER_NAME": scheduler.name, "MAESTRO_ROOM_ID": name}
@@ -43,7 +49,10 @@ def room_manifest(
         own = [entry for entry in container.get("env") or () if entry["name"] not in {*environment, *maestro}]
         # Kubernetes expands $(NAME) only from earlier entries.
         container["env"] = [*_variables(environment), *own, *_variables(maestro)]
-    _assign_host_ports(scheduler, spec, Random(name))
+    if len(host_ports) != len(room_template.host_ports):
+        host_ports = choose_host_ports(room_template, (), 1, Random(name))[0]
+    for wanted, port in zip(room_template.host_ports, host_ports, strict=True):
+        spec["containers"][wanted.container]["ports"][wanted.port]["hostPort"] = port
     labels = {
         "heritage": "maestro",
         "maestro-scheduler": scheduler.name,
@@ -68,17 +77,6 @@ def room_manifest(
 
 def _variables(values: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"name": name, "value": value} for name, value in values.items()]
-
-
-def _assign_host_ports(scheduler: Scheduler, spec: dict[str, Any], random: Random) -> None:
-    """Ports are distinct within the pod. kube-scheduler puts pods with equal ports on different nodes."""
-    taken = {port.get("hostPort") for container in spec["containers"] for port in container.get("ports") or ()}
-    for wanted in sorted(scheduler.room_template.host_ports, key=lambda wanted: wanted.end - wanted.start):
-        choices = range(wanted.start, wanted.end + 1)
-        drawn = random.sample(choices, min(len(choices), len(taken) + 1))
-        port = next((port for port in drawn if port not in taken), drawn[0])
-        spec["containers"][wanted.container]["ports"][wanted.port]["hostPort"] = port
-        taken.add(port)
 
 
 def budget_name(stack: str, scheduler: str) -> str:

@@ -1,9 +1,11 @@
-"""Nodes that are about to be drained. Their rooms are given out last, and the idle ones are replaced."""
+"""The nodes whose rooms are given out last: those about to be drained, and with packed placement the emptiest."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from podsteward.model.kinds import Node, Taint
 from podsteward.model.pod import Pod
+from podsteward.rules.rooms.observe import Room
 from podsteward.rules.scheduling.affinity import untolerated
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -33,3 +35,10 @@ def disrupted_nodes(nodes: Iterable[Node]) -> DisruptedNodes:
 def should_move(pod: Pod, nodes: DisruptedNodes) -> bool:
     """Not if the pod tolerates the taints: its replacement could land on the same node, again and again."""
     return bool(untolerated(nodes.get(pod.spec.node_name, ()), pod.spec.tolerations))
+
+
+def emptiest_first(rooms: Sequence[Room]) -> list[str]:
+    """The rooms' nodes, by their rooms in use and then by all their rooms."""
+    total = Counter(room.node for room in rooms if room.node)
+    in_use = Counter(room.node for room in rooms if room.in_use)
+    return sorted(total, key=lambda node: (in_use[node], total[node], node))

@@ -142,7 +142,7 @@ def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbe
     room.allocated = room_labels.ALLOCATED_AT in metadata.annotations
     room.reserved = reserved_slots(allocations_of(pod)) if room.in_use else 0
     room.hung = room.in_use and not pings and _unready_for(pod, now) > scheduler.timeouts.heartbeat
-    if scheduler.min_ready and room.serving:
+    if room.serving and (scheduler.min_ready or (scheduler.service_level and _is_young(room, scheduler, now))):
         room.serving_since = _serving_since(room, pod, now)
     if pings and heartbeats is not None and room.serving:
         _judge_silence(room, now - room.last_seen, scheduler.timeouts)
@@ -153,6 +153,11 @@ def read_room(scheduler: Scheduler, pod: Pod, now: datetime, heartbeats: Heartbe
     )
     room.needs_upkeep = bool(edited or (room.live and (dropped or expired)))
     return room
+
+
+def _is_young(room: Room, scheduler: Scheduler, now: datetime) -> bool:
+    """Whether it may have begun to serve since the last cycle."""
+    return now - room.created_at < scheduler.timeouts.startup + timedelta(minutes=5)
 
 
 def max_matches_of(scheduler: Scheduler, pod: Pod) -> int:

@@ -14,6 +14,8 @@ from msgspec import structs
 from podsteward.model import room_labels
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
+from podsteward.rules.rooms.canary import CanaryPlan, plan_canary
+from podsteward.rules.rooms.fleet import Step
 from podsteward.rules.rooms.nodes import DisruptedNodes, should_move
 from podsteward.rules.rooms.observe import Heartbeats, Room, belongs_to, read_room
 from podsteward.rules.rooms.rollout import Validation, advance_versions, plan_validation
@@ -26,6 +28,7 @@ from podsteward.rules.rooms.versions import LoadedScheduler, SchedulerRecord
 UPKEEP_WHEN_NEEDED = timedelta(seconds=15)
 UPKEEP_ANYWAY = timedelta(minutes=10)  # the cycle cannot read the PDB, so it has upkeep check it now and then
 GIVE_UP_DELETING_AFTER = timedelta(minutes=10)
+NODES_REMEMBERED = 50
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class ReconcileInput:
     validation: LeaseStatus = LeaseStatus()
     paused: str | None = None
     offline: bool = False  # the rooms come from a snapshot, which does not say when one failed
+    waiting: int = 0  # rooms that refused allocations need
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,12 @@ class Reconciliation:
     rooms: Sequence[Room]  # each with its final status
     upkeep_due: bool
     converging: bool  # another cycle within seconds is likely to find work
+    canary: CanaryPlan | None = None
+
+    @property
+    def second_step(self) -> Step | None:
+        """The operation under the validation's lease, which a canary uses while no validation needs it."""
+        return self.validation.step or (self.canary.step if self.canary else None)
 
     @property
     def scheduler(self) -> Scheduler:
@@ -72,7 +82,12 @@ class Reconciliation:
             "summary": status.summary,
             "trouble": list(status.trouble),
             "warnings": list(self.scheduler.warnings_on(forwarding)),
+            "sizing": self.plan.explain_size(),
         }
+        if self.plan.estimate:
+            report["serviceLevel"] = self.plan.estimate.report()
+        if canary := self.canary:
+            report["canary"] = {"summary": canary.status.summary, "operation": canary.step and canary.step.report()}
         if validation.summary or validation.step:
             operation = validation.step.report() if validation.step else None
             return report | {"validation": {"summary": validation.summary, "operation": operation}}
@@ -100,15 +115,18 @@ def observe_rooms(
 
 def reconcile(loaded: LoadedScheduler, rooms: Sequence[Room], inputs: ReconcileInput) -> Reconciliation:
     now, record = inputs.now, loaded.record
-    plan = plan_scaling(loaded.active, rooms, _scaling_input(record, inputs, inputs.fleet))
+    plan, canary = _plan(loaded, rooms, inputs)
 
     validating = [room for room in rooms if room.validation]
     validating = spare_silent_rooms(validating) if plan.silence.mass else validating
     validation = plan_validation(loaded.active, record, validating, _scaling_input(record, inputs, inputs.validation))
 
-    record = advance_versions(loaded, plan, validation, now)
-    if record.active != loaded.record.active:
-        plan = plan_scaling(replace(loaded, record=record).active, rooms, _scaling_input(record, inputs, inputs.fleet))
+    record = advance_versions(loaded, plan, validation, canary, now)
+    if (record.active, record.stable) != (loaded.record.active, loaded.record.stable):
+        plan, canary = _plan(replace(loaded, record=record), rooms, inputs)
+
+    if canary and validation.step:
+        canary = replace(canary, step=None)
 
     busy = inputs.fleet.busy or inputs.validation.busy
     if record.deletion and not busy and all(room.leaving for room in rooms):
@@ -119,7 +137,8 @@ def reconcile(loaded: LoadedScheduler, rooms: Sequence[Room], inputs: ReconcileI
     upkeep_due = last_upkeep is None or now - last_upkeep >= every
 
     awaits_validation = record.candidate and (validation.step or any(room.live for room in validating))
-    status = _status(record, plan, validation, now)
+    awaits_rooms = bool(awaits_validation or (canary and canary.converging))
+    status = _status(record, plan, validation, canary, now)
     return Reconciliation(
         record=record,
         state=FleetState(status, plan.state, now, now if upkeep_due else last_upkeep, record.uid),
@@ -127,8 +146,17 @@ def reconcile(loaded: LoadedScheduler, rooms: Sequence[Room], inputs: ReconcileI
         validation=validation,
         rooms=[*plan.rooms, *validating],
         upkeep_due=upkeep_due,
-        converging=not record.deleted and (plan.converging or busy or bool(awaits_validation)),
+        converging=not record.deleted and (plan.converging or busy or awaits_rooms),
+        canary=canary,
     )
+
+
+def _plan(
+    loaded: LoadedScheduler, rooms: Sequence[Room], inputs: ReconcileInput
+) -> tuple[ScalingPlan, CanaryPlan | None]:
+    plan = plan_scaling(loaded.active, rooms, _scaling_input(loaded.record, inputs, inputs.fleet))
+    last = inputs.state.status if inputs.state else None
+    return plan, plan_canary(plan, last, _scaling_input(loaded.record, inputs, inputs.validation))
 
 
 def reconcile_offline(
@@ -167,10 +195,13 @@ def _scaling_input(record: SchedulerRecord, inputs: ReconcileInput, lease: Lease
         paused=inputs.paused,
         busy=lease.busy,
         offline=inputs.offline,
+        waiting=inputs.waiting,
     )
 
 
-def _status(record: SchedulerRecord, plan: ScalingPlan, validation: Validation, now: datetime) -> FleetStatus:
+def _status(
+    record: SchedulerRecord, plan: ScalingPlan, validation: Validation, canary: CanaryPlan | None, now: datetime
+) -> FleetStatus:
     rolled_back = [Reason(Trouble.ROLLED_BACK, record.rolled_back)] if record.rolled_back else []
     return FleetStatus(
         cycle_at=now,
@@ -180,4 +211,7 @@ def _status(record: SchedulerRecord, plan: ScalingPlan, validation: Validation, 
         desired=plan.fleet.desired,
         rooms=plan.counts(),
         validation=validation.summary,
+        canary=canary.status if canary else None,
+        buffer=plan.above_use,
+        emptiest_nodes=tuple(plan.fleet.nodes[:NODES_REMEMBERED]),
     ).with_trouble([*plan.problems, *rolled_back])

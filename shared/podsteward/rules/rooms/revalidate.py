@@ -50,12 +50,18 @@ def needs_recount(target: Target, room: Room) -> bool:
 
 
 def recount(
-    scheduler: Scheduler, going: Sequence[Room], rooms: Sequence[Room], since: datetime | None, now: datetime
+    scheduler: Scheduler,
+    going: Sequence[Room],
+    rooms: Sequence[Room],
+    since: datetime | None,
+    now: datetime,
+    above_use: int = 0,
 ) -> dict[str, str]:
     """If too few of the fleet's `rooms` would be left, keep the last of `going`. Gives the reason for each UID."""
     rooms = [room for room in rooms if not room.validation]
     if most_are_quiet(rooms):
         return {room.uid: "most rooms have stopped pinging, so it may be in a match" for room in going}
-    fleet = Fleet.of(scheduler, rooms, since, now, deleting=False)
+    fleet = Fleet.of(scheduler, rooms, since, now, deleting=False, above_use=above_use)
+    going = [room for room in going if not scheduler.is_canary(room.version)]  # the fleet does not count on those
     why = f"the fleet has changed since the plan, and needs it to keep {fleet.desired} serving"
     return {room.uid: why for room in going[fleet.spare :]}

@@ -3,6 +3,8 @@
 Validation. A new major version first gets one room beside the fleet, which is never allocated. The version is promoted
 once that room serves, and rejected after three such rooms have failed. So no player gets a version that cannot start.
 
+Canary. With `canary`, the promoted version gets only a few rooms until it is promoted again; see `canary`.
+
 Rollback. At the promotion, the version before becomes the fallback. It stays so until the rollout has ended and ten
 minutes have passed, and the scheduler switches back to it if `is_bad_version` holds in that time. A rollback leaves no
 fallback, so the scheduler cannot alternate between two bad versions. Rooms that were unschedulable, or silent in an
@@ -18,6 +20,7 @@ from msgspec.structs import replace
 
 from podsteward.model.operation import Reason
 from podsteward.rules.rooms.backoff import FAILED_ROOMS_TO_ROLL_BACK, retry_after_refusals
+from podsteward.rules.rooms.canary import CanaryPlan
 from podsteward.rules.rooms.fleet import Add, Step, removal_of
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scaling import ScalingInput, ScalingPlan
@@ -57,7 +60,7 @@ def plan_validation(
     step: Step | None = None if inputs.paused else removal_of(scheduler, spent, _OVER)
     if candidate and undecided and not step and not any(room.live for room in own):
         waits = retry_after_refusals(inputs.refusals, candidate.key, inputs.now)
-        step = None if waits else Add(1, f"validates {candidate.version}", validates=candidate)
+        step = None if waits else Add(1, f"validates {candidate.version}", candidate.version, candidate)
     return Validation(record, step, passed, summary)
 
 
@@ -82,21 +85,30 @@ def _record_failures(
 
 
 def advance_versions(
-    loaded: LoadedScheduler, plan: ScalingPlan, validation: Validation, now: datetime
+    loaded: LoadedScheduler, plan: ScalingPlan, validation: Validation, canary: CanaryPlan | None, now: datetime
 ) -> SchedulerRecord:
-    """Roll back a bad version or drop its fallback, and then promote a candidate that has passed."""
+    """Roll back a bad version, promote its canary or drop its fallback, and then activate a validated candidate."""
     record, failures = validation.record, plan.state.failures
-    unsettled = plan.fleet.rolling or failures.waves or plan.silence.statuses_stale
-    if (fallback := record.fallback) in loaded.versions and is_bad_version(loaded.active, plan.rooms, failures):
+    unsettled = canary or plan.fleet.rolling or failures.waves or plan.silence.statuses_stale
+    change_id, fallback, why = (
+        sha256(f"{record.uid}/{record.active}/{now}".encode()).hexdigest()[:32],
+        record.fallback,
+        "",
+    )
+    if canary and canary.failure:
+        why = f"the canary {record.active} was rolled back to {fallback}, as {canary.failure}"
+    elif fallback and not canary and is_bad_version(loaded.active, plan.rooms, failures):
         why = f"{record.active} was rolled back to {fallback}, as its rooms fail: {failures.cause}"
-        change_id = sha256(f"{record.uid}/{record.active}/{now}".encode()).hexdigest()[:32]
+    if why and fallback in loaded.versions:
         change = new_change(change_id, SWITCH, "finished", why, now, version=fallback)
         record = record.switched_to(fallback, loaded.versions[fallback].document, now)
         record = replace(record.with_change(change), rolled_back=why)
+    elif canary and canary.is_due and not record.candidate:
+        record = record.with_canary_promoted(change_id, now)
     elif fallback and not unsettled and now - record.since > FALLBACK_KEPT_FOR:
         record = replace(record, fallback="")
     if validation.passed and (candidate := record.candidate):
-        record = record.promoted(candidate, loaded.versions[candidate.version].document, now)
+        record = record.promoted(candidate, loaded.versions[candidate.version], now)
     return record
 
 

@@ -5,17 +5,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 
 from msgspec.structs import replace
 
 from podsteward.model.durations import show_duration, show_time
-from podsteward.model.operation import MAX_ADDS, Reason
+from podsteward.model.operation import MAX_ADDS, MAX_ADDS_FOR_WAITING, Reason
 from podsteward.model.text import count
 from podsteward.rules.rooms import backoff
-from podsteward.rules.rooms.fleet import CHOSEN_AS_DEAD, Add, Fleet, Remove, Step, removal_of, why_not_shrink
+from podsteward.rules.rooms.autoscaling import scale_down
+from podsteward.rules.rooms.fleet import CHOSEN_AS_DEAD, Add, Fleet, Remove, Step, removal_of
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.service_level import Demand, Estimate, estimate_rooms
 from podsteward.rules.rooms.silence import Silence, judge_silence
 from podsteward.rules.rooms.state import Phase, Refusals, ScalingState, Trouble
 
@@ -36,6 +37,7 @@ class ScalingInput:
     paused: str | None = None
     busy: bool = False  # the last operation is unfinished
     offline: bool = False  # a snapshot does not say when a room failed
+    waiting: int = 0  # rooms that refused allocations need
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,16 @@ class ScalingPlan:
     problems: tuple[Reason, ...]
     converging: bool  # another cycle within seconds is likely to find work
     silence: Silence
+    estimate: Estimate | None = None  # under serviceLevel
+
+    @property
+    def above_use(self) -> int:
+        return self.estimate.above_use if self.estimate else 0
+
+    def explain_size(self) -> list[str]:
+        """Empty if the desired number is simply that of the document's formula."""
+        parts = self.estimate.describe() if self.estimate else []
+        return [line for line in (*parts[:1], self.fleet.size.why, *parts[1:]) if line]
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Rooms by version, then by status."""
@@ -62,8 +74,11 @@ def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInp
     now = inputs.now
     silence = judge_silence(scheduler, [room for room in rooms if not room.validation], inputs.state, now)
     rooms, state = silence.rooms, silence.state
-    state = replace(state, failures=backoff.count_failures(scheduler, rooms, state.failures, now))
-    fleet = Fleet.of(scheduler, rooms, inputs.since, now, deleting=inputs.deleting)
+    estimate = _estimate(scheduler, rooms, inputs)
+    failures = backoff.count_failures(scheduler.fleet_version, rooms, state.failures, now)
+    state = replace(state, failures=failures, demand=estimate.history if estimate else None)
+    above_use = estimate.above_use if estimate else 0
+    fleet = Fleet.of(scheduler, rooms, inputs.since, now, deleting=inputs.deleting, above_use=above_use)
     fleet = dataclasses.replace(fleet, refused=inputs.refusals.removals.pods)
     chooser = _StepChooser(fleet, state, inputs, silence)
     step = None if inputs.busy else chooser.step()
@@ -77,14 +92,36 @@ def plan_scaling(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInp
         problems=tuple(chooser.problems()),
         converging=inputs.busy or step is not None or chooser.awaits_rooms(),
         silence=silence,
+        estimate=estimate,
     )
+
+
+def _estimate(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInput) -> Estimate | None:
+    if not (policy := scheduler.service_level) or inputs.deleting:
+        return None
+    history, longest = inputs.state.demand, scheduler.timeouts.startup
+    serving = [room for room in rooms if room.serving]
+    in_use = [room for room in serving if room.in_use]
+    startups = (
+        room.serving_since - room.created_at
+        for room in serving
+        if room.serving_since and not (history and room.serving_since <= history.seen_at)
+    )
+    allocating = any(room.allocated for room in in_use)
+    # A room that took longer than it may has only become Ready again.
+    demand = Demand(len(in_use), len(serving), inputs.waiting, allocating, [one for one in startups if one <= longest])
+    return estimate_rooms(policy, history, demand, longest, inputs.now)
+
+
+def most_adds(scheduler: Scheduler, waiting: int) -> int:
+    return MAX_ADDS_FOR_WAITING if waiting and scheduler.service_level else MAX_ADDS
 
 
 class _StepChooser:
     def __init__(self, fleet: Fleet, state: ScalingState, inputs: ScalingInput, silence: Silence) -> None:
         self._fleet, self._state, self._inputs, self._silence = fleet, state, inputs, silence
         self._failing_until = backoff.retry_after_failures(state.failures, inputs.now)
-        self._refused_until = backoff.retry_after_refusals(inputs.refusals, fleet.scheduler.version, inputs.now)
+        self._refused_until = backoff.retry_after_refusals(inputs.refusals, fleet.scheduler.fleet_version, inputs.now)
         self._missing = max(fleet.missing, 0 if inputs.deleting else silence.extra_rooms)
         self._backing_off = bool(self._missing and (self._failing_until or self._refused_until))
         held_until = None if inputs.offline else backoff.hold_on_old_rooms(state.failures, inputs.now)
@@ -98,7 +135,8 @@ class _StepChooser:
         if not self._inputs.paused:
             removal = removal_of(fleet.scheduler, [*fleet.dead, *self._surplus], self._surplus_reason)
         if self._missing and not self._backing_off and not (removal and self._removal_is_overdue()):
-            return Add(min(self._missing, MAX_ADDS), _describe(fleet))
+            most = most_adds(fleet.scheduler, self._inputs.waiting)
+            return Add(min(self._missing, most), _describe(fleet), fleet.scheduler.fleet_version)
         return removal
 
     def _removal_is_overdue(self) -> bool:
@@ -113,19 +151,20 @@ class _StepChooser:
         if self._inputs.deleting:
             return fleet.above(0), Reason("scheduler-deleted", "its scheduler is being deleted"), None
         if fleet.replacing:
-            reason = Reason("rollout", f"replaced by a room of {scheduler.version}")
+            reason = Reason("rollout", f"replaced by a room of {scheduler.fleet_version}")
             return [] if self._rollout_held or self._silence.statuses_stale else fleet.to_replace(), reason, None
         reason = Reason("scale-down", f"{count(len(fleet.live), 'room')} for {fleet.desired} desired")
         if len(fleet.live) <= fleet.desired or self._silence.statuses_stale:
             return [], reason, None
+        last_shrunk, now = self._state.last_shrunk, self._inputs.now
+        left, held = scale_down(scheduler, fleet.usage, fleet.size, len(fleet.live), last_shrunk, now)
+        if not held:
+            # An old room may get a match while its replacement starts. Keep that, or it would be added again.
+            spare = min(scheduler.max_surge.rooms(fleet.desired), fleet.draining) if self._state.surged else 0
+            left = max(left, fleet.desired + (fleet.draining if scheduler.after_canary else spare))
         # A room may get a match while its replacement for a disrupted node starts. No match may end to even that out.
-        above = partial(fleet.above, only_idle=self._state.added_for_nodes)
-        if held := why_not_shrink(scheduler, fleet.usage, self._state.last_shrunk, self._inputs.now):
-            limit = scheduler.autoscaling.max if scheduler.autoscaling else None
-            return [] if limit is None else above(limit), reason, held
-        # An old room may get a match while its replacement starts. Keep the replacement, or it would be added again.
-        spare = min(scheduler.max_surge.rooms(fleet.desired), fleet.draining) if self._state.surged else 0
-        return above(fleet.desired + spare), reason, None if fleet.draining else "the other rooms are in use"
+        going = fleet.above(left, only_idle=self._state.added_for_nodes)
+        return going, reason, held or (None if fleet.draining else "the other rooms are in use")
 
     def awaits_rooms(self) -> bool:
         starting = any(not room.serving and not room.has_reported for room in self._fleet.live)
@@ -141,6 +180,8 @@ class _StepChooser:
             return "paused"
         if fleet.rolling or fleet.draining:
             return "rolling" if fleet.rolling else "draining"
+        if fleet.scheduler.stable_version:
+            return "canary"
         return "scaling" if step or self._inputs.busy or self._starting or fleet.replacing else "steady"
 
     def why_idle(self) -> str:
@@ -171,7 +212,7 @@ class _StepChooser:
         elif (lost := failures.losses) and (self._rollout_held or lost.rooms >= backoff.FAILED_ROOMS_TO_ROLL_BACK):
             why = f"{count(lost.rooms, 'room')} failed since {show_time(lost.since)}: {lost.cause}"
             yield Reason(Trouble.FAILING_ROOMS, why)
-        if refusals.times and refusals.subject == fleet.scheduler.version and self._missing:
+        if refusals.times and refusals.subject == fleet.scheduler.fleet_version and self._missing:
             why = f"Kubernetes refuses new rooms: {refusals.cause}{_next_try(self._refused_until)}"
             yield Reason(Trouble.REFUSED_ROOMS, why)
         if hung := sorted(room.name for room in fleet.live if room.hung):
@@ -193,7 +234,7 @@ def _describe(fleet: Fleet) -> str:
     state = f"{count(len(fleet.live), 'room')} ({fleet.usage.in_use} in use), {fleet.desired} desired"
     if not fleet.rolling:
         return f"{state}, {len(fleet.replaceable)} to move off nodes that will be drained" if fleet.replacing else state
-    return f"{state}, {len(fleet.replaceable) + fleet.draining} to replace with {fleet.scheduler.version}"
+    return f"{state}, {len(fleet.replaceable) + fleet.draining} to replace with {fleet.scheduler.fleet_version}"
 
 
 def _next_state(state: ScalingState, fleet: Fleet, step: Step | None, now: datetime) -> ScalingState:

@@ -3,12 +3,13 @@
 import math
 import re
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from podsteward.model.text import quote
+from podsteward.model.windows import Window
 
 FIRST_VERSION = "v1.0.0"
 MAX_MATCHES = 35
@@ -43,20 +44,56 @@ class BufferPolicy:
 
 
 @dataclass(frozen=True)
-class Autoscaler:
-    policy: OccupancyPolicy | BufferPolicy
-    min: int = 1
-    max: int | None = None
-    cooldown: timedelta = timedelta()
+class ServiceLevelPolicy:
+    unmet_share: float
+
+
+Policy = OccupancyPolicy | BufferPolicy | ServiceLevelPolicy
 
 
 @dataclass(frozen=True)
-class Surge:
+class IntOrPercent:
     amount: int
     percent: bool = False
 
-    def rooms(self, desired: int) -> int:
-        return max(1, math.ceil(Fraction(self.amount * desired, 100)) if self.percent else self.amount)
+    def rooms(self, total: int) -> int:
+        return max(1, math.ceil(Fraction(self.amount * total, 100)) if self.percent else self.amount)
+
+
+@dataclass(frozen=True)
+class LimitSchedule:
+    """Limits that stand in for autoscaling's own while the window is open."""
+
+    name: str
+    window: Window
+    zone: tzinfo = UTC
+    min: int | None = None
+    max: float | None = None  # infinite for no limit
+
+
+@dataclass(frozen=True)
+class Autoscaler:
+    policy: Policy
+    min: int = 1
+    max: int | None = None
+    cooldown: timedelta = timedelta()
+    schedules: tuple[LimitSchedule, ...] = ()
+    max_scale_down: IntOrPercent | None = None
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The settings by which one version sizes the fleet."""
+
+    version: str
+    autoscaling: Autoscaler | None
+    rooms_replicas: int
+
+
+@dataclass(frozen=True)
+class Canary:
+    rooms: IntOrPercent
+    duration: timedelta | None = None  # None: until it is promoted by hand
 
 
 @dataclass(frozen=True)
@@ -120,7 +157,7 @@ class Scheduler:
     namespace: str
     version: str = FIRST_VERSION
     room_template: RoomTemplate = field(default_factory=RoomTemplate)
-    max_surge: Surge = Surge(25, percent=True)
+    max_surge: IntOrPercent = IntOrPercent(25, percent=True)
     rooms_replicas: int = 0
     autoscaling: Autoscaler | None = None  # None when it is absent or disabled
     max_matches: int = 1  # of new rooms
@@ -132,6 +169,27 @@ class Scheduler:
     timeouts: RoomTimeouts = RoomTimeouts()
     forwarders: tuple[Forwarder, ...] = ()  # the enabled ones
     document_warnings: tuple[str, ...] = ()  # about parts of the document that have no effect on any stack
+    packed: bool = False
+    canary: Canary | None = None
+    stable_version: str = ""  # while this version is a canary, the one that the fleet runs
+    after_canary: bool = False  # the old rooms are those of a canary that was rolled back
+    kept_capacity: tuple[Capacity, ...] = ()  # of the versions that were rolled back
+
+    @property
+    def fleet_version(self) -> str:
+        """The version of the rooms that autoscaling adds."""
+        return self.stable_version or self.version
+
+    @property
+    def capacities(self) -> tuple[Capacity, ...]:
+        return Capacity(self.version, self.autoscaling, self.rooms_replicas), *self.kept_capacity
+
+    @cached_property
+    def service_level(self) -> ServiceLevelPolicy | None:
+        """The strictest that applies."""
+        policies = (one.autoscaling.policy for one in self.capacities if one.autoscaling)
+        levels = [policy for policy in policies if isinstance(policy, ServiceLevelPolicy)]
+        return min(levels, key=lambda policy: policy.unmet_share, default=None)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -147,4 +205,7 @@ class Scheduler:
         return (*self.document_warnings, f"{unheard}; every stack puts the same events on its EventBridge bus")
 
     def is_old(self, version: str) -> bool:
-        return major(version) != major(self.version)
+        return major(version) != major(self.fleet_version) and not self.is_canary(version)
+
+    def is_canary(self, version: str) -> bool:
+        return bool(self.stable_version) and major(version) == major(self.version)

@@ -10,7 +10,7 @@ from podsteward.model.meta import Data, Time
 from podsteward.model.operation import Reason
 from podsteward.model.refusals import RefusedRemovals
 
-Phase = Literal["steady", "scaling", "rolling", "draining", "backing-off", "paused", "deleting", "blocked"]
+Phase = Literal["steady", "scaling", "canary", "rolling", "draining", "backing-off", "paused", "deleting", "blocked"]
 
 
 class Trouble(StrEnum):
@@ -59,6 +59,62 @@ class Refusals(Data, frozen=True):
     removals: RefusedRemovals = RefusedRemovals()
 
 
+class Forecast(Data, frozen=True, array_like=True):
+    at: Time
+    demand: int
+    rise: float  # above the recent average
+    trend: int  # the change that was expected within one start-up time
+    rooms: int
+
+
+class Hold(Data, frozen=True):
+    rooms: int
+    until: Time
+    cause: Literal["refusals", "falling", "fall"]
+
+
+class DemandHistory(Data, frozen=True):
+    """What serviceLevel has learned. Its size is bounded; `rules.rooms.service_level` says how it is used."""
+
+    seen_at: Time
+    used_at: Time
+    peak_since: Time
+    recent: float = 0  # two moving averages of the rooms in use
+    usual: float = 0
+    peak: int = 0  # the largest size since `peak_since`, and in the period before
+    earlier_peak: int = 0
+    used_seconds: float = 0
+    startup_seconds: float | None = None
+    forecasts: tuple[Forecast, ...] = ()
+    hold: Hold | None = None
+    # These sums fade. The first two are room-seconds.
+    wanted: float = 0
+    unmet: float = 0
+    errors: tuple[float, ...] = ()
+    rise_squares: float = 0
+    rise_products: float = 0
+
+
+class VersionStats(Data, frozen=True):
+    """One side of a canary's comparison. The last three count from the canary's start."""
+
+    version: str = ""
+    serving: int = 0
+    in_use: int = 0
+    failed: int = 0
+    failed_in_use: int = 0
+    room_seconds: float = 0
+
+
+class CanaryStatus(Data, frozen=True):
+    since: Time
+    canary: VersionStats = VersionStats()
+    stable: VersionStats = VersionStats()
+    failures: Failures = Failures()
+    healthy_since: Time | None = None  # its `duration` counts from here
+    summary: str = ""
+
+
 class ScalingState(Data, frozen=True):
     adds_in_a_row: int = 0
     surged: bool = False  # the rollout's last step was an add
@@ -68,6 +124,7 @@ class ScalingState(Data, frozen=True):
     answering_since: Time | None = None  # rooms made in the mass silence have been pinging since then
     failures: Failures = Failures()
     added_for_nodes: int = 0  # rooms above the desired number that were added to replace those of disrupted nodes
+    demand: DemandHistory | None = None
 
 
 class FleetStatus(Data, frozen=True, kw_only=True):
@@ -81,6 +138,9 @@ class FleetStatus(Data, frozen=True, kw_only=True):
     trouble: tuple[str, ...] = ()
     trouble_codes: tuple[str, ...] = ()  # one for each line of `trouble`, or none
     validation: str = ""  # how the validation of a new version stands
+    canary: CanaryStatus | None = None
+    buffer: int = 0  # the rooms that serviceLevel wants above those in use
+    emptiest_nodes: tuple[str, ...] = ()  # with packed placement; allocation comes to them last
 
     def with_trouble(self, reasons: Sequence[Reason]) -> Self:
         codes, messages = tuple(str(one.code) for one in reasons), tuple(one.message for one in reasons)

@@ -22,6 +22,7 @@ from podsteward.rules.rooms.scheduler import KeptDrain, Scheduler, major, versio
 
 KEPT_VERSIONS = 50
 KEPT_CHANGES = 20
+KEPT_CAPACITIES = 3
 EVENT_BYTES = 600
 
 StoredDocument = dict[str, Any]
@@ -34,6 +35,7 @@ SWITCH = "switch_active_version"
 DELETE = "delete_scheduler"
 ADD_ROOMS = "add_rooms"
 REMOVE_ROOMS = "remove_rooms"
+PROMOTE = "promote_canary"  # our own
 
 
 class OperationEvent(Data, frozen=True):
@@ -65,6 +67,13 @@ class SchedulerVersion(Data, frozen=True):
     note: str = ""
 
 
+class KeptCapacity(Data, frozen=True):
+    """A version that was rolled back, with those keys of its document that size the fleet."""
+
+    version: str
+    settings: StoredDocument
+
+
 class SchedulerRecord(Data, frozen=True, kw_only=True):
     name: str
     uid: str = ""  # differs from that of a deleted scheduler of the same name
@@ -77,7 +86,10 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
     previous: str = ""  # what was active before; `undo` goes there
     fallback: str = ""  # where an automatic rollback goes; empty once the active version has proved itself
     rolled_back: str = ""  # why the active version is the outcome of an automatic rollback
+    canary: bool = False  # the active version has only its canary's rooms, and the fleet runs the fallback
+    after_canary: bool = False  # the last switch of major version took a canary back
     kept_drain: KeptDrain | None = None
+    kept_capacity: tuple[KeptCapacity, ...] = ()
     first_max_matches: int | None = None  # the limit before its first change, for rooms whose pod does not record one
     candidate: SchedulerVersion | None = None  # a major version that waits for its validation room
     failed_attempts: tuple[str, ...] = msgspec.field(default=(), name="failedTrials")  # the candidate's failed rooms
@@ -98,6 +110,11 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
             since=now,
             changes=(change,),
         )
+
+    @property
+    def stable(self) -> str:
+        """The version that the fleet runs while the active one is a canary. Otherwise empty."""
+        return self.fallback if self.canary else ""
 
     @property
     def state(self) -> str:
@@ -167,27 +184,43 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
         return replace(self, versions=(*kept, entry))
 
     def switched_to(self, version: str, document: StoredDocument, now: datetime) -> "SchedulerRecord":
-        """Activate a stored version. Existing rooms keep their drain setting, so that the switch ends no match."""
+        """Activate a stored version. Rooms keep their drain setting and their number, so that no player is hurt."""
         mode, timeout = _drain_of(self.document)
         seconds = int(parse_duration(timeout).total_seconds()) if timeout else None
         kept = KeptDrain(self.active, now, seconds) if mode == "drain" else self.kept_drain
-        return replace(self._activated(version, document, now), kept_drain=kept)
+        record = replace(self._activated(version, document, now), kept_drain=kept)
+        if major(version) == major(self.active):  # no room is replaced, so the settings are what is being undone
+            return replace(record, kept_capacity=())
+        left = (*self.kept_capacity, KeptCapacity(self.active, _capacity_of(self.document)))
+        other = tuple(one for one in left if one.settings != _capacity_of(document))[-KEPT_CAPACITIES:]
+        return replace(record, kept_capacity=other, after_canary=major(version) == major(self.stable))
 
     def edited_to(self, entry: SchedulerVersion, document: StoredDocument, now: datetime) -> "SchedulerRecord":
         """Activate a new version. If it changes how rooms drain, that applies to all rooms."""
         kept = self.kept_drain if _drain_of(document) == _drain_of(self.document) else None
-        return replace(self.with_version(entry)._activated(entry.version, document, now), kept_drain=kept)
+        record = self.with_version(entry)._activated(entry.version, document, now)
+        return replace(record, kept_drain=kept, kept_capacity=())
 
     def _activated(self, version: str, document: StoredDocument, now: datetime) -> "SchedulerRecord":
         record = replace(self, active=version, document=document, previous=self.active, rolled_back="")
         if not self.first_max_matches and _max_matches_of(document) != _max_matches_of(self.document):
             record = replace(record, first_max_matches=_max_matches_of(self.document))
-        return record if major(version) == major(self.active) else replace(record, since=now, fallback="")
+        if major(version) == major(self.active):
+            return record
+        return replace(record, since=now, fallback="", canary=False, after_canary=False)
 
-    def promoted(self, candidate: SchedulerVersion, document: StoredDocument, now: datetime) -> "SchedulerRecord":
-        record = self.edited_to(candidate, document, now)
-        event = f"the validation room is ready; {candidate.version} is active"
-        return replace(record.without_candidate("finished", event, now), fallback=self.active)
+    def promoted(self, candidate: SchedulerVersion, version: "LoadedVersion", now: datetime) -> "SchedulerRecord":
+        """The candidate has passed its validation. If it takes a canary's place, the fallback stays the same."""
+        record, canary = self.edited_to(candidate, version.document, now), version.scheduler.canary is not None
+        event = f"the validation room is ready; {candidate.version} is active" + (" as a canary" if canary else "")
+        record = record.without_candidate("finished", event, now)
+        return replace(record, fallback=self.stable or self.active, canary=canary)
+
+    def with_canary_promoted(self, change_id: str, now: datetime) -> "SchedulerRecord":
+        """The rollout begins now, and so does the time in which it can be rolled back."""
+        event = f"the canary is promoted; {self.active} is rolled out to all rooms"
+        change = new_change(change_id, PROMOTE, "finished", event, now, version=self.active)
+        return replace(self.with_change(change), canary=False, since=now, previous=self.stable)
 
     def without_candidate(self, status: OperationStatus, event: str, now: datetime) -> "SchedulerRecord":
         if not self.candidate:
@@ -202,7 +235,7 @@ class LoadedVersion(NamedTuple):
 
 @dataclass(frozen=True)
 class LoadedScheduler:
-    """A record with the versions that a cycle may need: the active one, the candidate and the fallback."""
+    """A record with the versions that a cycle may need: the active one, the candidate, the fallback, and the kept."""
 
     record: SchedulerRecord
     versions: Mapping[str, LoadedVersion]
@@ -216,11 +249,22 @@ class LoadedScheduler:
     @cached_property
     def active(self) -> Scheduler:
         record, scheduler = self.record, self.versions[self.record.active].scheduler
-        return dataclasses.replace(scheduler, kept_drain=record.kept_drain, first_max_matches=record.first_max_matches)
+        return dataclasses.replace(
+            scheduler,
+            kept_drain=record.kept_drain,
+            first_max_matches=record.first_max_matches,
+            stable_version=record.stable,
+            after_canary=record.after_canary,
+            kept_capacity=tuple(self.versions[one.version].scheduler.capacities[0] for one in record.kept_capacity),
+        )
 
 
 def _drain_of(document: StoredDocument) -> tuple[str | None, str | None]:
     return document.get("occupiedRooms"), document.get("drainTimeout")
+
+
+def _capacity_of(document: StoredDocument) -> StoredDocument:
+    return {"autoscaling": document.get("autoscaling"), "roomsReplicas": document.get("roomsReplicas", 0)}
 
 
 def _max_matches_of(document: StoredDocument) -> int:

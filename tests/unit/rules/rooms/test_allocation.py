@@ -15,7 +15,8 @@ from podsteward.model.room_reports import Report
 from podsteward.rules.rooms.allocation import candidates, drains_buffer, host_of, is_free
 from podsteward.rules.rooms.manifests import report_patch
 from podsteward.rules.rooms.observe import Heartbeat
-from tests.support.rooms import NOW, OLD, ago, buffer, occupancy, room_pod, scheduler
+from podsteward.rules.rooms.state import FleetStatus
+from tests.support.rooms import NEW, NOW, OLD, ago, buffer, occupancy, room_pod, scheduler, service_level
 
 KEPT, REFUSED = "the label stays", "too late"
 REPORTS = {
@@ -79,12 +80,16 @@ BUFFERS = {
     "half of it": (buffer(10), 5, True),
     "over half of the ready target": (occupancy(0.2), 11, False),
     "half of that": (occupancy(0.2), 10, True),
+    "over half of what serviceLevel found": (service_level(), 5, False),
+    "half of the same": (service_level(), 4, True),
 }
 
 
 @pytest.mark.parametrize(("autoscaling", "left", "drained"), BUFFERS.values(), ids=BUFFERS)
 def test_when_the_buffer_of_100_rooms_is_drained(autoscaling, left, drained):
-    assert drains_buffer(scheduler(autoscaling=autoscaling), 100, left) is drained
+    status = FleetStatus(cycle_at=NOW, version=NEW, phase="steady", summary="", desired=100, buffer=8)
+
+    assert drains_buffer(scheduler(autoscaling=autoscaling), status, left) is drained
 
 
 @given(st.permutations(["ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP", "Hostname"]), st.integers(0, 5))

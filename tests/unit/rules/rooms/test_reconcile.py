@@ -34,7 +34,7 @@ DELETING = replace(STEADY.with_change(new_change("end", "delete_scheduler", "in_
 
 
 def promoted(seconds_ago):
-    return VALIDATING.promoted(CANDIDATE, VERSIONS[NEW].document, ago(seconds_ago))
+    return VALIDATING.promoted(CANDIDATE, VERSIONS[NEW], ago(seconds_ago))
 
 
 def validation_room(status):

@@ -4,7 +4,7 @@ from podsteward.rules.rooms.fleet import Add
 from podsteward.rules.rooms.observe import read_room
 from podsteward.rules.rooms.rollout import plan_validation
 from podsteward.rules.rooms.scaling import ScalingInput
-from podsteward.rules.rooms.versions import KEPT_VERSIONS, SchedulerRecord, SchedulerVersion
+from podsteward.rules.rooms.versions import KEPT_VERSIONS, LoadedVersion, SchedulerRecord, SchedulerVersion
 from tests.support.rooms import NEW, NOW, OLD, ago, room_pod, scheduler
 
 FIRST = SchedulerRecord(
@@ -35,13 +35,13 @@ def validation_room(status, of=CANDIDATE.key):
 
 
 def test_a_minor_version_keeps_the_fallback_and_does_not_restart_the_drain_timeout():
-    record = with_minor(FIRST.promoted(CANDIDATE, {}, ago(50)))
+    record = with_minor(FIRST.promoted(CANDIDATE, LoadedVersion({}, scheduler()), ago(50)))
 
     assert (record.active, record.since, record.fallback) == ("v2.1.0", ago(50), OLD)
 
 
 def test_history_is_bounded_but_keeps_what_rollback_and_numbering_need():
-    rolling = FIRST.promoted(CANDIDATE, {}, NOW)
+    rolling = FIRST.promoted(CANDIDATE, LoadedVersion({}, scheduler()), NOW)
     switched_back = rolling.switched_to(OLD, {}, NOW)
     for _ in range(2 * KEPT_VERSIONS):
         rolling, switched_back = with_minor(rolling), with_minor(switched_back)

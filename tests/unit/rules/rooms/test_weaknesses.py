@@ -10,7 +10,7 @@ from fractions import Fraction
 import pytest
 
 from podsteward.documents.scheduler.load import load_scheduler
-from podsteward.rules.rooms.fleet import RoomUsage, desired_rooms
+from podsteward.rules.rooms.autoscaling import RoomUsage, desired_size
 from podsteward.rules.rooms.manifests import room_manifest
 from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.simulation import Scenario, Totals, simulate
@@ -104,7 +104,7 @@ def test_w6_sizes_are_exact(tenths):
 
     for occupied in range(1, 1001):
         exact = math.ceil(Fraction(occupied * 10, 10 - tenths))
-        assert desired_rooms(subject, RoomUsage(occupied, occupied, occupied)) == exact
+        assert desired_size(subject, RoomUsage(occupied, occupied, occupied), NOW).rooms == exact
 
 
 def test_w6_a_surge_of_7_percent_of_100_is_7():

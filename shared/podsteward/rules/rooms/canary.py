@@ -1,0 +1,113 @@
+"""A canary: a few rooms of a new major version, on top of a fleet that stays on the version before.
+
+The fleet keeps its full size, so nothing is lost with the canary but its own rooms. Its failures are weighed against
+the fleet's, for each hour that a room has run, so that what all rooms suffer is not blamed on it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from podsteward.model.durations import show_time
+from podsteward.model.operation import MAX_ADDS, Reason
+from podsteward.model.text import count
+from podsteward.rules.rooms import backoff
+from podsteward.rules.rooms.fleet import Add, Step, in_removal_order, removal_of
+from podsteward.rules.rooms.observe import Room
+from podsteward.rules.rooms.scaling import ScalingInput, ScalingPlan
+from podsteward.rules.rooms.scheduler import Canary, Scheduler
+from podsteward.rules.rooms.state import CanaryStatus, FleetStatus, VersionStats
+
+TOLERATED = 3  # times the fleet's rate of failures
+
+
+@dataclass(frozen=True)
+class CanaryPlan:
+    status: CanaryStatus
+    step: Step | None
+    failure: str  # why it must be rolled back
+    is_due: bool  # for its promotion
+    converging: bool
+
+
+def plan_canary(plan: ScalingPlan, last: FleetStatus | None, inputs: ScalingInput) -> CanaryPlan | None:
+    """None unless the active version is a canary. `inputs` describes the validation's lease, which it shares."""
+    scheduler, now = plan.fleet.scheduler, inputs.now
+    if not scheduler.stable_version:
+        return None
+    before, seconds = CanaryStatus(inputs.since or now), 0.0
+    if last and last.canary and last.canary.since == before.since:
+        before, seconds = last.canary, max(0.0, (now - last.cycle_at).total_seconds())
+    rooms, others = (backoff.rooms_of(one, plan.rooms) for one in (scheduler.version, scheduler.stable_version))
+    failures = backoff.count_failures(scheduler.version, rooms, before.failures, now)
+    failed = backoff.newly_failed(rooms, before.failures, failures)
+    others_failed = backoff.newly_failed(others, inputs.state.failures, plan.state.failures)
+    canary = _counted(before.canary, scheduler.version, rooms, failed, seconds)
+    stable = _counted(before.stable, scheduler.stable_version, others, others_failed, seconds)
+
+    # Without a fleet to compare with, every failure is the canary's.
+    unexplained = canary.failed - TOLERATED * stable.failed * canary.room_seconds / (
+        stable.room_seconds or float("inf")
+    )
+    healthy_since = None if failed and unexplained > 0 else before.healthy_since or (now if canary.serving else None)
+    settings = scheduler.canary
+    wanted = min(settings.rooms.rooms(plan.fleet.desired), max(1, plan.fleet.desired)) if settings else 0
+    promote_at = healthy_since + settings.duration if settings and settings.duration and healthy_since else None
+    is_held = inputs.paused or plan.silence.statuses_stale or not canary.serving
+
+    refused_until = backoff.retry_after_refusals(inputs.refusals, scheduler.version, now)
+    backing_off = bool(refused_until or backoff.retry_after_failures(failures, now))
+    step = None if inputs.busy or not settings else _step(plan, rooms, wanted, inputs, backing_off=backing_off)
+    summary = f"canary {scheduler.version}: {canary.serving} of {count(wanted, 'room')} serving, {canary.failed} failed"
+    if inputs.refusals.times and inputs.refusals.subject == scheduler.version:
+        summary += f"; Kubernetes refuses its rooms: {inputs.refusals.cause}"
+    elif canary.failed and failures.cause:
+        summary += f" ({failures.cause})"
+    summary += f"; {_outlook(scheduler, settings, promote_at)}"
+    failure = f"{canary.failed} of its rooms failed, and {stable.failed} of the others: {failures.cause}"
+    return CanaryPlan(
+        CanaryStatus(before.since, canary, stable, failures, healthy_since, summary),
+        step,
+        failure=failure if failed and unexplained >= backoff.FAILED_ROOMS_TO_ROLL_BACK else "",
+        is_due=not settings or bool(promote_at and now >= promote_at and not is_held),
+        converging=bool(step) or any(room.live and not room.serving and not room.has_reported for room in rooms),
+    )
+
+
+def _counted(
+    before: VersionStats, version: str, rooms: Sequence[Room], failed: Sequence[Room], seconds: float
+) -> VersionStats:
+    return VersionStats(
+        version,
+        serving=sum(room.serving for room in rooms),
+        in_use=sum(room.in_use for room in rooms),
+        failed=before.failed + len(failed),
+        failed_in_use=before.failed_in_use + sum(room.was_in_use for room in failed),
+        room_seconds=before.room_seconds + seconds * (sum(room.live for room in rooms) + len(failed)),
+    )
+
+
+def _step(
+    plan: ScalingPlan, rooms: Sequence[Room], wanted: int, inputs: ScalingInput, *, backing_off: bool
+) -> Step | None:
+    """No match is ended to make a canary smaller."""
+    scheduler = plan.fleet.scheduler
+    going = [room for room in rooms if room.death]
+    staying = [room for room in rooms if room.live and (room.in_use or not room.displaced)]
+    if not plan.silence.statuses_stale:
+        ordered = in_removal_order(scheduler, staying, inputs.refusals.removals.pods, plan.fleet.nodes)
+        going += [room for room in ordered[: max(0, len(staying) - wanted)] if not room.in_use]
+        going += [room for room in rooms if room.live and room.displaced and not room.in_use]
+    # Adding comes first, so that a removal that is refused cannot stop the canary. Failures end it soon enough.
+    if len(staying) < wanted and not backing_off and len(going) < wanted + backoff.FAILED_ROOMS_TO_ROLL_BACK:
+        return Add(min(wanted - len(staying), MAX_ADDS), f"the canary needs {count(wanted, 'room')}", scheduler.version)
+    reason = Reason("scale-down", f"the canary needs only {count(wanted, 'room')}")
+    return None if inputs.paused else removal_of(scheduler, going, reason)
+
+
+def _outlook(scheduler: Scheduler, settings: Canary | None, promote_at: datetime | None) -> str:
+    if promote_at:
+        return f"it is promoted at {show_time(promote_at)}"
+    if settings and settings.duration:
+        return "its time starts once it serves"
+    return f"`podsteward rollout promote {scheduler.name}` rolls it out"
