@@ -10,6 +10,7 @@ from podsteward.model.durations import show_time
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.observe import read_room
 from podsteward.rules.rooms.scaling import ScalingInput, plan_scaling
+from podsteward.rules.rooms.versions import LoadedScheduler, LoadedVersion, SchedulerRecord, SchedulerVersion
 
 NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
 OLD, NEW = "v1.0.0", "v2.0.0"
@@ -43,6 +44,20 @@ def raw(data):
 def scheduler(**settings):
     """With NEW as its active version."""
     return load_scheduler(raw(document(version=NEW, **settings)))
+
+
+def version_of(version, **settings):
+    """A stored version, whose image is its own."""
+    data = stored_form(document(f"game:{version}", **settings), version)
+    return LoadedVersion(data, load_scheduler(raw(data)))
+
+
+def first_version(**settings):
+    """A scheduler that was created long ago, at OLD."""
+    first = version_of(OLD, **settings)
+    return LoadedScheduler(
+        SchedulerRecord.create("arena", SchedulerVersion(OLD, "first", ago(9000)), first.document), {OLD: first}
+    )
 
 
 def occupancy(target=0.5, threshold=0.99, **limits):

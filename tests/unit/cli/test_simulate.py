@@ -1,5 +1,5 @@
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import groupby
 from pathlib import Path
 from xml.etree import ElementTree
@@ -91,3 +91,85 @@ def test_a_bad_option_is_named_with_its_fix(simulate, option, value, fix):
     assert status == 2
     assert option in printed
     assert fix in printed
+
+
+LAUNCH = ARENA.replace("arena.yaml", "launch.yaml")
+
+
+def trace(*values, start="2027-01-04"):
+    rows = (
+        f"{datetime.fromisoformat(start) + timedelta(hours=hour):%Y-%m-%d %H:%M},{value}"
+        for hour, value in enumerate(values)
+    )
+    Path("trace.csv").write_text("\n".join(["time,value", *rows]))
+    return "--trace", "trace.csv"
+
+
+def test_a_trace_compares_policies_side_by_side(simulate):
+    options = ("-f", LAUNCH, *trace(*[200] * 11), "--players-per-match", "10", "--warm-up", "4h")
+    report = json.loads(simulate(*options, "-o", "json")[1])
+    half_free, learned = (one["totals"] for one in report["policies"])
+
+    assert report["totals"] == half_free
+    assert (half_free["unmetShare"], half_free["idleRoomHours"]) == (0, pytest.approx(20 * 6, abs=0.5))
+    assert (learned["unmetShare"], learned["idleRoomHours"]) == (0, pytest.approx(1 * 6, abs=0.1))
+    assert [line.split()[1:5] for line in simulate(*options)[1].splitlines()[1:3]] == [
+        ["roomOccupancy", "0.5", "0.000%", "120.3"],
+        ["serviceLevel", "0.001", "0.000%", "6.0"],
+    ]
+
+
+def test_demand_above_the_max_is_unmet(simulate):
+    assert json.loads(simulate(*trace(400, 400), "-o", "json")[1])["totals"]["unmetShare"] == 0.5
+
+
+def test_a_trace_s_own_times_open_the_schedules(simulate, capsys):
+    saturday = trace(10, 10, 10, start="2027-01-02 16:00")
+    with pytest.raises(SystemExit):
+        main(["simulate", "-f", LAUNCH, *saturday, "-o", "json"])
+    ready = [cycle["rooms"]["v1.0.0"]["ready"] for cycle in json.loads(capsys.readouterr().out)["cycles"]]
+
+    assert ready[50] < 20
+    assert ready[60] == 190
+
+
+def test_a_canary_that_crashes_is_rolled_back_and_the_raised_min_stays(simulate):
+    Path("next.yaml").write_text(Path(LAUNCH).read_text().replace("min: 0", "min: 80"))
+    options = ("--demand", "20", "--rollout-at", "1m", "--rollout-to", "next.yaml", "--crash-after", "3m")
+    report = json.loads(simulate(*options, "-o", "json")[1])
+    rooms = [{version: sum(by.values()) for version, by in cycle["rooms"].items()} for cycle in report["cycles"]]
+
+    assert report["totals"]["rolloutFailure"].startswith("the canary v2.0.0 was rolled back")
+    assert 0 < report["totals"]["matchesCutShort"] <= 8
+    assert max(one.get("v2.0.0", 0) for one in rooms) == 8
+    assert rooms[-1] == {"v1.0.0": 80}
+    assert "80 by the settings of v2.0.0" in simulate(*options)[1]
+
+
+@pytest.mark.parametrize(("options", "minute"), [(("--promote-at", "5m"), 5), ((), 32)])
+def test_a_good_canary_is_promoted_by_hand_or_in_time(simulate, options, minute):
+    options += ("--demand", "20", "--rollout-at", "1m", "--rollout-to", LAUNCH, "--duration", "50m")
+    report = json.loads(simulate(*options, "-o", "json")[1])
+
+    assert [cycle["seconds"] // 60 for cycle in report["cycles"] if "promoted" in (cycle["event"] or "")] == [minute]
+    assert list(report["cycles"][-1]["rooms"]) == ["v2.0.0"]
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        (("--trace", "trace.csv", "--rollout-at", "1m"), "--rollout-at: does not go with --trace"),
+        (("--trace", "trace.csv", "--players-per-match", "0"), "is not a number above 0"),
+        (("--trace", "trace.csv", "--warm-up", "2h"), "--warm-up: is after the end"),
+        (("--trace", "trace.csv", "--duration", "900d"), "too much to replay"),
+        (("--trace", "absent.csv"), "absent.csv: cannot be read"),
+        (("--random-arrivals",), "needs --trace"),
+        (("--crash-after", "1m"), "needs --rollout-at"),
+        (("-f", LAUNCH), "compared only over a trace"),
+    ],
+)
+def test_options_that_do_not_fit_are_named(simulate, options, fix):
+    trace(1, 2)
+    status, printed = simulate(*options)
+
+    assert (status, fix in printed) == (2, True)

@@ -200,7 +200,9 @@ def _extra_rooms(history: DemandHistory, demand: int, trend: int, buffer: float)
     """Trend and buffer together: at least one room, and at most half of the demand, unless the fleet is small."""
     unknown = max(0.0, 1 - history.used_seconds / CAUTIOUS_FOR.total_seconds())
     cautious = max(0, trend) + unknown * max(3 * _root(demand), demand / 4) if unknown else 0
-    return max(1, min(round(max(trend + buffer, cautious)), max(demand // 2, int(4 * math.sqrt(history.usual)))))
+    is_spike = demand > 2 * history.usual + 4
+    most = max(demand // 2, 0 if is_spike else int(4 * math.sqrt(history.usual)))
+    return max(1, min(round(max(trend + buffer, cautious)), most))
 
 
 def _smallest_buffer(errors: Sequence[float], allowed: float) -> float:
@@ -226,6 +228,8 @@ def _with_error(history: DemandHistory, then: Forecast, now: Forecast, serving: 
         index = min(bisect_left(ERROR_EDGES, error), len(ERROR_EDGES) - 1)
         errors += [0.0] * (index + 1 - len(errors))
         errors[index] += root * weight
+    if abs(then.rise) > then.demand / 2:  # what follows a spike says little about ordinary rises
+        weight = 0
     return replace(
         history,
         errors=tuple(errors),
