@@ -62,6 +62,11 @@ def check_share(value: float) -> float:
     return round(value, SHARE_DIGITS)
 
 
+def _stored_if_given(default: Any, description: str | None = None) -> Any:
+    """A key that is left out of the stored document at its default, so that an earlier release can still load that."""
+    return Field(default, description=description, exclude_if=lambda value: value == default)
+
+
 def _zero_means(default: object) -> BeforeValidator:
     """Maestro's replies write a field that was never set as 0."""
     return BeforeValidator(lambda value: default if value in (0, "0") and value is not False else value)
@@ -90,7 +95,7 @@ class ServiceLevel(Part):
 class Parameters(Part):
     room_occupancy: RoomOccupancy | None = None
     fixed_buffer: FixedBuffer | None = None
-    service_level: ServiceLevel | None = None
+    service_level: ServiceLevel | None = _stored_if_given(None)
 
 
 class AutoscalingPolicy(Part):
@@ -129,8 +134,8 @@ class Autoscaling(Part):
     min: Count = 0
     max: Most = 0
     cooldown: Annotated[Count, Field(description="Seconds between two scale-downs.")] = 0
-    max_scale_down: Amount | None = Field(None, description="The most rooms that one scale-down removes: 5, or 10%.")
-    schedules: Annotated[tuple[Schedule, ...], Field(max_length=MAX_SCHEDULES)] = ()
+    max_scale_down: Amount | None = _stored_if_given(None, "The most rooms that one scale-down removes: 5, or 10%.")
+    schedules: Annotated[tuple[Schedule, ...], Field(max_length=MAX_SCHEDULES)] = _stored_if_given(())
     policy: AutoscalingPolicy | None = None
 
     @model_validator(mode="after")
@@ -198,8 +203,8 @@ class SchedulerDocument(Part):
     occupied_rooms: Literal["replace", "drain"] = Field("replace", description="With drain, no match is ended.")
     drain_timeout: Seconds | None = Field(None, description="How long after a switch old rooms may stay in use.")
     min_ready_seconds: Count = Field(0, description="How long a new room must serve before an old one goes for it.")
-    canary: Canary | None = Field(None, description="A new major version first gets only a few rooms.")
-    placement: Literal["spread", "packed"] = Field("spread", description="With packed, whole nodes are emptied.")
+    canary: Canary | None = _stored_if_given(None, "A new major version first gets only a few rooms.")
+    placement: Literal["spread", "packed"] = _stored_if_given("spread", "With packed, whole nodes are emptied.")
     timeouts: Timeouts = Field(default_factory=lambda: Timeouts())
     port_range: PortRange = None
     labels: Labels = {}

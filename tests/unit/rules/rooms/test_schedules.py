@@ -4,7 +4,7 @@ import pytest
 
 from podsteward.model.durations import parse_time
 from podsteward.model.errors import BadInput
-from tests.support.rooms import asked, buffer, cycle, fleet, occupancy, scheduler, service_level
+from tests.support.rooms import asked, buffer, cycle, document, fleet, occupancy, scheduler, service_level, stored_form
 
 TOURNAMENT = {"name": "cup", "timeZone": "Europe/Berlin", "days": "Sat", "hours": "18:00-23:00", "min": 50, "max": 500}
 LAUNCH = {"dates": ["2027-01-02..2027-01-03"], "min": 30}
@@ -78,3 +78,11 @@ def test_bad_settings_are_named(autoscaling, message):
         scheduler(autoscaling=autoscaling)
 
     assert message in str(error.value)
+
+
+def test_a_document_that_uses_no_later_key_is_stored_without_them():
+    stored = stored_form(document(autoscaling=buffer(1)), "v1.0.0")
+
+    assert not stored.keys() & {"canary", "placement"}
+    assert stored["autoscaling"].keys() == {"enabled", "min", "max", "cooldown", "policy"}
+    assert stored["autoscaling"]["policy"]["parameters"].keys() == {"roomOccupancy", "fixedBuffer"}

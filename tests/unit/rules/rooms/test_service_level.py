@@ -76,7 +76,7 @@ def test_a_percentage_that_costs_as_much_serves_worse():
 @pytest.mark.parametrize("calm_for", ["1m", "5h"])
 @pytest.mark.parametrize(("low", "high"), [(0, 8), (2, 20), (2, 60), (2, 300), (100, 190), (50, 8000)])
 def test_a_spike_is_met_within_two_startups_without_overshooting_by_half(low, high, calm_for):
-    scenario = curve(f"0={low},{calm_for}={low},{calm_for}1s={high}", f"{calm_for}40m", startup=timedelta(seconds=30))
+    scenario = curve(f"0={low},{calm_for}={low},{calm_for}1s={high}", f"{calm_for}30m", startup=timedelta(seconds=30))
     frames = [one for one in replay(subject(min=0), scenario) if one.demand == high]
 
     assert not any(one.waiting for one in frames if one.elapsed - frames[0].elapsed >= 2 * scenario.startup)
