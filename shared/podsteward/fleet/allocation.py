@@ -21,6 +21,7 @@ from uuid import uuid4
 from podsteward.fleet.events import RoomEvents
 from podsteward.fleet.rooms import RoomPods
 from podsteward.fleet.trigger import HealthTrigger
+from podsteward.model import room_labels
 from podsteward.model.errors import BadInput, Conflict, ExternalError, NoRoomReady, TransientError
 from podsteward.model.pod import Pod
 from podsteward.model.room_reports import noted_report
@@ -103,7 +104,7 @@ class _Search:
         self, allocator: Allocator, scheduler: Scheduler, request: RoomRequest, emptiest: Sequence[str]
     ) -> None:
         self._emptiest_nodes = emptiest
-        self.ready_left: int | None = None  # empty rooms; known once the rooms have been listed
+        self.ready_left: int | None = None  # empty rooms, but for a canary's; known once the rooms have been listed
         self._allocator, self._rooms = allocator, allocator.rooms
         self._scheduler, self._request, self._key = scheduler, request, request.idempotency_key
         self._is_disrupted = cache(self._rooms.is_disrupted)
@@ -160,10 +161,12 @@ class _Search:
             pods = [pod for pod in pods if (pod.uid, pod.metadata.resource_version) not in unfit]
             waiting, tries = candidates(scheduler, pods, now, Random(), self._request, losses, self._emptiest_nodes), 0
             narrowed = self._request.selectors or self._request.backfill
-            self.ready_left = len(candidates(scheduler, pods, now, Random()) if narrowed else waiting)
+            empty = candidates(scheduler, pods, now, Random()) if narrowed else waiting
+            counted = {pod.uid for pod in empty if not scheduler.is_canary(pod.labels.get(room_labels.VERSION, ""))}
+            self.ready_left = len(counted)
             for pod in self._disrupted_last(waiting):
                 self._check_time()
-                self.ready_left -= 0 if noted_report(pod).in_use else 1
+                self.ready_left -= pod.uid in counted
                 if not self._is_free(pod):
                     unfit.add((pod.uid, pod.metadata.resource_version))
                     continue

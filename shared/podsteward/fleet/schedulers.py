@@ -22,7 +22,7 @@ from podsteward.model.authors import UNKNOWN, Author
 from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Conflict, NotFound
 from podsteward.model.text import count, quote
 from podsteward.rules.rooms import versions
-from podsteward.rules.rooms.scheduler import FIRST_VERSION, Scheduler
+from podsteward.rules.rooms.scheduler import FIRST_VERSION, Scheduler, major
 from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord, SchedulerVersion, StoredDocument
 from podsteward.runtime import clock
 from podsteward.store.leases import Lease, LeaseRepository
@@ -111,7 +111,7 @@ class SchedulerEditor:
         if record.deletion or stored != at_version(document.data, latest.version):
             return self._add_version(seen, document, dry_run)
         # Applying what already runs, as after a revert in Git, clears a failure and what its rollback has kept.
-        kept = () if record.candidate else record.kept_capacity
+        kept = () if record.candidate or record.stable else record.kept_capacity
         if (record.failure or kept) and not dry_run:
             self._switch(seen, latest.version)
         note = f"its own size holds again, in place of that of {kept[-1].version}" if kept else ""
@@ -139,6 +139,10 @@ class SchedulerEditor:
             return Change(name, Action.CANCELED, record.candidate.version, record.candidate.key)
         if record.rolled_back:
             raise Conflict(f"{name}: {record.rolled_back}; to switch anyway, name the version")
+        if record.after_canary and major(record.previous) != major(record.active):
+            raise Conflict(
+                f"{name}: the canary {record.previous} is already taken back; to switch to it, name the version"
+            )
         if not record.previous:
             raise NotFound(f"the scheduler {name} has had only {record.active}; there is nothing to go back to")
         return self._switch(seen, record.stable or record.previous)
@@ -192,12 +196,17 @@ class SchedulerEditor:
             raise BadInput(f"namespace: the rooms of {record.name} are in {before.namespace}; {fix}")
         _check_size(document, record.document)
         is_major = after.room_template != before.room_template
+        note = "it begins as a canary" if is_major and after.canary else ""
+        if is_major and (stable := record.find(record.stable)):
+            stable_document, settings = self._schedulers.load_version(record, stable)
+            if after.room_template == settings.room_template:  # as after a revert in Git; the fleet's rooms can stay
+                is_major, note = False, f"the canary {record.active} is taken back"
+                record = record.switched_to(stable.version, stable_document, clock.now())
         entry = SchedulerVersion(record.next_version(is_major=is_major), uuid4().hex, clock.now(), *self._author)
         data = at_version(document.data, entry.version)
         if not dry_run:
             self._save(seen, record.with_new_version(entry, data), (entry, data))
         action = Action.VALIDATING if is_major else Action.UPDATED
-        note = "it begins as a canary" if is_major and after.canary else ""
         return Change(record.name, action, entry.version, "" if dry_run else entry.key, after, note)
 
     def _switch(self, seen: Stored[SchedulerRecord], version: str) -> Change:
@@ -208,11 +217,14 @@ class SchedulerEditor:
         )
         if version != record.active:
             record = record.switched_to(version, document, now)
-        else:
+        elif not record.stable:
             record = replace(record, kept_capacity=())
         self._save(seen, replace(record.with_change(change), rolled_back=""))
-        kept = ", ".join(one.version for one in record.kept_capacity)
-        note = f"until the next apply, the fleet is no smaller than under {kept}" if kept else ""
+        note = ""
+        if kept := ", ".join(one.version for one in record.kept_capacity if not record.stable):
+            note = f"until the next apply, the fleet is no smaller than under {kept}"
+        elif version != seen.value.active and major(version) == major(seen.value.active):
+            note = "no room is replaced, and its settings hold again, autoscaling too"
         return Change(record.name, Action.SWITCHED, version, change.id, note=note)
 
     def _save(

@@ -11,7 +11,7 @@ from podsteward.documents.parsing import RawDocument
 from podsteward.documents.scheduler.load import at_version, load_scheduler
 from podsteward.model.errors import BadInput, NotFound
 from podsteward.model.text import quote
-from podsteward.rules.rooms.scheduler import Scheduler
+from podsteward.rules.rooms.scheduler import Capacity, Scheduler
 from podsteward.rules.rooms.versions import (
     LoadedScheduler,
     LoadedVersion,
@@ -66,25 +66,20 @@ class SchedulerRepository:
         return _loaded(record, self.document(record, version) if version else record.document)
 
     def load_active(self, record: SchedulerRecord) -> Scheduler:
-        return LoadedScheduler(record, self._load_from_record(record)).active
-
-    def _load_from_record(self, record: SchedulerRecord) -> dict[str, LoadedVersion]:
-        """The active version. Of each whose capacity is kept, only that is right, which is all that is used."""
-        kept = {one.version: at_version(record.document | one.settings, one.version) for one in record.kept_capacity}
-        return {version: _loaded(record, one) for version, one in (kept | {record.active: record.document}).items()}
+        return LoadedScheduler(record, {record.active: self.load_version(record)}, _kept_capacity(record)).active
 
     def active(self, name: str) -> Scheduler:
         return self.load_active(self.get(name).value)
 
     def load(self, record: SchedulerRecord) -> LoadedScheduler:
         """With every version that `reconcile` may make active. Without a readable fallback, there is no rollback."""
-        versions = self._load_from_record(record)
+        versions = {record.active: self.load_version(record)}
         if record.candidate:
             versions[record.candidate.version] = self.load_version(record, record.candidate)
         if fallback := record.find(record.fallback):
             with suppress(UnknownFormat, BadInput):
                 versions[fallback.version] = self.load_version(record, fallback)
-        return LoadedScheduler(record, versions)
+        return LoadedScheduler(record, versions, _kept_capacity(record))
 
     def save(
         self,
@@ -110,6 +105,12 @@ class SchedulerRepository:
 
 def _loaded(record: SchedulerRecord, document: StoredDocument) -> LoadedVersion:
     return LoadedVersion(document, load_scheduler(RawDocument(f"the stored scheduler {record.name}", document)))
+
+
+def _kept_capacity(record: SchedulerRecord) -> dict[str, Capacity]:
+    """From the record alone, since not every function may read other versions."""
+    documents = {one.version: at_version(record.document | one.settings, one.version) for one in record.kept_capacity}
+    return {version: _loaded(record, document).scheduler.capacities[0] for version, document in documents.items()}
 
 
 def _fitted(record: SchedulerRecord) -> SchedulerRecord:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from podsteward.model.durations import show_time
 from podsteward.model.text import quote
+from podsteward.model.windows import MINUTES_A_DAY
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scheduler import Autoscaler, BufferPolicy, Capacity, OccupancyPolicy, Policy, Scheduler
 
@@ -68,7 +69,8 @@ def desired_size(scheduler: Scheduler, usage: RoomUsage, now: datetime, above_us
     for capacity in scheduler.kept_capacity:
         kept = _size_under(scheduler, capacity, usage, now, above_use)
         if kept.rooms > size.rooms:
-            why = f"{kept.rooms} by the settings of {capacity.version}, which a rollback keeps until the next apply"
+            until = "hold until the promotion" if scheduler.stable_version else "a rollback keeps until the next apply"
+            why = f"{kept.rooms} by the settings of {capacity.version}, which {until}"
             size = Size(kept.rooms, size.max, why)
         size = size._replace(max=max(size.max, kept.max if capacity.autoscaling else kept.rooms))
     return size
@@ -81,7 +83,7 @@ def _size_under(scheduler: Scheduler, capacity: Capacity, usage: RoomUsage, now:
     if usage.allocating and max((scheduler.max_matches, *usage.limits)) > 1 and isinstance(policy, OccupancyPolicy):
         # Without backfill, allocation gives out only empty rooms, so free slots in the others are no buffer for it.
         size = max(size, usage.in_use + math.ceil(size * policy.ready_target))
-    least, most, schedules = limits_at(autoscaling, scheduler.timeouts.startup, now)
+    least, most, schedules = _limits_at(autoscaling, scheduler.timeouts.startup, now)
     if any(one.max is not None for one in autoscaling.schedules):
         most = max(most, usage.in_use)  # no match ends because a window opens or closes
     if least <= size <= most:
@@ -91,13 +93,25 @@ def _size_under(scheduler: Scheduler, capacity: Capacity, usage: RoomUsage, now:
     return Size(rooms, most, f"{why} of {rooms}{under}")
 
 
-def limits_at(autoscaling: Autoscaler, startup: timedelta, now: datetime) -> Limits:
+def most_rooms(scheduler: Scheduler, now: datetime) -> float:
+    """The highest max that applies."""
+    scaled = (one.autoscaling for one in scheduler.capacities if one.autoscaling)
+    return max((_limits_at(one, scheduler.timeouts.startup, now).max for one in scaled), default=math.inf)
+
+
+def _limits_at(autoscaling: Autoscaler, startup: timedelta, now: datetime) -> Limits:
     """A limit rises early enough for its rooms to be ready in time, and falls on time."""
     usual = Limits(autoscaling.min, math.inf if autoscaling.max is None else autoscaling.max)
     if not autoscaling.schedules:
         return usual
     minutes = math.ceil(min(startup + TIME_TO_ORDER, LONGEST_LEAD) / timedelta(minutes=1))
-    coming = list(_scheduled(autoscaling, usual, [now + timedelta(minutes=ahead) for ahead in range(minutes + 1)]))
+    # Limits change only at a window's edge. The last minute is for a change of the clocks in between.
+    aheads = {0, minutes}
+    for one in autoscaling.schedules:
+        local = now.astimezone(one.zone)
+        aheads |= {(edge - local.hour * 60 - local.minute) % MINUTES_A_DAY for edge in one.window.hours}
+    times = [now + timedelta(minutes=ahead) for ahead in sorted(aheads) if ahead <= minutes]
+    coming = list(_scheduled(autoscaling, usual, times))
     least = max(one.min for one in coming)
     names = dict.fromkeys(name for one in coming for name in one.schedules)
     return Limits(least, max(least, *(one.max for one in coming)), tuple(names))

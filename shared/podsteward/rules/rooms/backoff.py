@@ -31,7 +31,7 @@ def count_failures(version: str, rooms: Sequence[Room], before: Failures, now: d
         before = Failures(before.major, counted=before.counted, losses=before.losses)
     if before.losses and now - before.losses.since > FORGOTTEN_AFTER and not hold_on_old_rooms(before, now):
         before = replace(before, losses=None)
-    failed = {room.name: (room, room.death) for room in current if room.death and _has_failed(room, now)}
+    failed = {room.name: (room, room.death) for room in current if room.death and has_failed(room, now)}
     counted = tuple(sorted(failed)[:MAX_COUNTED])
     fresh = [failed[name] for name in sorted(set(counted) - set(before.counted))]
     if not fresh:
@@ -48,7 +48,7 @@ def count_failures(version: str, rooms: Sequence[Room], before: Failures, now: d
         waves=before.waves + 1 if new_wave else before.waves,
         newest_room=max(room.created_at for room in current) if new_wave else before.newest_room,
         last_at=now,
-        cause=_cause(fresh[0][1]),
+        cause=cause_of(fresh[0][1]),
         counted=counted,
         losses=_add_losses(before.losses, counted_against, now) if counted_against else before.losses,
     )
@@ -60,24 +60,18 @@ def rooms_of(version: str, rooms: Sequence[Room]) -> list[Room]:
     return [room for room in rooms if major(room.version) == number]
 
 
-def newly_failed(rooms: Sequence[Room], before: Failures, after: Failures) -> list[Room]:
-    """The rooms that `count_failures` has just counted against their version."""
-    names = set(after.counted) - set(before.counted)
-    return [room for room in rooms if room.name in names and room.death and room.death.code != observe.UNSCHEDULABLE]
-
-
 def _add_losses(before: Losses | None, failed: Sequence[tuple[Room, Reason]], now: datetime) -> Losses:
     if not before or now - before.since > FORGOTTEN_AFTER:
         before = Losses(now, now, "")
     in_use = sum(room.was_in_use for room, _ in failed)
-    return Losses(before.since, now, _cause(failed[0][1]), before.rooms + len(failed), before.in_use + in_use)
+    return Losses(before.since, now, cause_of(failed[0][1]), before.rooms + len(failed), before.in_use + in_use)
 
 
-def _cause(death: Reason) -> str:
+def cause_of(death: Reason) -> str:
     return f"{death.message}, before any match" if death.code in (observe.FINISHED, observe.ENDED) else death.message
 
 
-def _has_failed(room: Room, now: datetime) -> bool:
+def has_failed(room: Room, now: datetime) -> bool:
     """A server that crashes, or soon exits unused, has failed. One that exits after a match or a long wait has not."""
     code = room.death.code if room.death else ""
     unused = not room.ever_used and now - room.created_at < FORGOTTEN_AFTER

@@ -13,7 +13,7 @@ from podsteward.model.operation import MAX_ADDS, Reason
 from podsteward.model.text import count
 from podsteward.rules.rooms import backoff
 from podsteward.rules.rooms.fleet import Add, Step, in_removal_order, removal_of
-from podsteward.rules.rooms.observe import Room
+from podsteward.rules.rooms.observe import UNREADY, UNSCHEDULABLE, Room
 from podsteward.rules.rooms.scaling import ScalingInput, ScalingPlan
 from podsteward.rules.rooms.scheduler import Canary, Scheduler
 from podsteward.rules.rooms.state import CanaryStatus, FleetStatus, VersionStats
@@ -40,8 +40,11 @@ def plan_canary(plan: ScalingPlan, last: FleetStatus | None, inputs: ScalingInpu
         before, seconds = last.canary, max(0.0, (now - last.cycle_at).total_seconds())
     rooms, others = (backoff.rooms_of(one, plan.rooms) for one in (scheduler.version, scheduler.stable_version))
     failures = backoff.count_failures(scheduler.version, rooms, before.failures, now)
-    failed = backoff.newly_failed(rooms, before.failures, failures)
-    others_failed = backoff.newly_failed(others, inputs.state.failures, plan.state.failures)
+    causes = {room.name: cause for room in (*rooms, *others) if (cause := _failure_of(room, now))}
+    counted = tuple(causes)[: backoff.MAX_COUNTED]
+    fresh = set(counted) - set(before.counted)
+    failed, others_failed = ([room for room in side if room.name in fresh] for side in (rooms, others))
+    cause = causes[failed[0].name] if failed else before.cause
     canary = _counted(before.canary, scheduler.version, rooms, failed, seconds)
     stable = _counted(before.stable, scheduler.stable_version, others, others_failed, seconds)
 
@@ -53,7 +56,7 @@ def plan_canary(plan: ScalingPlan, last: FleetStatus | None, inputs: ScalingInpu
     settings = scheduler.canary
     wanted = min(settings.rooms.rooms(plan.fleet.desired), max(1, plan.fleet.desired)) if settings else 0
     promote_at = healthy_since + settings.duration if settings and settings.duration and healthy_since else None
-    is_held = inputs.paused or plan.silence.statuses_stale or not canary.serving
+    is_held = inputs.paused or plan.silence.statuses_stale or not any(room.serving and not room.hung for room in rooms)
 
     refused_until = backoff.retry_after_refusals(inputs.refusals, scheduler.version, now)
     backing_off = bool(refused_until or backoff.retry_after_failures(failures, now))
@@ -61,17 +64,25 @@ def plan_canary(plan: ScalingPlan, last: FleetStatus | None, inputs: ScalingInpu
     summary = f"canary {scheduler.version}: {canary.serving} of {count(wanted, 'room')} serving, {canary.failed} failed"
     if inputs.refusals.times and inputs.refusals.subject == scheduler.version:
         summary += f"; Kubernetes refuses its rooms: {inputs.refusals.cause}"
-    elif canary.failed and failures.cause:
-        summary += f" ({failures.cause})"
+    elif cause or failures.cause:
+        summary += f" ({cause or failures.cause})"
     summary += f"; {_outlook(scheduler, settings, promote_at)}"
-    failure = f"{canary.failed} of its rooms failed, and {stable.failed} of the others: {failures.cause}"
+    failure = f"{canary.failed} of its rooms failed, and {stable.failed} of the others: {cause}"
     return CanaryPlan(
-        CanaryStatus(before.since, canary, stable, failures, healthy_since, summary),
+        CanaryStatus(before.since, canary, stable, failures, counted, cause, healthy_since, summary),
         step,
         failure=failure if failed and unexplained >= backoff.FAILED_ROOMS_TO_ROLL_BACK else "",
         is_due=not settings or bool(promote_at and now >= promote_at and not is_held),
         converging=bool(step) or any(room.live and not room.serving and not room.has_reported for room in rooms),
     )
+
+
+def _failure_of(room: Room, now: datetime) -> str:
+    """A room that has hung or stayed unready counts here too. One that found no node is the cluster's fault."""
+    if not room.death:
+        return "in use, but long not Ready" if room.hung else ""
+    counts = room.death.code == UNREADY or (backoff.has_failed(room, now) and room.death.code != UNSCHEDULABLE)
+    return backoff.cause_of(room.death) if counts else ""
 
 
 def _counted(
@@ -109,5 +120,5 @@ def _outlook(scheduler: Scheduler, settings: Canary | None, promote_at: datetime
     if promote_at:
         return f"it is promoted at {show_time(promote_at)}"
     if settings and settings.duration:
-        return "its time starts once it serves"
+        return "its time starts once it serves without a failure"
     return f"`podsteward rollout promote {scheduler.name}` rolls it out"

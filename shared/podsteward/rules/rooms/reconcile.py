@@ -15,7 +15,7 @@ from podsteward.model import room_labels
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.canary import CanaryPlan, plan_canary
-from podsteward.rules.rooms.fleet import Step
+from podsteward.rules.rooms.fleet import Add, Remove, Step
 from podsteward.rules.rooms.nodes import DisruptedNodes, should_move
 from podsteward.rules.rooms.observe import Heartbeats, Room, belongs_to, read_room
 from podsteward.rules.rooms.rollout import Validation, advance_versions, plan_validation
@@ -101,14 +101,19 @@ def observe_rooms(
     now: datetime,
     nodes: DisruptedNodes | None = None,
 ) -> list[Room]:
-    """A validation room gets the timeouts of the version that it validates, which may start more slowly."""
+    """A validation room gets the timeouts of the version that it validates, which may start more slowly.
+
+    Likewise a canary's fleet keeps the timeouts of its own version.
+    """
     active, candidate = loaded.active, loaded.record.candidate
     validated = loaded.versions[candidate.version].scheduler if candidate else active
     if active.room_template.pod_spec.get("nodeName"):  # a replacement would land on the same node
         nodes = None
-    rooms = []
+    stable = loaded.versions.get(active.stable_version)
+    rooms, of_fleet = [], replace(active, timeouts=stable.scheduler.timeouts) if stable else active
     for pod in pods:
-        rooms.append(read_room(validated if room_labels.VALIDATION in pod.labels else active, pod, now, heartbeats))
+        own = active if active.is_canary(pod.labels.get(room_labels.VERSION, "")) else of_fleet
+        rooms.append(read_room(validated if room_labels.VALIDATION in pod.labels else own, pod, now, heartbeats))
         rooms[-1].displaced = should_move(pod, nodes) if nodes else False
     return rooms
 
@@ -125,7 +130,9 @@ def reconcile(loaded: LoadedScheduler, rooms: Sequence[Room], inputs: ReconcileI
     if (record.active, record.stable) != (loaded.record.active, loaded.record.stable):
         plan, canary = _plan(replace(loaded, record=record), rooms, inputs)
 
-    if canary and validation.step:
+    if canary and isinstance(canary.step, Add) and isinstance(validation.step, Remove):
+        validation = replace(validation, step=None)  # a validation room that cannot be removed must not stop a canary
+    elif canary and validation.step:
         canary = replace(canary, step=None)
 
     busy = inputs.fleet.busy or inputs.validation.busy

@@ -8,7 +8,7 @@ from random import Random
 
 from podsteward.model.operation import MAX_TARGETS
 from podsteward.model.text import count
-from podsteward.rules.rooms.autoscaling import RoomUsage, Size, desired_size, scale_down
+from podsteward.rules.rooms.autoscaling import RoomUsage, Size, desired_size, most_rooms, scale_down
 from podsteward.rules.rooms.scaling import most_adds
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.service_level import Demand, estimate_rooms
@@ -70,7 +70,7 @@ class _CountedFleet:
         in_use, refused = math.ceil(matches / slots), math.ceil((demand - matches) / slots)
         above_use = 0
         if policy := scheduler.service_level:
-            seen = Demand(in_use, serving, refused, startups=startups)
+            seen = Demand(in_use, serving, refused, startups=startups, most=most_rooms(scheduler, now))
             estimate = estimate_rooms(policy, self._history, seen, scheduler.timeouts.startup, now)
             self._history, above_use = estimate.history, estimate.above_use
         usage = RoomUsage(serving, in_use, matches, free_slots=serving * slots - matches)

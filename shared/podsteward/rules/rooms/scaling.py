@@ -12,7 +12,7 @@ from podsteward.model.durations import show_duration, show_time
 from podsteward.model.operation import MAX_ADDS, MAX_ADDS_FOR_WAITING, Reason
 from podsteward.model.text import count
 from podsteward.rules.rooms import backoff
-from podsteward.rules.rooms.autoscaling import scale_down
+from podsteward.rules.rooms.autoscaling import most_rooms, scale_down
 from podsteward.rules.rooms.fleet import CHOSEN_AS_DEAD, Add, Fleet, Remove, Step, removal_of
 from podsteward.rules.rooms.observe import Room
 from podsteward.rules.rooms.scheduler import Scheduler
@@ -107,9 +107,18 @@ def _estimate(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInput)
         for room in serving
         if room.serving_since and not (history and room.serving_since <= history.seen_at)
     )
-    allocating = any(room.allocated for room in in_use)
-    # A room that took longer than it may has only become Ready again.
-    demand = Demand(len(in_use), len(serving), inputs.waiting, allocating, [one for one in startups if one <= longest])
+    own = sum(not scheduler.is_canary(room.version) for room in serving)
+    is_blocked = inputs.state.failures.waves or (
+        inputs.refusals.times and inputs.refusals.subject == scheduler.fleet_version
+    )
+    demand = Demand(
+        in_use=len(in_use),
+        serving=own,
+        waiting=inputs.waiting,
+        allocating=any(room.allocated for room in in_use),
+        startups=[one for one in startups if one <= longest],  # a room that took longer has only become Ready again
+        most=own if is_blocked else most_rooms(scheduler, inputs.now),
+    )
     return estimate_rooms(policy, history, demand, longest, inputs.now)
 
 

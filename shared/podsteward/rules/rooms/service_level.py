@@ -34,7 +34,8 @@ PEAK_PERIOD = timedelta(minutes=15)
 LONGEST_STEP = timedelta(minutes=5)  # a cycle after a gap says no more about the gap than this
 FORECASTS_KEPT = 6
 FALL_SHARE, FALL_ROOTS = 0.25, 1.75  # a sudden fall passes both; the second is 3.5 standard deviations
-FALLING_SHARE, FALLING_BUFFERS = 0.02, 4  # demand is falling when it is below its forecast by both
+FALLING_SHARE, FALLING_BUFFERS = 0.02, 3  # demand is falling when it is below its forecast by both
+FALLING_WITHIN = timedelta(minutes=4)  # for a shorter forecast, the share is less in proportion
 ERROR_EDGES = (0.0, *(0.1 * 1.16**index for index in range(36)))  # the histogram's bins, up to 18 square roots
 _WHY_KEPT = {"refusals": "for refused allocations", "falling": "while demand falls", "fall": "after a sudden fall"}
 
@@ -47,6 +48,7 @@ class Demand(NamedTuple):
     waiting: int = 0
     allocating: bool = True  # otherwise the matchmaker picks rooms by itself, and no refusal is seen
     startups: Sequence[timedelta] = ()  # of the rooms that have begun to serve since the last cycle
+    most: float = math.inf  # rooms that can be had, if a max or the cluster refuses more
 
 
 @dataclass(frozen=True)
@@ -125,9 +127,11 @@ def estimate_rooms(
     buffer = _smallest_buffer(history.errors, allowed) * _root(demand)
     extra = _extra_rooms(history, demand, trend, buffer)
     forecast = Forecast(now, demand, round(rise, 1), trend, demand + extra)
-    hold = _hold(history, seen, forecast, startup) or (_hold_if_falling(due, forecast, buffer) if due else None)
+    hold = _hold(history, seen, forecast, startup) or (
+        _hold_if_falling(due, forecast, buffer, history.hold) if due else None
+    )
     if due and not (hold and hold.cause == "fall"):
-        history = _with_error(history, due, forecast, seen.serving, _weight(earlier, now))
+        history = _with_error(history, due, forecast, seen, _weight(earlier, now))
     if not history.forecasts or now - history.forecasts[-1].at >= startup / FORECASTS_KEPT:
         history = replace(history, forecasts=(*history.forecasts[-FORECASTS_KEPT - 1 :], forecast))
     history = replace(history, hold=hold, peak=max(history.peak, seen.in_use + extra))
@@ -200,7 +204,7 @@ def _extra_rooms(history: DemandHistory, demand: int, trend: int, buffer: float)
     """Trend and buffer together: at least one room, and at most half of the demand, unless the fleet is small."""
     unknown = max(0.0, 1 - history.used_seconds / CAUTIOUS_FOR.total_seconds())
     cautious = max(0, trend) + unknown * max(3 * _root(demand), demand / 4) if unknown else 0
-    is_spike = demand > 2 * history.usual + 4
+    is_spike = demand > 1.5 * history.usual + 4
     most = max(demand // 2, 0 if is_spike else int(4 * math.sqrt(history.usual)))
     return max(1, min(round(max(trend + buffer, cautious)), most))
 
@@ -217,19 +221,18 @@ def _smallest_buffer(errors: Sequence[float], allowed: float) -> float:
     return 0.0
 
 
-def _with_error(history: DemandHistory, then: Forecast, now: Forecast, serving: int, weight: float) -> DemandHistory:
-    if now.demand > 1.5 * then.rooms + 3:  # no buffer covers a spike, so it must not raise the buffer for a week
+def _with_error(history: DemandHistory, then: Forecast, now: Forecast, seen: Demand, weight: float) -> DemandHistory:
+    # No buffer covers a spike, or the wait for its nodes, so neither may raise the buffer for a week.
+    if now.demand > 1.5 * then.rooms + 3 or abs(then.rise) > max(4, then.demand / 2):
         return history
     # Rooms that were ordered and do not serve cost as much as demand that was not foreseen. That is how slow nodes,
     # and rooms that end after one match, raise the buffer.
-    absent, root = max(0, min(then.rooms, now.rooms) - serving), _root(then.demand)
+    absent, root = max(0, min(then.rooms, now.rooms, seen.most) - seen.serving), _root(then.demand)
     errors = list(history.errors)
     if (error := (now.demand - then.demand - then.trend + absent) / root) > 0:
         index = min(bisect_left(ERROR_EDGES, error), len(ERROR_EDGES) - 1)
         errors += [0.0] * (index + 1 - len(errors))
         errors[index] += root * weight
-    if abs(then.rise) > then.demand / 2:  # what follows a spike says little about ordinary rises
-        weight = 0
     return replace(
         history,
         errors=tuple(errors),
@@ -251,8 +254,11 @@ def _hold(history: DemandHistory, seen: Demand, now: Forecast, startup: timedelt
     return hold
 
 
-def _hold_if_falling(then: Forecast, now: Forecast, buffer: float) -> Hold | None:
+def _hold_if_falling(then: Forecast, now: Forecast, buffer: float, ended: Hold | None) -> Hold | None:
     """In an outage, matches end one by one. The fleet must not follow them down until the fall is plain to see."""
     below = then.demand + min(0, then.trend) - now.demand
-    is_falling = below > max(FALLING_SHARE * then.demand, FALLING_BUFFERS * buffer, 2)
-    return Hold(then.rooms, now.at + KEPT_WHILE_FALLING, "falling") if is_falling else None
+    share = FALLING_SHARE * min(1, (now.at - then.at) / FALLING_WITHIN)
+    if below <= max(share * then.demand, FALLING_BUFFERS * buffer, 2):
+        return None
+    rooms = max(then.rooms, ended.rooms if ended and ended.cause == "falling" else 0)
+    return Hold(rooms, now.at + KEPT_WHILE_FALLING, "falling")

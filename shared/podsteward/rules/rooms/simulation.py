@@ -139,7 +139,7 @@ class _World:
             event="; ".join(change.history[-1].event for change in record.changes if change not in before.changes),
             failure=record.failure,
             matches_ended=ended,
-            kept=plan.fleet.size.why if record.kept_capacity else "",
+            kept=plan.fleet.size.why if record.kept_capacity and not record.stable else "",
         )
 
     def _apply_major_version(self, now: datetime) -> None:

@@ -110,7 +110,9 @@ class CanaryStatus(Data, frozen=True):
     since: Time
     canary: VersionStats = VersionStats()
     stable: VersionStats = VersionStats()
-    failures: Failures = Failures()
+    failures: Failures = Failures()  # for the back-off
+    counted: tuple[str, ...] = ()  # failed rooms of either side that still exist
+    cause: str = ""  # of the canary's last failure
     healthy_since: Time | None = None  # its `duration` counts from here
     summary: str = ""
 

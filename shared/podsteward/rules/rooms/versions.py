@@ -18,7 +18,7 @@ from podsteward.model.durations import parse_duration
 from podsteward.model.errors import NotFound
 from podsteward.model.meta import Data, Time
 from podsteward.model.text import clip, quote, suggest
-from podsteward.rules.rooms.scheduler import KeptDrain, Scheduler, major, version_numbers
+from podsteward.rules.rooms.scheduler import Capacity, KeptDrain, Scheduler, major, version_numbers
 
 KEPT_VERSIONS = 50
 KEPT_CHANGES = 20
@@ -68,7 +68,7 @@ class SchedulerVersion(Data, frozen=True):
 
 
 class KeptCapacity(Data, frozen=True):
-    """A version that was rolled back, with those keys of its document that size the fleet."""
+    """A version that was rolled back, or that a canary's fleet runs, with its settings for the fleet's size."""
 
     version: str
     settings: StoredDocument
@@ -190,16 +190,19 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
         kept = KeptDrain(self.active, now, seconds) if mode == "drain" else self.kept_drain
         record = replace(self._activated(version, document, now), kept_drain=kept)
         if major(version) == major(self.active):  # no room is replaced, so the settings are what is being undone
-            return replace(record, kept_capacity=())
-        left = (*self.kept_capacity, KeptCapacity(self.active, _capacity_of(self.document)))
-        other = tuple(one for one in left if one.settings != _capacity_of(document))[-KEPT_CAPACITIES:]
-        return replace(record, kept_capacity=other, after_canary=major(version) == major(self.stable))
+            return record
+        after_canary = major(version) == major(self.stable)
+        return replace(record, kept_capacity=self._capacity_kept_for(document), after_canary=after_canary)
+
+    def _capacity_kept_for(self, document: StoredDocument) -> tuple[KeptCapacity, ...]:
+        present = (*self.kept_capacity, KeptCapacity(self.active, _capacity_of(self.document)))
+        return tuple(one for one in present if one.settings != _capacity_of(document))[-KEPT_CAPACITIES:]
 
     def edited_to(self, entry: SchedulerVersion, document: StoredDocument, now: datetime) -> "SchedulerRecord":
         """Activate a new version. If it changes how rooms drain, that applies to all rooms."""
         kept = self.kept_drain if _drain_of(document) == _drain_of(self.document) else None
         record = self.with_version(entry)._activated(entry.version, document, now)
-        return replace(record, kept_drain=kept, kept_capacity=())
+        return replace(record, kept_drain=kept, kept_capacity=self.kept_capacity if record.stable else ())
 
     def _activated(self, version: str, document: StoredDocument, now: datetime) -> "SchedulerRecord":
         record = replace(self, active=version, document=document, previous=self.active, rolled_back="")
@@ -214,13 +217,20 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
         record, canary = self.edited_to(candidate, version.document, now), version.scheduler.canary is not None
         event = f"the validation room is ready; {candidate.version} is active" + (" as a canary" if canary else "")
         record = record.without_candidate("finished", event, now)
-        return replace(record, fallback=self.stable or self.active, canary=canary)
+        fallback, kept = self.stable or self.active, self._capacity_beside_canary() if canary else ()
+        return replace(record, fallback=fallback, previous=fallback, canary=canary, kept_capacity=kept)
+
+    def _capacity_beside_canary(self) -> tuple[KeptCapacity, ...]:
+        """A canary's settings may raise the fleet's size, but lower it only once it is promoted."""
+        if self.stable:
+            return self.kept_capacity
+        return (*self.kept_capacity, KeptCapacity(self.active, _capacity_of(self.document)))[-KEPT_CAPACITIES:]
 
     def with_canary_promoted(self, change_id: str, now: datetime) -> "SchedulerRecord":
         """The rollout begins now, and so does the time in which it can be rolled back."""
         event = f"the canary is promoted; {self.active} is rolled out to all rooms"
         change = new_change(change_id, PROMOTE, "finished", event, now, version=self.active)
-        return replace(self.with_change(change), canary=False, since=now, previous=self.stable)
+        return replace(self.with_change(change), canary=False, since=now, previous=self.stable, kept_capacity=())
 
     def without_candidate(self, status: OperationStatus, event: str, now: datetime) -> "SchedulerRecord":
         if not self.candidate:
@@ -235,10 +245,11 @@ class LoadedVersion(NamedTuple):
 
 @dataclass(frozen=True)
 class LoadedScheduler:
-    """A record with the versions that a cycle may need: the active one, the candidate, the fallback, and the kept."""
+    """A record with the versions that a cycle may need: the active one, the candidate and the fallback."""
 
     record: SchedulerRecord
     versions: Mapping[str, LoadedVersion]
+    kept: Mapping[str, Capacity] = dataclasses.field(default_factory=dict)  # of the record's `kept_capacity`
 
     @classmethod
     def unstored(cls, scheduler: Scheduler, now: datetime) -> Self:
@@ -255,8 +266,12 @@ class LoadedScheduler:
             first_max_matches=record.first_max_matches,
             stable_version=record.stable,
             after_canary=record.after_canary,
-            kept_capacity=tuple(self.versions[one.version].scheduler.capacities[0] for one in record.kept_capacity),
+            kept_capacity=tuple(self._capacity(one.version) for one in record.kept_capacity),
         )
+
+    def _capacity(self, version: str) -> Capacity:
+        """A version that this very cycle has left is not yet in `kept`."""
+        return self.kept.get(version) or self.versions[version].scheduler.capacities[0]
 
 
 def _drain_of(document: StoredDocument) -> tuple[str | None, str | None]:

@@ -9,7 +9,7 @@ from podsteward.model.meta import Data, Time
 from podsteward.rules.rooms.slots import Allocation
 
 WAITS_WITH_KEY = timedelta(minutes=1)  # after its last try
-WAITS_WITHOUT_KEY = timedelta(seconds=5)  # short, since each of its retries counts as another match
+WAITS_WITHOUT_KEY = timedelta(seconds=2)  # the API's Retry-After, since each retry counts as another match
 LONGEST_WAIT = timedelta(minutes=2)
 
 

@@ -177,3 +177,38 @@ def test_an_automatic_rollback_keeps_it_too_and_says_so_until_the_next_version()
     assert (
         run(released(replace(loaded, record=result.record), "v3.0.0", roomsReplicas=5), (0, [])).plan.fleet.desired == 5
     )
+
+
+@pytest.mark.parametrize("status", ["ready", "occupied"])
+def test_rooms_that_stay_unready_count_against_it(status):
+    size = TEN | {"readiness": "probe"}
+    loaded = released(first_version(**size), **size, canary={"rooms": 3, "duration": "1m"})
+    hung = [room_pod(f"hung-{number}", status, ready=False, age=900, ready_changed=600) for number in range(3)]
+
+    assert "3 of its rooms failed" in run(loaded, (0, [*fleet(old_ready=10), *hung])).record.failure
+
+
+def test_its_settings_neither_shrink_the_fleet_nor_expire_its_rooms_until_it_is_promoted():
+    loaded = released(first_version(**TEN), roomsReplicas=4, timeouts={"startup": "10s"}, canary={"rooms": 1})
+    pods = fleet(old_occupied=9, old_pending=1)
+    promoted = replace(loaded, record=loaded.record.with_canary_promoted("promote", NOW))
+
+    assert run(loaded, (0, pods)).plan.step is None
+    assert run(promoted, (0, pods)).plan.fleet.desired == 4
+
+
+def test_the_version_before_one_that_replaced_a_canary_is_the_fleet_s():
+    assert released(canary(), "v3.0.0", **TEN).record.previous == OLD
+
+
+def test_a_leftover_validation_room_does_not_hold_it_up():
+    leftover = room_pod("leftover", labels={"podsteward/validation": "true"})
+
+    assert run(canary(), (0, [*fleet(old_ready=10), leftover])).second_step.report() == {"kind": "add", "amount": 2}
+
+
+def test_a_switch_between_minor_versions_leaves_what_a_rollback_kept():
+    loaded = undone(released(first_version(roomsReplicas=4), roomsReplicas=20))
+    loaded = replace(loaded, versions={**loaded.versions, "v1.1.0": version_of("v1.1.0", roomsReplicas=5)})
+
+    assert run(undone(loaded, "v1.1.0"), (0, [])).plan.fleet.desired == 20

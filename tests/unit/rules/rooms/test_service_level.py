@@ -13,8 +13,9 @@ from podsteward.rules.rooms.replay import replay
 from podsteward.rules.rooms.scheduler import ServiceLevelPolicy
 from podsteward.rules.rooms.service_level import Demand, estimate_rooms
 from podsteward.rules.rooms.simulation import Scenario, Totals, simulate
-from podsteward.rules.rooms.state import DemandHistory, ScalingState
+from podsteward.rules.rooms.state import DemandHistory, Refusals, ScalingState
 from tests.support.rooms import (
+    NEW,
     NOW,
     ago,
     asked,
@@ -74,7 +75,7 @@ def test_a_percentage_that_costs_as_much_serves_worse():
 
 
 @pytest.mark.parametrize("calm_for", ["1m", "5h"])
-@pytest.mark.parametrize(("low", "high"), [(0, 8), (2, 20), (2, 60), (2, 300), (100, 190), (50, 8000)])
+@pytest.mark.parametrize(("low", "high"), [(0, 8), (2, 20), (10, 24), (2, 60), (2, 300), (100, 190), (50, 8000)])
 def test_a_spike_is_met_within_two_startups_without_overshooting_by_half(low, high, calm_for):
     scenario = curve(f"0={low},{calm_for}={low},{calm_for}1s={high}", f"{calm_for}30m", startup=timedelta(seconds=30))
     frames = [one for one in replay(subject(min=0), scenario) if one.demand == high]
@@ -234,3 +235,36 @@ def test_the_same_seed_gives_the_same_demand_with_the_curve_s_mean():
 
     assert first == again != other
     assert sum(first) / len(first) == pytest.approx(200, rel=0.02)
+
+
+def test_a_peak_that_the_max_cuts_off_does_not_raise_the_buffer():
+    def idle_after(peak):
+        points = [(0 * HOUR, 500), (DAY, 500), (DAY + 2 * HOUR, peak), (DAY + 4 * HOUR, peak), (DAY + 6 * HOUR, 500)]
+        scenario = replace(days(1, 4, warm_up=2 * DAY), demand=points)
+        return totals(subject(max=600), scenario).idle_room_hours
+
+    assert idle_after(700) < 1.3 * idle_after(500)
+
+
+def test_rooms_that_the_cluster_refuses_do_not_raise_the_buffer():
+    def errors(refusals):
+        state = ScalingState()
+        for minute in range(3):
+            state = cycle(
+                subject(), fleet(new_occupied=40, new_ready=2), now=ago(-60 * minute), state=state, refusals=refusals
+            ).state
+        return sum(state.demand.errors)
+
+    assert errors(Refusals(NEW, times=3, last_at=NOW)) == 0 < errors(Refusals())
+
+
+def test_a_spike_s_wait_for_nodes_does_not_raise_the_buffer():
+    calm, waiting = [Demand(20, 24, startups=[MINUTE])] * 300, [Demand(24, 24, 276)] * 4
+
+    assert sum(observe([*calm, *waiting]).history.errors) == 0
+
+
+def test_a_large_fleet_notices_an_outage_among_long_matches():
+    outage = curve("0=4900,10m=5000,4h=5000,4h20m=2500,4h20m1s=5000", "4h30m", startup=timedelta(seconds=30))
+
+    assert max(one.waiting for one in list(replay(subject(), outage))[1000:]) < 50
