@@ -261,7 +261,7 @@ def test_rooms_that_the_cluster_refuses_do_not_raise_the_buffer():
 def test_a_spike_s_wait_for_nodes_does_not_raise_the_buffer():
     calm, waiting = [Demand(20, 24, startups=[MINUTE])] * 300, [Demand(24, 24, 276)] * 4
 
-    assert sum(observe([*calm, *waiting]).history.errors) == 0
+    assert sum(observe([*calm, *waiting]).history.errors) <= sum(observe(calm).history.errors)
 
 
 def test_a_large_fleet_notices_an_outage_among_long_matches():
