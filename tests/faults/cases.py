@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from itertools import count, islice
 
+from tests.faults.canary_story import Canary
 from tests.faults.dry_run_story import DryRun
 from tests.faults.match_story import Backfill, Matches
 from tests.faults.notice_story import Announced
@@ -12,13 +13,14 @@ from tests.faults.plans import AtRandom, Scripted
 from tests.faults.reaper_stories import Budget, Crashes, Guard, Litter, Outage, Recovery, Warm, Webhook
 from tests.faults.relabel_stories import OldRooms, Relabel
 from tests.faults.room_stories import Autoscale, Grow, Roll, Shrink
+from tests.faults.spike_story import Spike
 from tests.faults.strategy_story import Loaded, Rebalance
 
 # A seed's remainder is an index into this, so another story changes what each seed plays.
 _IN_ORDER = (
     *(Litter, Crashes, Warm, Outage, Guard, Budget, Grow, Roll, Shrink, Matches),
     *(Autoscale, Rebalance, Webhook, Odd, Recovery, Relabel, OldRooms, Announced, Loaded, DryRun),
-    Backfill,
+    *(Backfill, Spike, Canary),
 )
 STORIES = {story.name: story for story in _IN_ORDER}
 

@@ -26,6 +26,7 @@ class Cluster:
     def __init__(self, run, namespace):
         self.namespace = namespace
         self.starting = set()
+        self.made_at = {}  # by name, in simulated time, for the pods that a function made
         self._run, self._kube, self._timeline = run, run.sandbox.kube, run.timeline
         self._states = [(0, {})]  # (since, pods)
         self._will_react = False
@@ -44,6 +45,8 @@ class Cluster:
     def changed(self, name):
         """By a function."""
         if pod := self._kube.find("Pod", name, self.namespace):
+            if name not in self.pods():
+                self.made_at[name] = self._timeline.now().replace(microsecond=0)
             self._keep(pod)
         else:
             self._forget(name)
@@ -67,10 +70,18 @@ class Cluster:
 
     def become(self, name, behaviour, age=0):
         status = status_of(self.pods()[name], Behaviour(behaviour)) | {"startTime": self._timeline.stamp(age)}
+        if self._run.story.exact_times:
+            for condition in status["conditions"]:
+                condition["lastTransitionTime"] = self._timeline.stamp(age)
         return self._keep(self._kube.set_status("Pod", name, self.namespace, status))
 
     def patch(self, name, changes, subresource=""):
         self._keep(self._kube.patch("Pod", name, self.namespace, changes, subresource=subresource))
+
+    def bind(self, name, node):
+        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
+        self._kube.request("POST", self._kube.path("Pod", name, self.namespace) + "/binding", binding)
+        self._keep(self._kube.get("Pod", name, self.namespace))
 
     def remove(self, name):
         self._kube.delete("Pod", name, self.namespace, grace=0)

@@ -13,8 +13,6 @@ from tests.support.api import ALLOCATE, http_event
 from tests.support.forwarders import grpc_listener
 
 RETRY_SECONDS = 8
-ALLOCATION_TRIES = 3
-MATCH_SECONDS = 45
 
 
 def _body(invocation):
@@ -33,6 +31,8 @@ class Matches(RoomStory):
     matches = ("first", "second")
     request = {}
     slots = 1
+    tries, retry_seconds = 3, RETRY_SECONDS  # of an allocation
+    match_seconds = 45
 
     def pods(self):
         rooms = super().pods()
@@ -40,17 +40,23 @@ class Matches(RoomStory):
             room["metadata"]["labels"][STATUS] = "ready"
         return rooms
 
-    def begin(self):
+    def __init__(self, run):
+        super().__init__(run)
         self._given = {}  # by match
         self._playing = defaultdict(set)  # by room: the matches that have it
         self._running = Counter()  # by room
         self._pings = defaultdict(list)  # by room: what is to follow each ping that waits. A room sends one at a time
         self._signing_key = SigningKeyRepository(self.run.table).get_or_create()
+
+    def begin(self):
         self.wish(1)
+        self._ask_for_rooms()
+
+    def _ask_for_rooms(self):
         for match in self.matches:
             start = self.random.uniform(0, 3)
             for _ in range(self.random.choice((1, 1, 2))):
-                self.timeline.after(start, partial(self._allocate, match, ALLOCATION_TRIES))
+                self.timeline.after(start, partial(self._allocate, match, self.tries))
 
     def meddle(self, name):
         """The matchmaker does that."""
@@ -72,7 +78,7 @@ class Matches(RoomStory):
     def _allocated(self, match, tries, invocation):
         if not (room := _body(invocation).get("roomId")):
             if tries:
-                self.timeline.after(RETRY_SECONDS, partial(self._allocate, match, tries))
+                self.timeline.after(self.retry_seconds, partial(self._allocate, match, tries))
             return
         self.timeline.note(f"the {match} match gets {room}")
         if match in self._given:
@@ -87,7 +93,7 @@ class Matches(RoomStory):
 
     def _start_match(self, room, match):
         self._running[room] += 1
-        self._ping(room, partial(self.timeline.after, MATCH_SECONDS, partial(self._end_match, room, match)))
+        self._ping(room, partial(self.timeline.after, self.match_seconds, partial(self._end_match, room, match)))
 
     def _end_match(self, room, match):
         self._playing[room].remove(match)

@@ -12,14 +12,17 @@ from uuid import UUID
 
 from botocore.httpsession import URLLib3Session
 from moto.backends import get_backend
+from msgspec.structs import replace
 
 from podsteward.admin.deployment import Deployment
 from podsteward.clients import channels, idle, prometheus
 from podsteward.clients.aws import eks
 from podsteward.clients.kube import pod_cache
 from podsteward.controllers import dispatch
+from podsteward.controllers.health import events as health
 from podsteward.executors import add, notices, remove
 from podsteward.fleet import allocation
+from podsteward.fleet.rooms import RoomPods
 from podsteward.runtime import bootstrap, clock
 from tests.faults.grpc_wire import GrpcWire
 from tests.faults.http_wire import PROMETHEUS, WEBHOOK, HttpWire
@@ -29,6 +32,7 @@ from tests.faults.run import Run
 from tests.support.forwarders import ServerPool
 
 PARAMETERS = {"DryRun": "false", "Forwarders": "true"}
+MAX_CYCLES = 2  # of a controller that an allocation has woken; more would only repeat the same calls
 
 
 class Rig:
@@ -101,16 +105,24 @@ class Rig:
         yield patch.object(eks, "from_endpoint", run.kubernetes.connect)
         yield patch.object(pod_cache, "MIN_PODS", 0 if run.story.watches else pod_cache.MIN_PODS)
         yield from (patch.object(executor, "BATCH_SIZE", run.story.batch_size) for executor in (add, notices, remove))
+        yield patch.object(health, "MAX_CYCLES", MAX_CYCLES)
         yield patch.object(bootstrap, "_warm_state", warm_state)
 
 
 def _simulated_time(run):
-    really_sleep = time.sleep
+    really_sleep, really_list = time.sleep, RoomPods.list
 
     def sleep(seconds):
         invocation = run.lambdas.current
         (invocation.wait if invocation and invocation.thread is threading.current_thread() else really_sleep)(seconds)
 
+    def as_simulated(pod):
+        """The API server lets nobody set the time of creation."""
+        made_at = run.cluster.made_at.get(pod.name, pod.metadata.creation_timestamp)
+        return replace(pod, metadata=replace(pod.metadata, creation_timestamp=made_at))
+
+    if run.story.exact_times:
+        yield patch.object(RoomPods, "list", lambda *given: [as_simulated(pod) for pod in really_list(*given)])
     yield patch.object(time, "sleep", sleep)
     yield patch.object(clock, "now", run.timeline.now)
     yield patch.object(idle, "now", lambda: run.timeline.now().timestamp())

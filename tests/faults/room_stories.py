@@ -18,7 +18,7 @@ IN_USE = ("allocated", "active", "occupied")
 PATIENT = {"startup": "24h", "heartbeat": "24h"}  # the API server's clock is not the simulated one
 
 
-def _is_counted(pod):
+def is_counted(pod):
     return not (is_leaving(pod) or label(pod, "podsteward/validation") or pod["status"]["phase"] == "Failed")
 
 
@@ -62,7 +62,7 @@ class RoomStory(Story):
 
     def meddle(self, name):
         pod = self.cluster.pods().get(name)
-        if pod and is_ready(pod) and _is_counted(pod) and label(pod, STATUS) not in IN_USE:
+        if pod and is_ready(pod) and is_counted(pod) and label(pod, STATUS) not in IN_USE:
             self.play(name, self.random.choice((30, 100)))
 
     def play(self, name, seconds):
@@ -75,7 +75,7 @@ class RoomStory(Story):
             self.cluster.patch(name, {"metadata": {"labels": {STATUS: status}}})
 
     def crash_one(self):
-        idle = [name for name, pod in self.cluster.pods().items() if is_ready(pod) and _is_counted(pod)]
+        idle = [name for name, pod in self.cluster.pods().items() if is_ready(pod) and is_counted(pod)]
         for name in idle[:1]:
             self.timeline.note(f"{name} crashes")
             self.cluster.become(name, "failed")
@@ -104,10 +104,10 @@ class RoomStory(Story):
     def judge(self, write):
         # A cycle may act on any wish that stood while it ran, or since.
         wishes = [wish[1:] for wish in since(self._wishes, write.cycle.started)]
-        others = [pod for name, pod in write.pods.items() if name != write.name and _is_counted(pod)]
+        others = [pod for name, pod in write.pods.items() if name != write.name and is_counted(pod)]
         if write.result == "created":
             self._judge_addition(write, len(others) + 1, max(rooms + surge for rooms, surge in wishes))
-        elif _is_counted(write.pod):
+        elif is_counted(write.pod):
             crashed = sum(moment >= write.cycle.started for moment in self._crashes)
             self._judge_removal(write, others, min(rooms for rooms, _ in wishes) - crashed)
 
@@ -133,7 +133,7 @@ class RoomStory(Story):
     def unfinished(self):
         pods, wanted = self.cluster.pods(), self._wishes[-1][1]
         version = "v1" if self._image == "game:1" else "v2"
-        stray = [name for name, pod in pods.items() if not (_is_counted(pod) and label(pod, VERSION)[:2] == version)]
+        stray = [name for name, pod in pods.items() if not (is_counted(pod) and label(pod, VERSION)[:2] == version)]
         miscount = [f"{len(pods)} rooms for {wanted}"] if len(pods) != wanted else []
         return miscount + [f"{name} is still there" for name in stray]
 

@@ -22,7 +22,7 @@ class Run:
     def __init__(self, rig, story, plan, seed):
         self.sandbox, self.table, self.plan = rig.sandbox, rig.table, plan
         self.random = Random(f"world {seed}")
-        self.timeline = Timeline()
+        self.timeline = Timeline(on_the_minute=story.exact_times)
         self.oracle = Oracle(self)
         self.story = story(self)
         self.cluster = Cluster(self, story.name)

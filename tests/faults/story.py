@@ -12,6 +12,7 @@ class Story:
     least_minutes = 2  # it goes on for this long, even if its work is done
     waiting_minutes = 0  # how much longer than other stories it may take to converge
     watches = False
+    exact_times = False  # rooms are made and become Ready by the simulated clock, which starts on a whole minute
     variables = {}
 
     def __init__(self, run):

@@ -22,7 +22,7 @@ from podsteward.model.text import clip
 from podsteward.rules.reaper.guards import table, workload
 from podsteward.rules.reaper.guards.table import Cap
 from podsteward.rules.reaper.strategies import duplicates
-from podsteward.rules.rooms import fleet, observe, scaling
+from podsteward.rules.rooms import autoscaling, fleet, observe, service_level, versions
 from podsteward.rules.rooms.announcements import Announced
 from podsteward.store.channels import Outbox
 from podsteward.store.heartbeats import HeartbeatRepository
@@ -54,6 +54,10 @@ def without_the_rest(store, operation, request, _, verb):
 
 def without_matches(rooms):
     return fleet.RoomUsage(serving=len(rooms), in_use=0, matches=0)
+
+
+def one_room_too_many(history, demand, *_):
+    return demand // 2 + 1
 
 
 def only_new_events(records):
@@ -120,7 +124,7 @@ MUTATIONS = {
     "expiry of idle connections": ((idle, "MAX_IDLE_SECONDS", float("inf")), "litter", {}, "idle"),
     "autoscaling's maximum": ((fleet, "desired_size", lambda *_: fleet.Size(4)), "autoscale", {}, "once"),
     "autoscaling's free rooms": ((fleet.RoomUsage, "of", without_matches), "autoscale", {}, "budget"),
-    "autoscaling's cooldown": ((scaling, "why_not_shrink", lambda *_: None), "autoscale", {}, "cap"),
+    "autoscaling's cooldown": ((autoscaling, "_why_not_shrink", lambda *_: None), "autoscale", {}, "cap"),
     "an even share of replicas": ((duplicates, "ceil", lambda _: 1), "rebalance", {}, "allowed"),
     "a denial is no outage": ((transport, "_DENIED", re.compile("(?!)")), "webhook", {}, "dead-letter"),
     "refusals on record": ((HistoryRepository, "record", without(Result.REFUSED)), "webhook", {}, "history"),
@@ -147,6 +151,8 @@ MUTATIONS = {
     ),
     "reserved slots": ((observe, "reserved_slots", lambda _: 0), "backfill", {}, "once"),
     "unprocessed keys": ((Table, "_batch", without_the_rest), "old-rooms", UNPROCESSED, "allowed"),
+    "a spike's small buffer": ((service_level, "_extra_rooms", one_room_too_many), "spike", {}, "once"),
+    "a rollback keeps the min": ((versions, "_capacity_of", lambda _: {}), "canary", {}, "allowed"),
 }
 
 

@@ -30,6 +30,18 @@ def test_each_kind_of_call_meets_a_fault(rig):
     assert not any(failures), "\n".join(filter(None, failures))
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(Single("spike", "management_api Invoke", 1, "die-before"), id="waking the controller"),
+        pytest.param(Single("canary", "add_executor GetItem version", 2, "die-after"), id="reading the stable version"),
+    ],
+)
+def test_a_call_that_shares_its_site_with_an_earlier_story_meets_a_fault(rig, case):
+    report = failure(case, case.play(rig))
+    assert not report, report
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_faults(rig, seed):
     case = Seed(seed)

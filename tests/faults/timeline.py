@@ -14,10 +14,12 @@ def since(entries, moment):
 
 
 class Timeline:
-    def __init__(self):
+    def __init__(self, on_the_minute=False):
         self.seconds = 0.0
         self.trace = []
         self._origin = datetime.now(UTC).replace(microsecond=0) + HEAD_START
+        if on_the_minute:
+            self._origin = self._origin.replace(second=0)
         self._agenda = []
         self._order = itertools.count()
 
