@@ -101,6 +101,8 @@ class ReconciliationWriter:
         state = replace(result.state, status=replace(result.state.status, revision=saved.stamp))
         if state.scaling.last_shrunk == seen.inputs.now:  # a slow list must not use up the cooldown
             state = replace(state, scaling=replace(state.scaling, last_shrunk=now))
+        if (canary := state.status.canary) and canary.healthy_since == seen.inputs.now:  # nor a canary's time
+            state = replace(state, status=replace(state.status, canary=replace(canary, healthy_since=now)))
         # The state goes first, so that a crash can start a cooldown too early but can never lose one.
         if not _is_unchanged(seen.inputs.state, state) and not self.fleets.save(seen.name, seen.stored_state, state):
             return WriteResult.CONFLICT

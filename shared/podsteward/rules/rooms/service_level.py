@@ -244,13 +244,16 @@ def _with_error(history: DemandHistory, then: Forecast, now: Forecast, seen: Dem
 def _hold(history: DemandHistory, seen: Demand, now: Forecast, startup: timedelta) -> Hold | None:
     """The size below which the fleet does not go for a while."""
     hold = history.hold if history.hold and now.at < history.hold.until else None
+    retries_over = now.at + startup + KEPT_FOR_RETRIES
+    if hold and hold.cause == "refusals":  # the start-up time may have proved shorter than was assumed
+        hold = replace(hold, until=min(hold.until, retries_over))
     peak = max(history.peak, history.earlier_peak)
     was = min(history.recent, peak)
     has_fallen = now.demand < was * (1 - FALL_SHARE) and math.sqrt(was) - math.sqrt(now.demand) > FALL_ROOTS
     if has_fallen and not (hold and hold.cause == "fall" and hold.rooms >= peak):
         return Hold(peak, now.at + KEPT_AFTER_FALL, "fall")
     if seen.waiting and now.rooms >= (hold.rooms if hold else 0):
-        return Hold(now.rooms, now.at + startup + KEPT_FOR_RETRIES, "refusals")
+        return Hold(now.rooms, retries_over, "refusals")
     return hold
 
 

@@ -268,3 +268,11 @@ def test_a_large_fleet_notices_an_outage_among_long_matches():
     outage = curve("0=4900,10m=5000,4h=5000,4h20m=2500,4h20m1s=5000", "4h30m", startup=timedelta(seconds=30))
 
     assert max(one.waiting for one in list(replay(subject(), outage))[1000:]) < 50
+
+
+def test_rooms_for_refusals_are_kept_for_the_startup_time_that_is_then_measured():
+    started = Demand(2, 90, startups=[timedelta(seconds=15)])
+    first = estimate_rooms(POLICY, None, Demand(2, 2, 58), DAY, NOW)
+    second = estimate_rooms(POLICY, first.history, started, DAY, NOW + MINUTE)
+
+    assert second.history.hold.until == NOW + MINUTE + timedelta(seconds=75)
