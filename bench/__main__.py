@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from bench import budgets, buffers, cold_start, limit, reaper, rooms, strategies
+from bench import budgets, buffers, cold_start, limit, placement, reaper, rooms, strategies
 from bench.population import Population
 from podsteward.sandbox import Sandbox
 
@@ -19,6 +19,7 @@ MEASURES = {
     "strategies": "how the descheduler's strategies grow with the cluster",
     "budgets": "a plan over 30,000 flagged pods with 3,000 PDBs, against one with none",
     "buffers": "serviceLevel against the best percentage buffer; needs --traces",
+    "placement": "the nodes that a fleet holds after its peak, spread and packed",
 }
 SIZES = {"pass": [10_000], "cold": [3000, 30_000], "warm": [3000, 30_000], "expressions": [30_000], "limit": [3000]}
 
@@ -40,6 +41,8 @@ def main() -> None:
         budgets.main()
     if "buffers" in wanted and options.traces:
         buffers.main(options.traces, options.seed)
+    if "placement" in wanted:
+        placement.main(options.runs, options.seed)
 
 
 def _measure_the_reaper(steps: list[tuple[int, str]], options: argparse.Namespace) -> None:
@@ -73,7 +76,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--cycles", type=_positive, default=100, help="warm cycles to watch memory over; default: 100")
     parser.add_argument("--layer", type=Path, default=cold_start.LAYER, help="the built layer's python folder")
     parser.add_argument("--traces", type=Path, help="a folder of time,value CSV files, each over more than 14 days")
-    parser.add_argument("--seed", type=int, default=0, help="varies when the traces' matches begin")
+    parser.add_argument("--seed", type=int, default=0, help="varies when matches begin and end")
     options = parser.parse_args()
     if "buffers" in options.measures and not options.traces:
         parser.error("buffers needs --traces; docs/performance.md says where to get some")

@@ -2,8 +2,9 @@
 
 format-1.json is what the real handlers wrote in the sandbox, whose signing key it holds. format-1-notices.json has
 the same for a notice whose channel is down, format-1-applysets.json for an applyset, a dry run and a policy's pause,
-and format-1-matchmaking.json for a room with two allocations, whose bus and forwarder are down. Never edit one: a new
-format gets a new file.
+format-1-matchmaking.json for a room with two allocations, whose bus and forwarder are down, and
+format-1-autoscaling.json for a canary under serviceLevel, and a rollback that keeps a min. Never edit one: a new format
+gets a new file.
 """
 
 import json
@@ -25,12 +26,14 @@ from podsteward.rules.rooms.observe import read_room
 from podsteward.rules.rooms.slots import allocations_of, decode_handovers
 from podsteward.rules.rooms.state import FleetState, Refusals
 from podsteward.rules.rooms.versions import OperationRecord, SchedulerRecord
+from podsteward.rules.rooms.waiting import RefusedAllocation
 from podsteward.runtime import clock
-from podsteward.store.allocations import Claim
+from podsteward.store.allocations import Claim, RefusedAllocationRepository
 from podsteward.store.announced import AnnouncedRepository
 from podsteward.store.channels import ChannelRepository, Outbox
 from podsteward.store.control import Pause, PauseRepository, SigningKeyRepository
 from podsteward.store.cycles import LastCycle
+from podsteward.store.fleets import FleetRepository
 from podsteward.store.forwarders import ForwarderRepository
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.history import HistoryRepository
@@ -45,6 +48,7 @@ SAMPLE = json.loads(Path(__file__).with_name("format-1.json").read_text())
 NOTICES = json.loads(Path(__file__).with_name("format-1-notices.json").read_text())
 APPLYSETS = json.loads(Path(__file__).with_name("format-1-applysets.json").read_text())
 MATCHMAKING = json.loads(Path(__file__).with_name("format-1-matchmaking.json").read_text())
+AUTOSCALING = json.loads(Path(__file__).with_name("format-1-autoscaling.json").read_text())
 THEN = parse_time("2026-12-25T11:23:06Z")
 BODIES = {
     "allocation/arena": Claim,
@@ -56,6 +60,7 @@ BODIES = {
     "owner": OwnerState,
     "policy-memory": PolicyState,
     "refusals": Refusals,
+    "refused-allocation/arena": RefusedAllocation,
     "scheduler": SchedulerRecord,
 }
 
@@ -78,7 +83,7 @@ def table(sandbox):
 
 @pytest.mark.parametrize("partition", BODIES)
 def test_records_lose_no_field(partition):
-    bodies = [item["body"]["S"] for item in SAMPLE["items"] if item["pk"]["S"] == partition]
+    bodies = [item["body"]["S"] for item in SAMPLE["items"] + AUTOSCALING["items"] if item["pk"]["S"] == partition]
     assert bodies
     for body in bodies:
         assert keeps(
@@ -87,7 +92,7 @@ def test_records_lose_no_field(partition):
 
 
 def test_messages_lose_no_field():
-    for body in SAMPLE["messages"] + NOTICES["messages"] + APPLYSETS["messages"]:
+    for body in SAMPLE["messages"] + NOTICES["messages"] + APPLYSETS["messages"] + AUTOSCALING["messages"]:
         assert keeps(json.loads(encode_operation(decode_operation(body))), json.loads(body))
 
 
@@ -168,6 +173,29 @@ def test_allocations_unsent_events_and_waiting_calls_read_as_they_did(sandbox):
     waiting = [(one.sequence, one.call.event) for one in forwarder.waiting(then)]
     assert waiting == [(1, "ready"), (3, "occupied"), (5, "playerJoin")]
     assert "UNAVAILABLE" in forwarder.state().value.error
+
+
+def test_a_canary_learned_demand_and_kept_capacity_read_as_they_did(sandbox):
+    for item in AUTOSCALING["items"]:
+        sandbox.client("dynamodb").put_item(TableName=sandbox.stack.outputs["TableName"], Item=item)
+    table = table_of(sandbox)
+    schedulers = SchedulerRepository(table)
+    record, arena = schedulers.get("arena").value, schedulers.active("arena")
+
+    assert (arena.version, arena.stable_version, arena.packed) == ("v2.0.0", "v1.1.0", True)
+    assert (arena.canary.duration, arena.service_level.unmet_share) == (timedelta(minutes=30), 0.001)
+    assert [(one.name, one.min) for one in arena.autoscaling.schedules] == [("final", 200)]
+    assert arena.autoscaling.max_scale_down.rooms(10) == 5
+    assert [(one.version, one.autoscaling.min) for one in schedulers.active("duels").kept_capacity] == [("v2.0.0", 3)]
+
+    state = FleetRepository(table).state(record)
+    assert (state.status.canary.canary.serving, state.status.canary.stable.serving) == (1, 4)
+    assert (state.scaling.demand.hold.cause, state.scaling.demand.forecasts[-1].demand) == ("refusals", 3)
+    (refused,) = RefusedAllocationRepository(table).recent("arena", record.created_at)
+    assert (refused.idempotency_key, refused.backfill) == ("match 3", True)
+
+    add, remove = map(decode_operation, AUTOSCALING["messages"])
+    assert (len(add.host_ports), remove.above_use) == (4, 1)
 
 
 def test_a_later_format_is_refused(table):
