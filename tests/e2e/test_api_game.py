@@ -21,31 +21,11 @@ from podsteward.sandbox.kube import wait_until
 from podsteward.stack.files import ROOT
 from tests.support.api import ALLOCATE, over_http, proxy
 from tests.support.forwarders import grpc_listener
+from tests.support.game import EXAMPLE, joined, win
 from tests.support.rooms import document
 
-EXAMPLE = ROOT / "examples" / "game-server"
 MATCHMAKER = ROOT / "examples" / "matchmaker"
 ARENA = "/schedulers/arena"
-
-
-@contextmanager
-def joined(servers, room):
-    """The node's address is made up, so the port comes from the server's own output."""
-    port = re.search(r"listening on port (\d+)", servers.log(room).read_text())[1]
-    with (
-        socket.create_connection(("127.0.0.1", int(port)), timeout=60) as connection,
-        connection.makefile("rw") as match,
-    ):
-        assert "guess" in match.readline()
-        yield match
-
-
-def win(match):
-    for guess in range(1, 101):
-        print(guess, file=match, flush=True)
-        if match.readline() == "right\n":
-            return True
-    return False
 
 
 def test_create_scale_allocate_play_roll_out_and_roll_back(sandbox, kube):

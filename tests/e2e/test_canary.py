@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from podsteward.sandbox.game_servers import GameServers
-from tests.e2e.test_api_game import EXAMPLE, joined, win
-from tests.e2e.test_rooms_versions import only_the_validation_room_works
-from tests.e2e.test_service_level import SteppedArena
+from tests.support.api import SteppedArena
+from tests.support.arena import only_the_validation_room_works
 from tests.support.cli import podsteward
+from tests.support.game import EXAMPLE, joined, win
 from tests.support.rooms import buffer, service_level
 
 V1, V2 = "v1.0.0", "v2.0.0"
@@ -151,6 +151,20 @@ def test_undo_takes_a_canary_back_and_the_next_one_is_promoted_after_its_duratio
     arena.skip(5 * 60)
     arena.converge()
     assert (images(arena, "v3.0.0"), arena.rooms(V1)) == (["game:3"] * 2, [])
+
+
+def test_applying_the_fleet_s_own_pod_takes_a_canary_back_and_replaces_no_room(arena):
+    start_canary(arena, canary={"rooms": 1})
+    fleet = uids(arena, V1)
+    assert [line.split()[::2] for line in podsteward("rollout", "history", "arena").out.splitlines()[1:]] == [
+        [V2, "canary"],
+        [V1, "fleet"],
+    ]
+
+    arena.apply(canary={"rooms": 1})
+
+    assert arena.converge()[-1]["version"] == "v1.1.0"
+    assert (uids(arena, V1), arena.rooms(V2)) == (fleet, [])
 
 
 def test_a_matchmaker_that_avoids_the_canary_wakes_a_fleet_at_zero(arena):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.e2e.test_service_level import SteppedArena
+from tests.support.api import SteppedArena
 from tests.support.rooms import buffer, document
 
 

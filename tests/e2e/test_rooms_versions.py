@@ -11,7 +11,7 @@ from podsteward.fleet.schedulers import Verb
 from podsteward.model.errors import AlreadyExists, BadInput, ChangeUnderWay, Conflict, NotFound
 from podsteward.store import keys
 from tests.support.api import ArenaApi
-from tests.support.arena import Arena
+from tests.support.arena import Arena, only_the_validation_room_works
 from tests.support.rooms import document, raw
 
 
@@ -131,12 +131,6 @@ def test_a_misspelt_key_in_a_template_fails_its_validation(arena):
     change = arena.record().changes[-1]
     assert change.status == "error"
     assert "readinesProbe" in change.history[-1].event
-
-
-def only_the_validation_room_works(pod):
-    labels = pod["metadata"]["labels"]
-    works = labels["podsteward/version"] == "v1.0.0" or "podsteward/validation" in labels
-    return "ready" if works else "crash-loop"
 
 
 def test_w14_a_version_that_goes_bad_after_the_switch_rolls_back(arena, sandbox, run):

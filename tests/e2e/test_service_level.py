@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import time
 from datetime import timedelta
 
 import pytest
@@ -13,41 +12,13 @@ from podsteward.runtime import clock
 from podsteward.sandbox.game_servers import GameServers
 from podsteward.stack.files import ROOT
 from podsteward.store import keys
-from tests.e2e.test_api_game import EXAMPLE, joined, win
-from tests.support.api import ArenaApi
+from tests.support.api import SteppedArena
 from tests.support.cli import podsteward
+from tests.support.game import EXAMPLE, joined, win
 from tests.support.rooms import occupancy, service_level
 
 CYCLE = {"scheduler": "arena", "converge": True}
 HOUR = 3600
-
-
-class SteppedArena(ArenaApi):
-    """Runs one cycle at a time. A cycle that the API starts would go on for most of a minute."""
-
-    def triggered(self):
-        """Takes the cycles that the API has started out of the queue, and gives their events."""
-        queued = self.sandbox.aws.queued_invocations
-        cycles = [one for one in queued if one[0] == "health_controller"]
-        for one in cycles:
-            queued.remove(one)
-        return [event for _, event in cycles]
-
-    def execute(self):
-        self.triggered()
-        super().execute()
-
-    def await_pings(self, ready):
-        def have_pinged():
-            time.sleep(0.3)  # listing more often would slow the servers' start
-            pods = self.kube.list("Pod", "arena", labels="podsteward/status=ready")
-            return sum(pod["status"]["phase"] == "Running" for pod in pods) == ready  # a crashed room keeps its label
-
-        self.kube.wait_until(have_pinged, f"{ready} ready rooms", timeout=180)
-
-    def report(self, room, status):
-        """As a matchmaker does for a room that does not ping."""
-        assert self.manage("PUT", f"/schedulers/arena/rooms/{room}/ping", {"status": status}).json["success"]
 
 
 @pytest.fixture
@@ -83,7 +54,7 @@ def test_a_spike_from_2_matches_to_60_is_ordered_at_once_and_takes_at_most_90_ro
             assert still_refused(still_refused(still_refused(matches[3:]))) == matches[3:]
             *_, parts, service = podsteward("rooms", "arena").out.splitlines()
             assert re.fullmatch(r"  serviceLevel wants \d+: 3 in use \+ 57 waiting \+ \d+ trend \+ \d+ buffer", parts)
-            assert "% unmet lately, for 0.1% asked; rooms start in " in service
+            assert service.startswith("  still learning, so the buffer is larger; 0.1% unmet is asked, and ")
 
             ordered = arena.cycle()
             size = ordered["desired"]

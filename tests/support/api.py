@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
@@ -137,3 +138,31 @@ def proxy(sandbox):
             running.send_signal(signal.SIGINT)
             _, complaints = running.communicate(timeout=60)
     assert (running.returncode, complaints) == (0, "")
+
+
+class SteppedArena(ArenaApi):
+    """Runs one cycle at a time. A cycle that the API starts would go on for most of a minute."""
+
+    def triggered(self):
+        """Takes the cycles that the API has started out of the queue, and gives their events."""
+        queued = self.sandbox.aws.queued_invocations
+        cycles = [one for one in queued if one[0] == "health_controller"]
+        for one in cycles:
+            queued.remove(one)
+        return [event for _, event in cycles]
+
+    def execute(self):
+        self.triggered()
+        super().execute()
+
+    def await_pings(self, ready):
+        def have_pinged():
+            time.sleep(0.3)  # listing more often would slow the servers' start
+            pods = self.kube.list("Pod", "arena", labels="podsteward/status=ready")
+            return sum(pod["status"]["phase"] == "Running" for pod in pods) == ready  # a crashed room keeps its label
+
+        self.kube.wait_until(have_pinged, f"{ready} ready rooms", timeout=180)
+
+    def report(self, room, status):
+        """As a matchmaker does for a room that does not ping."""
+        assert self.manage("PUT", f"/schedulers/arena/rooms/{room}/ping", {"status": status}).json["success"]

@@ -70,3 +70,9 @@ class Arena:
 
     def mark(self, room, status):
         self.kube.patch("Pod", room, "arena", status_patch(status, clock.now()))
+
+
+def only_the_validation_room_works(pod):
+    labels = pod["metadata"]["labels"]
+    works = labels["podsteward/version"] == "v1.0.0" or "podsteward/validation" in labels
+    return "ready" if works else "crash-loop"

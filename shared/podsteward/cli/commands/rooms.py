@@ -128,7 +128,8 @@ def history(deployment: Deployment, scheduler: SchedulerArgument, output: option
     if output == "json":
         print_json({"versions": [dict(zip(("version", "createdAt", "isActive"), row, strict=True)) for row in rows]})
     else:
-        print_table(("VERSION", "CREATED", ""), [(*row, "active" if active else "") for *row, active in rows])
+        roles = {record.active: "canary", record.stable: "fleet"} if record.stable else {record.active: "active"}
+        print_table(("VERSION", "CREATED", ""), [(version, time, roles.get(version, "")) for version, time, _ in rows])
 
 
 @command(rollout, "podsteward rollout promote arena")

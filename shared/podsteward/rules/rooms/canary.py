@@ -66,7 +66,7 @@ def plan_canary(plan: ScalingPlan, last: FleetStatus | None, inputs: ScalingInpu
         summary += f"; Kubernetes refuses its rooms: {inputs.refusals.cause}"
     elif cause or failures.cause:
         summary += f" ({cause or failures.cause})"
-    summary += f"; {_outlook(scheduler, settings, promote_at)}"
+    summary += f"; {_outlook(scheduler, settings, promote_at, is_failing=unexplained > 0)}"
     failure = f"{canary.failed} of its rooms failed, and {stable.failed} of the others: {cause}"
     return CanaryPlan(
         CanaryStatus(before.since, canary, stable, failures, counted, cause, healthy_since, summary),
@@ -116,9 +116,11 @@ def _step(
     return None if inputs.paused else removal_of(scheduler, going, reason)
 
 
-def _outlook(scheduler: Scheduler, settings: Canary | None, promote_at: datetime | None) -> str:
+def _outlook(scheduler: Scheduler, settings: Canary | None, promote_at: datetime | None, *, is_failing: bool) -> str:
     if promote_at:
         return f"it is promoted at {show_time(promote_at)}"
     if settings and settings.duration:
         return "its time starts once it serves without a failure"
+    if is_failing:
+        return f"`podsteward rollout undo {scheduler.name}` takes it back"
     return f"`podsteward rollout promote {scheduler.name}` rolls it out"

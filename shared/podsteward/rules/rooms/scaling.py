@@ -240,7 +240,9 @@ def _next_try(time: datetime | None) -> str:
 
 
 def _describe(fleet: Fleet) -> str:
-    state = f"{count(len(fleet.live), 'room')} ({fleet.usage.in_use} in use), {fleet.desired} desired"
+    own = sum(room.in_use for room in fleet.live)
+    beside = f", and {fleet.usage.in_use - own} in the canary" if fleet.usage.in_use > own else ""
+    state = f"{count(len(fleet.live), 'room')} ({own} in use{beside}), {fleet.desired} desired"
     if not fleet.rolling:
         return f"{state}, {len(fleet.replaceable)} to move off nodes that will be drained" if fleet.replacing else state
     return f"{state}, {len(fleet.replaceable) + fleet.draining} to replace with {fleet.scheduler.fleet_version}"

@@ -97,11 +97,15 @@ class Estimate:
         parts = f"{self.in_use} in use + {self.waiting} waiting {sign} {abs(self.trend)} trend + {self.buffer} buffer"
         if self.kept and (hold := history.hold):
             parts += f" + {self.kept} kept {_WHY_KEPT[hold.cause]}, until {show_time(hold.until)}"
-        service = f"{self.unmet_share * 100:.3g}% unmet lately, for {self.policy.unmet_share * 100:g}% asked"
+        used = show_duration(timedelta(seconds=round(history.used_seconds)))
+        span = "lately" if history.used_seconds > REMEMBERED.total_seconds() else f"in {used} of use"
+        service = (
+            f"{self.policy.unmet_share * 100:g}% unmet is asked, and {self.unmet_share * 100:.3g}% was reached {span}"
+        )
         if history.startup_seconds is not None:
             service += f"; rooms start in {show_duration(timedelta(seconds=round(history.startup_seconds)))}"
-        caution = "; still learning, so the buffer is larger" if self.learning and self.buffer else ""
-        return [f"serviceLevel wants {self.in_use + self.above_use}: {parts}", service + caution]
+        caution = "still learning, so the buffer is larger; " if self.learning and self.buffer else ""
+        return [f"serviceLevel wants {self.in_use + self.above_use}: {parts}", caution + service]
 
 
 def estimate_rooms(
