@@ -96,7 +96,7 @@ class Fleet:
         surge = self.scheduler.max_surge.rooms(self.desired)
         if self.scheduler.after_canary:  # the rooms that take over from a canary's are already there
             current = len(self.live) - len(self.replaceable) - self.draining
-            surge = min(surge, max(0, self.desired - current))
+            surge = min(surge, len(self.replaceable), max(0, self.desired - current))
         in_full = self.rolling and not (self.scheduler.drains or self.draining)
         return surge if in_full else min(surge, len(self.replaceable))
 

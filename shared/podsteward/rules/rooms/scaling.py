@@ -102,10 +102,11 @@ def _estimate(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInput)
     history, longest = inputs.state.demand, scheduler.timeouts.startup
     serving = [room for room in rooms if room.serving]
     in_use = [room for room in serving if room.in_use]
+    counted_until = history.seen_at.replace(microsecond=0) if history else None  # a pod's times are whole seconds
     startups = (
         room.serving_since - room.created_at
         for room in serving
-        if room.serving_since and not (history and room.serving_since <= history.seen_at)
+        if room.serving_since and not (counted_until and room.serving_since < counted_until)
     )
     own = sum(not scheduler.is_canary(room.version) for room in serving)
     is_blocked = inputs.state.failures.waves or (

@@ -104,7 +104,7 @@ class Estimate:
         )
         if history.startup_seconds is not None:
             service += f"; rooms start in {show_duration(timedelta(seconds=round(history.startup_seconds)))}"
-        caution = "still learning, so the buffer is larger; " if self.learning and self.buffer else ""
+        caution = "still learning, so the buffer is larger; " if self.learning and self.trend + self.buffer else ""
         return [f"serviceLevel wants {self.in_use + self.above_use}: {parts}", caution + service]
 
 
@@ -122,7 +122,7 @@ def estimate_rooms(
     history, due = _take_due_forecast(history, startup, now)
     earlier, history = history, _with_use(history, seen, demand, now)
     if not demand and now - history.used_at >= UNUSED_AFTER:
-        return Estimate(policy, replace(history, hold=None, forecasts=()), 0, 0, 0, 0)
+        return Estimate(policy, replace(history, hold=None, forecasts=(), recent=0, usual=0), 0, 0, 0, 0)
 
     rise = demand - history.recent
     trend = round(_trend_factor(history, startup) * rise)

@@ -212,3 +212,7 @@ def test_a_switch_between_minor_versions_leaves_what_a_rollback_kept():
     loaded = replace(loaded, versions={**loaded.versions, "v1.1.0": version_of("v1.1.0", roomsReplicas=5)})
 
     assert run(undone(loaded, "v1.1.0"), (0, [])).plan.fleet.desired == 20
+
+
+def test_a_fleet_that_is_short_when_it_is_taken_back_grows_only_to_its_size():
+    assert asked(run(undone(canary()), (0, fleet(old_ready=4, new_ready=1))).plan) == 6

@@ -234,7 +234,7 @@ class FleetMachine(RuleBasedStateMachine):
             assert not self.servers
             self.matches_begin(5)
             self.run_cycle(3, 1)
-            assert 5 <= len(self.servers) <= 12
+            assert 5 <= len(self.servers) <= 7
 
 
 TestFleet = FleetMachine.TestCase

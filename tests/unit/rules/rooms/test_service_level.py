@@ -208,7 +208,8 @@ def test_the_explanation_adds_up():
     assert plan.explain_size() == [
         "serviceLevel wants 88: 40 in use + 24 waiting + 0 trend + 24 buffer",
         "cut to the max of 70",
-        "still learning, so the buffer is larger; 0.1% unmet is asked, and 0% was reached in 0s of use; rooms start in 0s",
+        "still learning, so the buffer is larger; "
+        "0.1% unmet is asked, and 0% was reached in 0s of use; rooms start in 0s",
     ]
 
 
