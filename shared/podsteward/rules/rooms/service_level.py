@@ -99,9 +99,9 @@ class Estimate:
             parts += f" + {self.kept} kept {_WHY_KEPT[hold.cause]}, until {show_time(hold.until)}"
         used = show_duration(timedelta(seconds=round(history.used_seconds)))
         span = "lately" if history.used_seconds > REMEMBERED.total_seconds() else f"in {used} of use"
-        service = (
-            f"{self.policy.unmet_share * 100:g}% unmet is asked, and {self.unmet_share * 100:.3g}% was reached {span}"
-        )
+        service = f"{self.policy.unmet_share * 100:g}% unmet is asked"
+        if history.used_seconds:
+            service += f", and {self.unmet_share * 100:.3g}% was reached {span}"
         if history.startup_seconds is not None:
             service += f"; rooms start in {show_duration(timedelta(seconds=round(history.startup_seconds)))}"
         caution = "still learning, so the buffer is larger; " if self.learning and self.trend + self.buffer else ""

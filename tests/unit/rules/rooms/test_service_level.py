@@ -208,8 +208,7 @@ def test_the_explanation_adds_up():
     assert plan.explain_size() == [
         "serviceLevel wants 88: 40 in use + 24 waiting + 0 trend + 24 buffer",
         "cut to the max of 70",
-        "still learning, so the buffer is larger; "
-        "0.1% unmet is asked, and 0% was reached in 0s of use; rooms start in 0s",
+        "still learning, so the buffer is larger; 0.1% unmet is asked; rooms start in 0s",
     ]
 
 
@@ -277,3 +276,9 @@ def test_rooms_for_refusals_are_kept_for_the_startup_time_that_is_then_measured(
     second = estimate_rooms(POLICY, first.history, started, DAY, NOW + MINUTE)
 
     assert second.history.hold.until == NOW + MINUTE + timedelta(seconds=75)
+
+
+def test_the_service_reached_is_the_waiting_over_all_demand():
+    estimate = observe([Demand(100, 120)] * 10 + [Demand(100, 100, 25)])
+
+    assert "0.1% unmet is asked, and 2.44% was reached in 10m of use" in estimate.describe()[1]
