@@ -1,7 +1,6 @@
 # A fleet that finds its own buffer, is ready for its weekly tournament, and tries each release on a few rooms first.
 name: launch
 game: arena
-namespace: arena
 maxSurge: 25%
 occupiedRooms: drain
 minReadySeconds: 60

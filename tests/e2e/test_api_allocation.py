@@ -21,7 +21,7 @@ from podsteward.rules.rooms.allocation import RoomRequest
 from podsteward.runtime import clock
 from podsteward.runtime.bootstrap import start
 from podsteward.sandbox.kube import wait_until
-from podsteward.store.allocations import ClaimRepository
+from podsteward.store.allocations import ClaimRepository, RefusedAllocationRepository
 from podsteward.store.control import DebounceRepository
 from podsteward.store.fleets import FleetRepository
 from podsteward.store.heartbeats import HeartbeatRepository
@@ -58,6 +58,8 @@ def all_at_once(sandbox, monkeypatch):
                     SchedulerRepository(table),
                     HeartbeatRepository(table),
                     ClaimRepository(table),
+                    RefusedAllocationRepository(table),
+                    FleetRepository(table),
                     rooms,
                     RoomEvents.of(runtime.settings, runtime.aws, rooms, runtime.seconds_left),
                     HealthTrigger(health_controller, DebounceRepository(table), FleetRepository(table), dry_run=False),

@@ -12,7 +12,13 @@ from podsteward.documents.parsing import MAX_DOCUMENT_BYTES
 from podsteward.fleet import schedulers
 from podsteward.fleet.schedulers import MAX_SCHEDULERS
 from podsteward.rules.rooms.rollout import VALIDATION_ATTEMPTS
-from podsteward.rules.rooms.versions import KEPT_CHANGES, KEPT_VERSIONS, SchedulerRecord, SchedulerVersion
+from podsteward.rules.rooms.versions import (
+    KEPT_CHANGES,
+    KEPT_VERSIONS,
+    LoadedVersion,
+    SchedulerRecord,
+    SchedulerVersion,
+)
 from podsteward.runtime import clock
 from podsteward.runtime.metrics import Metrics
 from podsteward.store import keys
@@ -21,7 +27,7 @@ from podsteward.store.records import Records
 from podsteward.store.schedulers import CROWDED_RECORD_BYTES
 from tests.support.api import ArenaApi
 from tests.support.cli import podsteward
-from tests.support.rooms import NOW, OLD, document, stored_form
+from tests.support.rooms import NOW, OLD, document, scheduler, stored_form
 
 ARENA = "/schedulers/arena"
 SANDBOX_ITEM_BYTES = 405_000  # a little below DynamoDB's
@@ -94,7 +100,7 @@ def test_the_largest_record_fits_its_item_with_all_its_history():
         record = record.with_new_version(entry, data)
         for _ in range(VALIDATION_ATTEMPTS):
             record = record.with_progress(entry.key, "in_progress", '"' * 5000, NOW)
-        record = record.promoted(entry, data, NOW)
+        record = record.promoted(entry, LoadedVersion(data, scheduler()), NOW)
 
     assert (len(record.versions), len(record.changes)) == (KEPT_VERSIONS, KEPT_CHANGES)
     assert len(msgspec.json.encode(record)) < CROWDED_RECORD_BYTES

@@ -260,6 +260,7 @@ def test_the_api_server_admits_the_examples(arena, sandbox, kube):
     sandbox.drain()
 
     assert [len(kube.names("Pod", name)) for name in ("arena", "duels", "lobby")] == [4, 3, 5]
+    assert kube.names("Pod", "launch"), "its size depends on the day of the week"
 
 
 def test_the_sample_events_run(arena, sandbox, monkeypatch):
