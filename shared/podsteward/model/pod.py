@@ -1,5 +1,7 @@
 """A pod, with the fields of its spec and status that decisions read."""
 
+import msgspec
+
 from podsteward.model.meta import Condition, Data, Labels, OwnerReference, Resource, Time
 from podsteward.model.quantities import Quantity
 from podsteward.model.selectors import Requirement, Selector
@@ -43,6 +45,10 @@ class PodAffinityTerm(Data, frozen=True):
     namespace_selector: Selector | None = None
 
 
+class PodAffinity(Data, frozen=True):
+    required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
+
+
 class PodAntiAffinity(Data, frozen=True):
     required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
 
@@ -50,6 +56,7 @@ class PodAntiAffinity(Data, frozen=True):
 class Affinity(Data, frozen=True):
     node_affinity: NodeAffinity | None = None
     pod_anti_affinity: PodAntiAffinity | None = None
+    pod_affinity: PodAffinity | None = None
 
 
 class SpreadConstraint(Data, frozen=True):
@@ -60,6 +67,7 @@ class SpreadConstraint(Data, frozen=True):
     match_label_keys: tuple[str, ...] = ()
     node_affinity_policy: str = "Honor"
     node_taints_policy: str = "Ignore"
+    min_domains: int = 1
 
 
 class Resources(Data, frozen=True):
@@ -71,6 +79,7 @@ class Port(Data, frozen=True):
     protocol: str = "TCP"
     container_port: int = 0
     host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
 
 
 class Container(Data, frozen=True):

@@ -48,6 +48,13 @@ class Kubernetes:
     def list(self, kind: Kind[R], namespace: str = "", labels: str = "", fields: str = "") -> Sequence[R]:
         return [item for _, page in self._versioned_pages(kind, namespace, labels, fields) for item in page]
 
+    def page(self, kind: Kind[R], namespace: str, labels: str, limit: int, after: str = "") -> tuple[Sequence[R], str]:
+        """One page of a consistent list, and the token to pass as `after` for the next. The last page has none."""
+        query: dict[str, str | int] = {"limit": limit, "labelSelector": labels, "continue": after}
+        headers = {"Accept": accepted_for(kind, NOTHING)}
+        data = self.transport.call("GET", path_of(kind, namespace), query, headers=headers)
+        return decode_items(data, kind.model), decode(data, ListHead).metadata.next_page
+
     def get(self, kind: Kind[R], name: str, namespace: str = "") -> R | None:
         """None if the object does not exist."""
         path = path_of(kind if kind.plural else self.discovery.served(kind), namespace, name)

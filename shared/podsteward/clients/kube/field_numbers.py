@@ -44,7 +44,7 @@ FIELD_NUMBERS: dict[type, Numbers] = {
         "resources": 40,
     },
     pod.Container: {"name": 1, "image": 2, "ports": 6, "resources": 8, "restart_policy": 24},
-    pod.Port: {"name": 1, "host_port": 2, "container_port": 3, "protocol": 4},
+    pod.Port: {"name": 1, "host_port": 2, "container_port": 3, "protocol": 4, "host_ip": 5},
     pod.Resources: {"requests": 2},
     pod.SchedulingGate: {"name": 1},
     pod.ResourceClaim: {"name": 1},
@@ -68,7 +68,7 @@ FIELD_NUMBERS: dict[type, Numbers] = {
     pod.Running: {"started_at": 1},
     pod.Terminated: {"exit_code": 1, "reason": 3, "finished_at": 6},
     pod.Toleration: {"key": 1, "operator": 2, "value": 3, "effect": 4},
-    pod.Affinity: {"node_affinity": 1, "pod_anti_affinity": 3},
+    pod.Affinity: {"node_affinity": 1, "pod_affinity": 2, "pod_anti_affinity": 3},
     pod.NodeAffinity: {
         "required_during_scheduling_ignored_during_execution": 1,
         "preferred_during_scheduling_ignored_during_execution": 2,
@@ -76,6 +76,7 @@ FIELD_NUMBERS: dict[type, Numbers] = {
     pod.NodeSelector: {"node_selector_terms": 1},
     pod.NodeSelectorTerm: {"match_expressions": 1, "match_fields": 2},
     pod.PreferredTerm: {"weight": 1, "preference": 2},
+    pod.PodAffinity: {"required_during_scheduling_ignored_during_execution": 1},
     pod.PodAntiAffinity: {"required_during_scheduling_ignored_during_execution": 1},
     pod.PodAffinityTerm: {"label_selector": 1, "namespaces": 2, "topology_key": 3, "namespace_selector": 4},
     pod.SpreadConstraint: {
@@ -83,6 +84,7 @@ FIELD_NUMBERS: dict[type, Numbers] = {
         "topology_key": 2,
         "when_unsatisfiable": 3,
         "label_selector": 4,
+        "min_domains": 5,
         "node_affinity_policy": 6,
         "node_taints_policy": 7,
         "match_label_keys": 8,
