@@ -19,8 +19,9 @@ UNSCHEDULED = {"schedulerName": "none"}  # nothing but the test changes such a p
 
 
 @pytest.fixture(autouse=True)
-def small_lists_are_kept(monkeypatch):
+def small_lists_are_watched_to_the_end(monkeypatch):
     monkeypatch.setattr(pod_cache, "MIN_PODS", 1)
+    monkeypatch.setattr(pod_cache, "MIN_HEAD_START_SECONDS", 60)
 
 
 class Container:
@@ -34,8 +35,8 @@ class Container:
         """How the pods were read, once they have been found equal to a fresh list."""
         self.told.clear()
         kubernetes = Kubernetes(self.transport, self.cache)
-        pods = [pod for page in kubernetes.pod_pages([self.namespace], labels, "") for pod in page]
-        assert pods == Kubernetes(self.transport).list(PODS, self.namespace, labels)
+        self.pods = [pod for page in kubernetes.pod_pages([self.namespace], labels, "") for pod in page]
+        assert self.pods == Kubernetes(self.transport).list(PODS, self.namespace, labels)
         return " ".join(self.told) or "listed"
 
 
@@ -87,6 +88,16 @@ def test_without_a_proof_the_pods_are_listed_again(container, sandbox):
     container.read()
     sandbox.namespace()  # the cluster's version moves, and no watch of pods hears of it
     assert "listing pods again: the watch reached version" in container.read()
+
+
+def test_a_list_overtakes_a_watch_without_a_proof_and_keeps_unchanged_pods(container, sandbox, kube, monkeypatch):
+    monkeypatch.setattr(pod_cache, "MIN_HEAD_START_SECONDS", 0)
+    container.read()
+    before = container.pods
+    kube.patch("Pod", "first-0", container.namespace, {"metadata": {"labels": {"app": "db"}}})
+    sandbox.namespace()
+    assert container.read().startswith("listing pods again")
+    assert [new is old for new, old in zip(container.pods, before, strict=True)] == [False, True, True, True]
 
 
 def test_a_version_that_the_server_has_dropped_is_listed_again(container, kube, namespace):

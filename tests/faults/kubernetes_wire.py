@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from types import SimpleNamespace
+from unittest.mock import patch
 from urllib.parse import parse_qs, urlsplit
 
 from urllib3 import HTTPResponse
 from urllib3.exceptions import ProtocolError, ReadTimeoutError
 
+from podsteward.clients.kube import pod_cache
 from podsteward.clients.kube.connection import from_endpoint
 from tests.faults.plans import KUBERNETES, Call
 from tests.faults.wire import Wire
@@ -54,8 +56,12 @@ class KubernetesWire(Wire):
     def __init__(self, run):
         super().__init__(run)
         self._pools = []
+        # Faults are drawn in the order of the requests, so a seed repeats only if no list overtakes a watch.
+        self._no_race = patch.object(pod_cache, "MIN_HEAD_START_SECONDS", SERVER_SECONDS)
+        self._no_race.start()
 
     def close(self):
+        self._no_race.stop()
         for pool in self._pools:
             pool.clear()
 

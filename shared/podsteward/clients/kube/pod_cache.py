@@ -7,16 +7,23 @@ Why it holds: a watch never says that it has sent everything, so a read first ge
 a consistent list of one pod. It then watches from the cached version. Events arrive in order, so the first change or
 bookmark at or past the current version shows that no earlier change is missing. Later changes are left for next time.
 With the cache at 10 and the cluster at 14, events 11, 13 and 15 give the list at 14; events 11 and 13 alone do not.
+
+Where no pod changes, that proof takes seconds or never comes. So the watch only gets a head start. Then the pods are
+listed as well, and whichever ends first is used. Either way, a pod that has not changed stays the same object.
 """
 
+import threading
+import time
 from bisect import bisect_left
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
+from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.clients.kube.replies import (
     JSON,
     PROTOBUF,
@@ -28,7 +35,7 @@ from podsteward.clients.kube.replies import (
     json_events_in,
     share_parts,
 )
-from podsteward.clients.kube.transport import Transport, path_of
+from podsteward.clients.kube.transport import ApiStatusError, Transport, path_of
 from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.pod import Pod
@@ -36,7 +43,10 @@ from podsteward.model.projection import NOTHING, Projection
 
 BATCH_SIZE = 500
 MAX_WATCHES = 4  # a long backlog may need more than one watch
-MIN_PODS = 2000  # listing fewer pods is quicker than waiting for a bookmark
+MIN_PODS = 2000  # in all namespaces together; fewer are listed too quickly for a watch to pay
+HEAD_START_SHARE = 0.1  # of the time that the last lists took
+MIN_HEAD_START_SECONDS = 0.05  # a catch-up takes two requests
+FORBIDDEN_SECONDS = 600  # a role without the `watch` verb only lists for this long, and then tries again
 WATCH_SECONDS = 3  # the server sends a bookmark two seconds before the end, so a shorter watch gets none
 _KEY = attrgetter("key")
 
@@ -63,7 +73,8 @@ class ListVersion(NamedTuple):
 class PodList(NamedTuple):
     version: int
     pods: list[Pod]  # sorted by key; never changed in place, since an earlier snapshot may hold it
-    projection: Projection = NOTHING  # what each pod keeps for expressions
+    projection: Projection  # what each pod keeps for expressions
+    list_seconds: float  # how long it took when it was last listed
 
 
 class PodCache:
@@ -71,41 +82,92 @@ class PodCache:
 
     def __init__(self, log: Callable[[str], object]) -> None:
         self.lists: dict[ListOptions, PodList] = {}
+        self._forbidden_until: dict[ListOptions, float] = {}
         self._log = log
 
     def pages(
         self, transport: Transport, queries: list[ListOptions], list_pages: ListPages, projection: Projection = NOTHING
     ) -> Iterator[Sequence[Pod]]:
         # A list with more fields serves too, so policies on different schedules do not make each other list again.
-        self.lists = {
+        kept = {
             query: cached
             for query, cached in self.lists.items()
             if query in queries and not projection.not_in(cached.projection)
         }
-        for query in queries:
-            if query in self.lists:
-                self._sync(transport, query)
-            yield from [self.lists[query].pods] if query in self.lists else self._list(query, list_pages, projection)
+        self.lists = {}  # each comes back once it is shown to be current
+        with _catching_up(transport, self._worth_watching(kept)) as catch_ups:
+            for query in queries:
+                listing = self._list(query, list_pages, projection, kept[query].pods if query in kept else ())
+                yield from self._first_to_end(query, catch_ups[query], listing) if query in catch_ups else listing
 
-    def _sync(self, transport: Transport, query: ListOptions) -> None:
-        """Bring the cached list up to date, or drop it."""
-        cached = self.lists.pop(query)
+    def _worth_watching(self, kept: Mapping[ListOptions, PodList]) -> dict[ListOptions, PodList]:
+        if sum(len(cached.pods) for cached in kept.values()) < MIN_PODS:
+            return {}
+        now = time.monotonic()
+        self._forbidden_until = {query: until for query, until in self._forbidden_until.items() if until > now}
+        return {query: cached for query, cached in kept.items() if query not in self._forbidden_until}
+
+    def _first_to_end(
+        self, query: ListOptions, catch_up: Future[PodList], listing: Generator[Sequence[Pod], None, None]
+    ) -> list[Sequence[Pod]]:
+        """List a page at a time, unless or until the watch has caught up. The two are never mixed."""
+        pages: list[Sequence[Pod]] = []
+        with closing(listing):
+            while error := self._why_not_caught_up(query, catch_up):
+                if (page := next(listing, None)) is None:
+                    self._log(f"listing pods again: {error}")
+                    return pages
+                pages.append(page)
+        self.lists[query] = catch_up.result()
+        self._log("pods caught up by watch")
+        return [self.lists[query].pods]
+
+    def _why_not_caught_up(self, query: ListOptions, catch_up: Future[PodList]) -> str:
+        if not catch_up.done():
+            return "the list ended before the watch had caught up"
         try:
-            watch = partial(_watch, transport, query, in_json=bool(cached.projection))
-            self.lists[query] = _catch_up(cached, _current_version(transport, query), watch)
-            self._log("pods caught up by watch")
+            catch_up.result()
         except ExternalError as error:
-            self._log(f"listing pods again: {error}")
+            if isinstance(error, ApiStatusError) and error.status == 403:
+                self._forbidden_until[query] = time.monotonic() + FORBIDDEN_SECONDS
+            return str(error) or repr(error)
+        return ""
 
-    def _list(self, query: ListOptions, list_pages: ListPages, projection: Projection) -> Iterator[Sequence[Pod]]:
+    def _list(
+        self, query: ListOptions, list_pages: ListPages, projection: Projection, earlier: Sequence[Pod]
+    ) -> Generator[Sequence[Pod], None, None]:
+        started, known = time.monotonic(), {pod.metadata.uid: pod for pod in earlier}
         pods: list[Pod] = []
         versions = set()
-        for version, page in list_pages(query.namespace, query.labels, query.fields):
+        for version, listed in list_pages(query.namespace, query.labels, query.fields):
+            page = [old if (old := known.get(pod.metadata.uid, pod)) == pod else pod for pod in listed]
             versions.add(version)
             pods += page
             yield page
-        if len(pods) >= MIN_PODS and len(versions) == 1 and version.isdecimal():
-            self.lists[query] = PodList(int(version), sorted(pods, key=_KEY), projection)
+        if len(versions) == 1 and version.isdecimal():
+            self.lists[query] = PodList(int(version), sorted(pods, key=_KEY), projection, time.monotonic() - started)
+
+
+@contextmanager
+def _catching_up(
+    transport: Transport, lists: Mapping[ListOptions, PodList]
+) -> Iterator[dict[ListOptions, Future[PodList]]]:
+    """Catch the lists up side by side, and wait out their head start. Those that are unfinished at the end stop."""
+    abandoned = threading.Event()
+
+    def catch_up(query: ListOptions) -> PodList:
+        watch = partial(_watch, transport, query, abandoned, in_json=bool(lists[query].projection))
+        return _catch_up(lists[query], _current_version(transport, query), watch)
+
+    pool = ThreadPoolExecutor(CONCURRENCY - 1)  # one connection is left for the list
+    try:
+        catch_ups = {query: pool.submit(catch_up, query) for query in lists}
+        list_seconds = sum(cached.list_seconds for cached in lists.values())
+        wait(catch_ups.values(), max(HEAD_START_SHARE * list_seconds, MIN_HEAD_START_SECONDS))
+        yield catch_ups
+    finally:
+        abandoned.set()
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _current_version(transport: Transport, query: ListOptions) -> ListVersion:
@@ -115,7 +177,11 @@ def _current_version(transport: Transport, query: ListOptions) -> ListVersion:
     return ListVersion(_parse_version(head.resource_version), None if others is None else others + 1)
 
 
-def _watch(transport: Transport, query: ListOptions, version: int, *, in_json: bool) -> Generator[Event, None, None]:
+def _watch(
+    transport: Transport, query: ListOptions, abandoned: threading.Event, version: int, *, in_json: bool
+) -> Generator[Event, None, None]:
+    if abandoned.is_set():
+        return
     parameters: dict[str, str | int] = {
         "watch": "true",
         "resourceVersion": version,
@@ -126,7 +192,7 @@ def _watch(transport: Transport, query: ListOptions, version: int, *, in_json: b
     }
     accept, read_events = (JSON, json_events_in) if in_json else (PROTOBUF, events_in)
     with transport.stream(path_of(PODS, query.namespace), parameters, accept, WATCH_SECONDS) as chunks:
-        yield from read_events(chunks)
+        yield from read_events(takewhile(lambda _: not abandoned.is_set(), chunks))
 
 
 def _parse_version(version: str) -> int:
@@ -146,7 +212,7 @@ def _catch_up(cached: PodList, current: ListVersion, watch: Watch) -> PodList:
                 _apply(event.type, pod, pods)
     if current.size not in (None, len(pods)):
         raise CacheStale(f"the watch leads to {len(pods)} pods, where the server counts {current.size}")
-    return PodList(current.version, pods, cached.projection)
+    return cached._replace(version=current.version, pods=pods)
 
 
 def _changes(reached: int, goal: int, watch: Watch) -> Generator[Event, None, None]:
