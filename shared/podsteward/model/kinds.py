@@ -41,6 +41,11 @@ class Node(Resource, frozen=True):
         """A node with no Ready condition counts as ready, as it does for the descheduler."""
         return all(condition.status == "True" for condition in self.status.conditions if condition.type == "Ready")
 
+    @property
+    def on_fargate(self) -> bool:
+        """Fargate makes such a node for one pod, and to its size."""
+        return self.labels.get("eks.amazonaws.com/compute-type") == "fargate"
+
 
 class Namespace(Resource, frozen=True):
     pass

@@ -35,6 +35,7 @@ from podsteward.rules.reaper.conditions.rule_set import ANYTHING, ORDERS, Active
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.guards.notice import Notify
 from podsteward.rules.reaper.guards.table import Guards
+from podsteward.rules.reaper.moves import MoveSettings
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.schedule import Schedule
 from podsteward.rules.reaper.strategies.base import NodeFilter
@@ -91,6 +92,13 @@ class NotifyBlock(Schema):
         return {"channel": data} if isinstance(data, str | int | float) else data
 
 
+class MovesBlock(Schema):
+    """For the strategies that move pods, which evict a pod only if its replacement has a place that mends the fault."""
+
+    node_autoscaler: bool = pydantic.Field(False, description="true: a replacement that fits no node gets a new one")
+    substitute: bool = pydantic.Field(False, description="true: a pod may go in place of one that has no destination")
+
+
 def _notice_period(period: timedelta) -> timedelta:
     if not timedelta(seconds=1) <= period <= LONGEST_NOTICE:
         raise ValueError(f"must be from 1s to {LONGEST_NOTICE.days}d; for no notice, remove the key")
@@ -109,6 +117,7 @@ class ReaperPolicyDocument(Schema):
     scope: ScopeBlock | None = None
     rules: RulesBlock | None = None
     strategies: StrategiesBlock | None = None
+    moves: MovesBlock | None = None
     metrics_providers: MetricsProviders = ()
     overrides: OverridesBlock | None = None
     protections: ProtectionsBlock | None = None
@@ -141,6 +150,7 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
         )
         for name, arguments in strategies_in(document.strategies)
     )
+    moves_pods = any(profile.source and profile.source.moves_pods for profile in by_strategy)
     guards = Guards(pdb=document.action == "evict", run_duration=document.run_duration, notice=document.notice)
     return Policy(
         name=document.name,
@@ -152,11 +162,14 @@ def load_reaper_policy(raw: RawDocument) -> Policy:
         force=document.force,
         dry_run=document.dry_run,
         notify=Notify(document.notify.channel, document.notify.namespace_label) if document.notify else Notify(),
-        warnings=tuple(_warnings(raw, document, rules)),
+        moves=MoveSettings(**dict(document.moves or MovesBlock())) if moves_pods else None,
+        warnings=tuple(_warnings(raw, document, rules, moves_pods=moves_pods)),
     )
 
 
-def _warnings(raw: RawDocument, document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...]) -> Iterator[str]:
+def _warnings(
+    raw: RawDocument, document: ReaperPolicyDocument, rules: tuple[ActiveRule, ...], *, moves_pods: bool
+) -> Iterator[str]:
     if any(active.rule is STUCK_TERMINATING for active in rules) and not document.force:
         yield "maxTerminating only reports stuck pods; add force: true to delete them"
     for active in rules:
@@ -165,6 +178,8 @@ def _warnings(raw: RawDocument, document: ReaperPolicyDocument, rules: tuple[Act
     strategies = dict(strategies_in(document.strategies))
     if strategies and "order" in document.model_fields_set:
         yield raw.problem(["order"], "has no effect, since each strategy has its own order")
+    if document.moves and not moves_pods:
+        yield raw.problem(["moves"], "has no effect, since none of the policy's strategies moves pods")
     for name, arguments in strategies.items():
         yield from (raw.problem(["strategies", name, *path], message) for path, message in arguments.warnings())
 

@@ -35,6 +35,7 @@ class ProfileDecision:
     protections: Sequence[Reason] = ()
     holds: Sequence[Reason] = ()
     one_of_many: bool = False  # any pod of its node would do, so the strategy tries the next if this one stays
+    destination: str | None = None  # the node on which its replacement is expected
 
     @property
     def reasons(self) -> list[Reason]:
@@ -81,10 +82,12 @@ class PodDecision:
 
 
 def pod_report(policy: str, decision: PodDecision) -> dict[str, Any]:
+    destination = decision.deciding.destination
     return {
         "namespace": decision.pod.namespace,
         "name": decision.pod.name,
         "policy": policy,
         "verdict": decision.verdict.value,
         "reasons": [{"code": one.code, "message": clip(one.message, MESSAGE_BYTES)} for one in decision.reasons],
+        **({"destination": destination} if destination else {}),
     }

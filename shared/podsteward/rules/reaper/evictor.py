@@ -1,7 +1,7 @@
 """The evictor gives each candidate its verdict: it checks the protections, then asks the limiter for the guards."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
 
 from podsteward.model.operation import Reason
@@ -15,21 +15,25 @@ from podsteward.rules.reaper.conditions.results import (
     cannot_judge,
     is_flagged,
     pod_random,
+    reap,
     spare,
 )
 from podsteward.rules.reaper.conditions.rule_set import RuleCheck, RuleSet
 from podsteward.rules.reaper.decisions import PodDecision, ProfileDecision, Verdict
 from podsteward.rules.reaper.guards.notice import NOTICE
 from podsteward.rules.reaper.guards.table import Candidate, DisruptionLimiter
+from podsteward.rules.reaper.moves import NO_DESTINATION, NOT_CHOSEN, FaultRemains, Moves, filters_suffice
 from podsteward.rules.reaper.protections import CheckContext, Protections, has_evict_annotation
 from podsteward.rules.reaper.scope import Scope
 from podsteward.rules.reaper.state import PlanInput
+from podsteward.rules.scheduling.filters import Replacement
 
 
 class CandidateSource(Protocol):
     """A strategy with its settings. It proposes pods, and leaves protections and guards to the evictor."""
 
     code: ClassVar[str]  # of its reasons
+    moves_pods: ClassVar[bool]  # it evicts a pod so that the replacement runs elsewhere
 
     @property
     def needs(self) -> Needs: ...
@@ -62,9 +66,16 @@ class Evictor:
     """Serves one profile for one pass. It changes no pod: it only adds to `decisions`."""
 
     def __init__(
-        self, profile: Profile, limiter: DisruptionLimiter, decisions: dict[str, PodDecision], *, force: bool
+        self,
+        profile: Profile,
+        limiter: DisruptionLimiter,
+        decisions: dict[str, PodDecision],
+        *,
+        force: bool,
+        moves: Moves | None = None,
     ) -> None:
         self.inputs = limiter.inputs
+        self.moves = moves if profile.source and profile.source.moves_pods else None  # None checks no destination
         self.random = pod_random(f"{self.inputs.seed}/{limiter.policy}")
         if limiter.notices and any(active.rule is CHAOS for active in profile.rules.active):
             # The pods that chance has picked stay picked, and it picks no more meanwhile, or they would pile up.
@@ -93,7 +104,16 @@ class Evictor:
             skip += ("terminating",)
         return not self.protections(pod, skip)
 
-    def evict(self, pod: Pod, reasons: RuleResults, *, one_of_many: bool = False) -> bool:
+    def may_move(self, pod: Pod) -> bool:
+        """Whether `evict` would look for a destination for the pod."""
+        assert self.moves
+        if self.moves.unchecked_verdict(pod) not in (Verdict.REMOVE, Verdict.HELD) or self.moves.is_leaving(pod):
+            return False
+        return not (self._profile.rules and not is_flagged(self.rules.results(pod, self.random)))
+
+    def evict(
+        self, pod: Pod, reasons: RuleResults, *, one_of_many: bool = False, remains: FaultRemains = filters_suffice
+    ) -> bool:
         """Decide on a candidate. True if the strategy should go on as though the pod had gone."""
         if not is_flagged(reasons):
             self._record_spared(pod, reasons)
@@ -103,8 +123,32 @@ class Evictor:
             reasons = reasons | by_rules
             if not is_flagged(by_rules):
                 self._record_spared(pod, reasons)
-                return self.filter(pod)  # no other pod takes its place: adding a rule must never widen a policy
-        decision = self.decide(pod, reasons, one_of_many=one_of_many)
+                # No other pod takes its place: a rule must never widen the descheduler's choice.
+                return not self.moves and self.filter(pod)
+        if self.moves and pod.key not in self._limiter.usage.chosen_by:
+            return self._move(pod, reasons, remains, one_of_many=one_of_many)
+        return self._goes(pod, self.decide(pod, reasons, one_of_many=one_of_many))
+
+    def _move(self, pod: Pod, reasons: RuleResults, remains: FaultRemains, *, one_of_many: bool) -> bool:
+        assert self.moves
+        moves, unchecked = self.moves, self.moves.unchecked_verdict(pod)
+        if unchecked is not Verdict.SPARED and self.protections(pod):
+            return self._goes(pod, self.decide(pod, reasons, one_of_many=one_of_many))
+        if unchecked in (Verdict.SPARED, Verdict.PROTECTED):
+            self.spare([pod], lambda pod: f"{next(iter(reasons.values())).why()}, but {NOT_CHOSEN}")
+            return False
+        replacement = Replacement(pod, moves.cluster)
+        if not (destination := moves.find(replacement, remains)):
+            self.spare_for_lack_of_place(replacement, reasons, remains)
+            return False
+        code, fault = next(iter(reasons.items()))
+        reasons = reasons | {code: reap(lambda: f"{fault.why()}; {destination.message}")}
+        name = destination.node.name if destination.node and destination.exists else None
+        if goes := self._goes(pod, replace(self.decide(pod, reasons, one_of_many=one_of_many), destination=name)):
+            moves.assume(pod, destination)
+        return goes
+
+    def _goes(self, pod: Pod, decision: ProfileDecision) -> bool:
         self._record(pod, decision)
         goes = decision.verdict is Verdict.REMOVE or self._goes_after_notice(pod, decision)
         return goes or (pod.terminating and self.filter(pod))
@@ -140,6 +184,11 @@ class Evictor:
         assert self._profile.source
         for pod in filter(self.inputs.is_traced, pods):
             self._record_spared(pod, {self._profile.source.code: spare(why if isinstance(why, str) else why(pod))})
+
+    def spare_for_lack_of_place(self, replacement: Replacement, reasons: RuleResults, remains: FaultRemains) -> None:
+        assert self.moves
+        if self.inputs.is_traced(pod := replacement.pod):  # the message is made now, since later moves change it
+            self._record_spared(pod, reasons | {NO_DESTINATION: spare(self.moves.why_not(replacement, remains))})
 
     def alert(self, code: str, message: str) -> None:
         """Report something that keeps the strategy from working, and needs a person."""

@@ -21,6 +21,7 @@ from podsteward.rules.reaper.decisions import MESSAGE_BYTES, PodDecision, Verdic
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.guards.notice import let_off, to_announce
 from podsteward.rules.reaper.guards.table import CycleUsage, DisruptionLimiter, PolicyHolds
+from podsteward.rules.reaper.moves import Moves
 from podsteward.rules.reaper.policy import Policy
 from podsteward.rules.reaper.protections import CannotPlan
 from podsteward.rules.reaper.state import OwnerState, PlanInput, PolicyState, UnreadState
@@ -131,11 +132,12 @@ def _choose(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHo
     """One pass over the policy's profiles: the plan, and the pods in scope."""
     plan = PolicyPlan(policy, usage.copy())
     limiter = DisruptionLimiter(policy.name, policy.guards, policy.schedule, inputs, plan.usage, held)
+    moves = Moves(policy.moves, inputs, plan.usage, _unchecked_verdicts(policy, limiter)) if policy.moves else None
     in_scope: list[Pod] = []
     for profile in policy.profiles:
         pods = profile.scope.select(inputs.snapshot)
         # Rules or a strategy propose candidates. The evictor checks protections, then limits, and decides.
-        Evictor(profile, limiter, plan.decisions, force=policy.force).run(pods)
+        Evictor(profile, limiter, plan.decisions, force=policy.force, moves=moves).run(pods)
         in_scope = list({id(pod): pod for pod in in_scope + pods}.values()) if in_scope else pods
     plan.in_scope = len(in_scope)
     plan.removals = [plan.decisions[pod.key] for pod in plan.usage.victims[len(usage.victims) :]]
@@ -143,6 +145,21 @@ def _choose(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHo
     plan.unread, plan.unread_state = list(limiter.unread), limiter.unread_state
     plan.alerts = limiter.alerts + [Reason("loop", message) for _, message in sorted(limiter.stopped.items())]
     return plan, in_scope
+
+
+def _unchecked_verdicts(policy: Policy, limiter: DisruptionLimiter) -> dict[str, Verdict] | None:
+    """The verdicts if no destination were checked. The check may only take pods away from this choice.
+
+    Otherwise a strategy would go on to the next pod when one has no place, and flag a pod that it used to spare.
+    """
+    if policy.moves and policy.moves.substitute:
+        return None
+    trial = replace(limiter, inputs=replace(limiter.inputs, trace_all=False, explained=""), usage=limiter.usage.copy())
+    trial.unread, trial.unread_state = limiter.unread, limiter.unread_state
+    decisions: dict[str, PodDecision] = {}
+    for profile in policy.profiles:
+        Evictor(profile, trial, decisions, force=policy.force).run(profile.scope.select(trial.inputs.snapshot))
+    return {key: decision.verdict for key, decision in decisions.items()}
 
 
 def ordered_decisions(plans: Sequence[PolicyPlan], *, spared: bool = False) -> list[tuple[str, PodDecision]]:

@@ -1,7 +1,7 @@
 """The one form that environment variables, a ReaperPolicy and a DeschedulerPolicy all become."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -13,6 +13,7 @@ from podsteward.model.snapshot import Needs, Reach
 from podsteward.rules.reaper.evictor import Profile
 from podsteward.rules.reaper.guards.notice import Notify
 from podsteward.rules.reaper.guards.table import Guards
+from podsteward.rules.reaper.moves import MoveSettings
 from podsteward.rules.reaper.schedule import Schedule
 
 ENVIRONMENT_POLICY = "env"
@@ -34,6 +35,7 @@ class Policy:
     warnings: tuple[str, ...] = ()
     lost_text: tuple[str, ...] = ()  # those of the warnings that say that a stored number may once have been text
     notify: Notify = field(default_factory=Notify)
+    moves: MoveSettings | None = None  # with them, a strategy that moves a pod first checks its destination
 
     @property
     def kinds(self) -> set[Kind[Any]]:
@@ -63,6 +65,8 @@ class Policy:
 
     def needs(self, profile: Profile) -> Needs:
         needs = profile.needs | Needs((NAMESPACES,) if self.notify.namespace_label else ())
+        if self.moves and profile.source and profile.source.moves_pods:
+            needs |= Needs(reach=Reach.CLUSTER)
         only_finished = needs.phases is not None and needs.phases <= {"Succeeded", "Failed"}
         for guard in self.guards.active:
             if not (only_finished and guard.live_only):
@@ -73,7 +77,7 @@ class Policy:
         """Why the policy cannot run in a stack that may read only these namespaces, if it cannot."""
         if not granted:
             return None
-        if self.reach is Reach.CLUSTER:
+        if replace(self, moves=None).reach is Reach.CLUSTER:  # destinations are judged by the pods that can be seen
             return "it must see every pod on a node, and this stack reads only WATCH_NAMESPACES"
         scopes = [profile.scope.namespaces for profile in self.profiles]
         if scopes and not any(scope.admit(name) for scope in scopes for name in granted):

@@ -16,7 +16,7 @@ from podsteward.rules.reaper.state import OwnerState, PlanInput
 
 
 def for_revalidation(policy: Policy) -> Policy:
-    """The policy without the guards that are not revalidated, and the protections that need the whole cluster."""
+    """The policy without the guards that are not revalidated, and the checks that need the whole cluster."""
 
     def local(profile: Profile) -> Profile:
         wide = {check.code for check in profile.protections.checks if check.needs.reach is Reach.CLUSTER}
@@ -24,12 +24,12 @@ def for_revalidation(policy: Policy) -> Policy:
         return replace(profile, protections=replace(profile.protections, enabled=enabled))
 
     guards = replace(policy.guards, revalidating=True)
-    return replace(policy, profiles=tuple(map(local, policy.profiles)), guards=guards, notify=Notify())
+    return replace(policy, profiles=tuple(map(local, policy.profiles)), guards=guards, notify=Notify(), moves=None)
 
 
 def for_notices(policy: Policy) -> Policy:
     """The policy without its guards: a pod is announced if it is flagged and not protected."""
-    return replace(policy, guards=Guards(pdb=False))
+    return replace(policy, guards=Guards(pdb=False), moves=None)
 
 
 class Revalidation:

@@ -5,9 +5,20 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from podsteward.model.kinds import Node, Taint
-from podsteward.model.pod import NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodAffinityTerm, Toleration
+from podsteward.model.pod import (
+    NodeAffinity,
+    NodeSelector,
+    NodeSelectorTerm,
+    Pod,
+    PodAffinityTerm,
+    PreferredTerm,
+    SpreadConstraint,
+    Toleration,
+)
+from podsteward.model.selectors import Requirement, Selector
 
 REPELLING = ("NoSchedule", "NoExecute")  # the effects that keep a new pod off a node
+_ANY_TAINT = (Toleration(operator="Exists"),)
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
@@ -51,6 +62,14 @@ class NodeRequirements(NamedTuple):
     def allow(self, node: Node) -> bool:
         return self.match(node) and not untolerated(node.spec.taints, self.tolerations)
 
+    def unfit_reason(self, node: Node) -> str | None:
+        if node.spec.unschedulable:
+            return "is cordoned"
+        if not self.match(node):
+            return f"does not match {self}"
+        taints = untolerated(node.spec.taints, self.tolerations)
+        return f"has the taint {show_taints(taints)}" if taints else None
+
     def __str__(self) -> str:
         terms = self.required.node_selector_terms if self.required else ()
         either = " or ".join(",".join(map(str, term.match_expressions + term.match_fields)) for term in terms)
@@ -65,6 +84,30 @@ def node_requirements(pod: Pod) -> NodeRequirements:
 
 def node_affinity(pod: Pod) -> NodeAffinity | None:
     return pod.spec.affinity.node_affinity if pod.spec.affinity else None
+
+
+def preferred_terms(pod: Pod) -> tuple[PreferredTerm, ...]:
+    affinity = node_affinity(pod)
+    return affinity.preferred_during_scheduling_ignored_during_execution if affinity else ()
+
+
+def preference_score(terms: Iterable[PreferredTerm], node: Node) -> int:
+    return sum(term.weight for term in terms if term_matches(term.preference, node))
+
+
+def spread_selector(constraint: SpreadConstraint, pod: Pod) -> Selector | None:
+    """Its label selector, with the pod's own values for its matchLabelKeys."""
+    if (selector := constraint.label_selector) is None:
+        return None
+    own = (Requirement(key, "In", (pod.labels[key],)) for key in constraint.match_label_keys if key in pod.labels)
+    return Selector(selector.match_labels, (*selector.match_expressions, *own))
+
+
+def spread_requirements(constraint: SpreadConstraint, pod: Pod) -> NodeRequirements:
+    """What a node must meet to count for the constraint, by its two inclusion policies."""
+    requirements = node_requirements(pod) if constraint.node_affinity_policy == "Honor" else NodeRequirements()
+    tolerations = pod.spec.tolerations if constraint.node_taints_policy == "Honor" else _ANY_TAINT
+    return requirements._replace(tolerations=tolerations)
 
 
 def term_matches(term: NodeSelectorTerm, node: Node) -> bool:
@@ -88,11 +131,17 @@ class AntiAffinityTerm(NamedTuple):
         return selector is not None and other.namespace in self.namespaces and selector.matches(other.labels)
 
 
+def required_terms(pod: Pod, *, anti: bool) -> tuple[PodAffinityTerm, ...]:
+    """Of its pod affinity, or of its pod anti-affinity."""
+    affinity = pod.spec.affinity
+    written = (affinity.pod_anti_affinity if anti else affinity.pod_affinity) if affinity else None
+    return written.required_during_scheduling_ignored_during_execution if written else ()
+
+
 def anti_affinity_terms(pod: Pod) -> list[AntiAffinityTerm]:
     """A term's namespaceSelector is not read, as in the descheduler. A term without a selector selects no pod."""
-    anti = pod.spec.affinity.pod_anti_affinity if pod.spec.affinity else None
     found = []
-    for term in anti.required_during_scheduling_ignored_during_execution if anti else ():
+    for term in required_terms(pod, anti=True):
         if term.label_selector is not None:
             namespaces = tuple(sorted(set(term.namespaces))) or (pod.namespace,)
             found.append(AntiAffinityTerm((term.topology_key, str(term.label_selector), *namespaces), namespaces, term))

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Generic
 
 from podsteward.model.kinds import Node
-from podsteward.model.meta import R
+from podsteward.model.meta import R, T
 from podsteward.model.pod import NodeSelectorTerm, Pod
 from podsteward.model.selectors import Requirement, Selector
 from podsteward.model.snapshot import group_by
@@ -37,10 +37,10 @@ class _LabelIndex(Generic[R]):
         return [item for bucket in min(buckets, key=lambda found: sum(map(len, found))) for item in bucket]
 
 
-class SelectorIndex(Generic[R]):
+class SelectorIndex(Generic[T]):
     """Objects that have a selector, such as PDBs, found by the labels that they select."""
 
-    def __init__(self, entries: Sequence[tuple[Selector, R]]) -> None:
+    def __init__(self, entries: Sequence[tuple[Selector, T]]) -> None:
         self._entries = entries
         choices = [_needed_labels(selector) for selector, _ in entries]
         shared = Counter(label for one in choices for choice in one for label in choice)
@@ -51,9 +51,9 @@ class SelectorIndex(Generic[R]):
                 self._buckets[label].append(position)
         self._keys = {key for selector, _ in entries for key in selector.match_labels}
         self._keys |= {part.key for selector, _ in entries for part in selector.match_expressions}
-        self._found: dict[frozenset[tuple[str, str]], list[R]] = {}
+        self._found: dict[frozenset[tuple[str, str]], list[T]] = {}
 
-    def selecting(self, labels: Mapping[str, str]) -> Sequence[R]:
+    def selecting(self, labels: Mapping[str, str]) -> Sequence[T]:
         """In the order of the entries. Pods that differ only in labels that no selector reads share one search."""
         read = frozenset(label for label in labels.items() if label[0] in self._keys)
         if read not in self._found:

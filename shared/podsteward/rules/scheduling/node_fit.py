@@ -1,7 +1,7 @@
 """Whether a pod would fit on a node: the descheduler's five tests, less the capacity that victims will take."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, tee
@@ -24,6 +24,7 @@ from podsteward.rules.scheduling.requests import (
 )
 
 NODES_NAMED = 6  # in a plan; `explain` names them all
+OUT_OF_RANGE = "has a quantity that is out of range, itself or in a pod"
 
 
 class PodRequirements:
@@ -42,8 +43,8 @@ class NodeAllocations:
 
     def __init__(self, snapshot: Snapshot) -> None:
         pods = [pod for pod in snapshot.pods if not pod.finished]
-        self._by_node = group_by(pods, lambda pod: pod.spec.node_name)
-        self._index = PodIndex(pods)
+        self.by_node = group_by(pods, lambda pod: pod.spec.node_name)
+        self.index = PodIndex(pods)
         self._used: dict[str, Amounts] = {}
         self._unknown: set[str] = set()
         self._free: dict[str, Amounts] = {}
@@ -52,7 +53,7 @@ class NodeAllocations:
     def used(self, node: Node) -> Amounts:
         """Without requests that are out of range: one would outweigh the whole cluster, and move other pods."""
         if node.name not in self._used:
-            unusable, requests = partition(map(pod_requests, self._by_node.get(node.name, ())), is_out_of_range)
+            unusable, requests = partition(map(pod_requests, self.by_node.get(node.name, ())), is_out_of_range)
             self._used[node.name] = total([*requests, *(ONE_SLOT for _ in unusable)])
             if unusable or is_out_of_range(amounts(node.status.allocatable)):
                 self._unknown.add(node.name)
@@ -70,24 +71,20 @@ class NodeAllocations:
 
     def unfit_reason(self, incoming: PodRequirements, node: Node, resident: Pod | None = None) -> str | None:
         """The first test that fails. A `resident` is already on the node, so it needs no capacity and skips itself."""
-        if node.spec.unschedulable:
-            return "is cordoned"
-        if not incoming.requirements.match(node):
-            return f"does not match {incoming.requirements}"
-        if taints := affinity.untolerated(node.spec.taints, incoming.requirements.tolerations):
-            return f"has the taint {affinity.show_taints(taints)}"
+        if why := incoming.requirements.unfit_reason(node):
+            return why
         for anti_term in incoming.anti_affinity_terms:
             if anti_term.term.topology_key in node.labels:
                 for other in self._matching(anti_term).get(node.name, ()):
                     if resident is None or other.key != resident.key:
                         return f"runs {other.key}, against its anti-affinity"
         if not resident and not self.is_known(node):
-            return "has a quantity that is out of range, itself or in a pod"
+            return OUT_OF_RANGE
         return None if resident else shortage(incoming.requests, self.free(node))
 
     def _matching(self, anti_term: affinity.AntiAffinityTerm) -> dict[str, list[Pod]]:
         if anti_term.identity not in self._conflicts:
-            matching = self._index.select(anti_term.namespaces, anti_term.term.label_selector)
+            matching = self.index.select(anti_term.namespaces, anti_term.term.label_selector)
             self._conflicts[anti_term.identity] = group_by(matching, lambda pod: pod.spec.node_name)
         return self._conflicts[anti_term.identity]
 
@@ -97,6 +94,15 @@ def shortage(requests: Amounts, free: Amounts) -> str | None:
         if amount > (left := free.get(resource, 0)):
             return f"has {show_amount(resource, left)} {resource} free, and it needs {show_amount(resource, amount)}"
     return None
+
+
+def show_unfit(pod: Pod, nodes: Mapping[str, Node], why: Callable[[Node], str | None], *, in_full: bool) -> str:
+    """Each of the nodes but the pod's own, with what is wrong with it."""
+    others = (node for node in nodes.values() if node.name != pod.spec.node_name)
+    named = [f"{node.name} {why(node)}" for node in islice(others, None if in_full else NODES_NAMED)]
+    if more := len(nodes) - len(named) - (1 if pod.spec.node_name in nodes else 0):
+        named.append(f"`podsteward explain` shows {count(more, 'more node')}")
+    return "; ".join(named) or "there is no other ready node"
 
 
 @dataclass
@@ -127,14 +133,11 @@ class NodeFit:
 
     def why_not(self, pod: Pod, *, in_full: bool) -> str:
         incoming = PodRequirements(pod)
-        others = (node for node in self._targets.values() if node.name != pod.spec.node_name)
-        named = [
-            f"{node.name} {self._allocations.unfit_reason(incoming, node) or self._taken(pod, incoming, node)}"
-            for node in islice(others, None if in_full else NODES_NAMED)
-        ]
-        if more := len(self._targets) - len(named) - (1 if pod.spec.node_name in self._targets else 0):
-            named.append(f"`podsteward explain` shows {count(more, 'more node')}")
-        return "; ".join(named) or "there is no other ready node"
+
+        def why(node: Node) -> str | None:
+            return self._allocations.unfit_reason(incoming, node) or self._taken(pod, incoming, node)
+
+        return show_unfit(pod, self._targets, why, in_full=in_full)
 
     @cached_property
     def _targets(self) -> dict[str, Node]:

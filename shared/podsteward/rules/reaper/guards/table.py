@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 
 from podsteward.model.durations import show_duration, show_time
-from podsteward.model.kinds import BUDGETS
+from podsteward.model.kinds import BUDGETS, Node
 from podsteward.model.operation import MAX_TARGETS, Reason
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import NOT_READ, Lookup, Needs, ObjectRef, Reach, Snapshot
@@ -88,9 +88,10 @@ class CycleUsage:
     chosen_by: dict[str, str] = field(default_factory=dict)  # each pod's key, and its policy
     budgets_spent: Counter[str] = field(default_factory=Counter)
     ready_chosen: Counter[str] = field(default_factory=Counter)  # by workload
+    destinations: dict[str, Node] = field(default_factory=dict)  # by the key of a pod that a strategy moves
 
     def copy(self) -> "CycleUsage":
-        return CycleUsage(self.victims[:], dict(self.chosen_by), self.budgets_spent.copy(), self.ready_chosen.copy())
+        return CycleUsage(**{name: value.copy() for name, value in vars(self).items()})
 
 
 @dataclass

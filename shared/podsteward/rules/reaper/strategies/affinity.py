@@ -1,18 +1,19 @@
 """The two strategies for pods that violate their node affinity, or their inter-pod anti-affinity."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
 
 from podsteward.model.kinds import Node
-from podsteward.model.pod import Pod, PreferredTerm
+from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Reach, partition
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap, reap_if, spare
 from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.moves import FaultRemains, filters_suffice
 from podsteward.rules.reaper.strategies.base import Strategy, least_important_first
 from podsteward.rules.scheduling import affinity
+from podsteward.rules.scheduling.filters import Replacement
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
 from podsteward.rules.scheduling.node_fit import NodeFit
 
@@ -32,45 +33,57 @@ class NodeAffinityViolation(Strategy):
         if not self.types:
             evictor.spare(pods, "nodeAffinityType lists no known type")
         pods = sorted(pods, key=lambda pod: (pod.spec.node_name, pod.key))
-        for judge in self._judges(nodes):
+        scores = _Scores(nodes)
+        for kind in self.types:
             for pod in pods:
-                result = judge(pod)
-                if result.vote is Vote.REAP and not (fit.stays(pod) or fit.elsewhere(pod)):
+                result = _judge(kind, pod, nodes, scores)
+                # A ReaperPolicy's own check of the destination is stricter, and says more.
+                if result.vote is Vote.REAP and not (evictor.moves or fit.stays(pod) or fit.elsewhere(pod)):
                     result = spare(partial(_nowhere, result, fit, pod, evictor.inputs.is_explained(pod)))
-                evictor.evict(pod, {self.code: result})
+                remains = filters_suffice if kind == REQUIRED or result.vote is Vote.SPARE else scores.no_better(pod)
+                evictor.evict(pod, {self.code: result}, remains=remains)
 
     def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
-        results = [judge(pod) for judge in self._judges(nodes)]
+        results = [_judge(kind, pod, nodes, _Scores(nodes)) for kind in self.types]
         flagged = any(result.vote is Vote.REAP for result in results)
         return reap_if(flagged, lambda: "; ".join(result.why() for result in results))
 
-    def _judges(self, nodes: NodeIndex) -> list[Callable[[Pod], RuleResult]]:
-        @cache
-        def best(terms: tuple[PreferredTerm, ...]) -> tuple[int, str]:
-            return max(((_score(terms, node), node.name) for node in nodes), key=lambda scored: scored[0])
 
-        def preferred(pod: Pod) -> RuleResult:
-            wanted = affinity.node_affinity(pod)
-            if not (wanted and (terms := wanted.preferred_during_scheduling_ignored_during_execution)):
-                return spare("has no preferred node affinity")
-            node = nodes.node_of(pod)
-            score, (top, leader) = _score(terms, node), best(terms)
-            rival = f"{leader} scores {top}" if top > score else "no node scores more"
-            return reap_if(top > score, lambda: f"its node {node.name} scores {score} on its preferences, and {rival}")
+class _Scores:
+    """The nodes' scores on a pod's preferred node affinity. Replicas share them."""
 
-        def required(pod: Pod) -> RuleResult:
-            requirements, node = affinity.node_requirements(pod), nodes.node_of(pod)
-            if requirements.required is None:
-                return spare("has no required node affinity")
-            if requirements.match(node):
-                return spare(lambda: f"its node {node.name} matches {requirements}")
-            return reap(lambda: f"its node {node.name} does not match {requirements}")
+    def __init__(self, nodes: NodeIndex) -> None:
+        self._by_node = cache(lambda terms: {node.name: affinity.preference_score(terms, node) for node in nodes})
+        self._leader = cache(lambda terms: max(self._by_node(terms).items(), key=lambda scored: scored[1]))
 
-        return [required if kind == REQUIRED else preferred for kind in self.types]
+    def judge(self, pod: Pod) -> RuleResult:
+        if not (terms := affinity.preferred_terms(pod)):
+            return spare("has no preferred node affinity")
+        name = pod.spec.node_name
+        score, (leader, top) = self._by_node(terms)[name], self._leader(terms)
+        rival = f"{leader} scores {top}" if top > score else "no node scores more"
+        return reap_if(top > score, lambda: f"its node {name} scores {score} on its preferences, and {rival}")
+
+    def no_better(self, pod: Pod) -> FaultRemains:
+        terms = affinity.preferred_terms(pod)
+        scores = self._by_node(terms)
+
+        def remains(replacement: Replacement, node: Node) -> str | None:
+            score = scores[node.name] if node.name in scores else affinity.preference_score(terms, node)
+            return "scores no more on its preferences" if score <= scores[pod.spec.node_name] else None
+
+        return remains
 
 
-def _score(terms: tuple[PreferredTerm, ...], node: Node) -> int:
-    return sum(term.weight for term in terms if affinity.term_matches(term.preference, node))
+def _judge(kind: str, pod: Pod, nodes: NodeIndex, scores: _Scores) -> RuleResult:
+    if kind != REQUIRED:
+        return scores.judge(pod)
+    requirements, node = affinity.node_requirements(pod), nodes.node_of(pod)
+    if requirements.required is None:
+        return spare("has no required node affinity")
+    if requirements.match(node):
+        return spare(lambda: f"its node {node.name} matches {requirements}")
+    return reap(lambda: f"its node {node.name} does not match {requirements}")
 
 
 def _nowhere(violation: RuleResult, fit: NodeFit, pod: Pod, in_full: bool) -> str:
@@ -86,6 +99,8 @@ class AntiAffinity(Strategy):
         constrained, others = partition(pods, affinity.anti_affinity_terms)
         evictor.spare(others, "has no required pod anti-affinity")
         neighbours = _Neighbours(pods, nodes)
+        if evictor.moves:
+            neighbours.gone.update(pod.key for pod in pods if evictor.moves.is_leaving(pod))
         for pod in sorted(constrained, key=lambda pod: (pod.spec.node_name, least_important_first(pod))):
             if evictor.evict(pod, {self.code: neighbours.judge(pod)}):
                 neighbours.gone.add(pod.key)  # so that one of a mutual pair stays

@@ -47,6 +47,7 @@ class Strategy:
     code: ClassVar[str]
     reach: ClassVar[Reach] = Reach.POD
     sees_finished: ClassVar[bool] = False
+    moves_pods: ClassVar[bool] = True
 
     node_filter: NodeFilter = field(default_factory=NodeFilter)
 

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from math import ceil
 from typing import NamedTuple
 
+from podsteward.model.kinds import Node
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Reach, group_by
 from podsteward.model.text import count
@@ -14,6 +15,7 @@ from podsteward.rules.reaper.conditions.results import reap
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.strategies.base import Strategy, only_evictable
 from podsteward.rules.scheduling.affinity import NodeRequirements, node_requirements
+from podsteward.rules.scheduling.filters import Replacement
 from podsteward.rules.scheduling.indexes import NodeIndex
 
 
@@ -82,4 +84,16 @@ def _evict_excess(evictor: Evictor, group: _Group, copies: list[Pod], size: int,
         excess = max(0, len(pods) + 1 - share)
         evictor.spare(pods[excess:], f"{why}; this one is within the share")
         for pod in pods[:excess]:
-            evictor.evict(pod, {Duplicates.code: reap(why)})
+            if (
+                evictor.moves
+                and not evictor.moves.is_leaving(pod)
+                and evictor.moves.cluster.replicas(pod)[node] <= share
+            ):
+                evictor.spare([pod], f"{why}; the pods that already leave it are enough")
+            else:
+                evictor.evict(pod, {Duplicates.code: reap(why)}, remains=partial(_has_its_share, share))
+
+
+def _has_its_share(share: int, replacement: Replacement, node: Node) -> str | None:
+    replicas = replacement.cluster.replicas(replacement.pod)[node.name]
+    return f"has its share, with {count(replicas, 'replica')}" if replicas >= share else None

@@ -22,6 +22,7 @@ from podsteward.rules.reaper.conditions.results import (
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.strategies.base import Strategy
 from podsteward.rules.scheduling.affinity import show_taints, untolerated
+from podsteward.rules.scheduling.filters import Replacement
 from podsteward.rules.scheduling.indexes import NodeIndex
 
 
@@ -32,6 +33,10 @@ class SinglePodStrategy(Strategy):
 
     def rank(self, pod: Pod) -> tuple[float | str, ...]:
         return (pod.spec.node_name,)
+
+    def remains(self, replacement: Replacement, node: Node) -> str | None:
+        """Why the replacement would be flagged again on this node."""
+        return None
 
     def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
         def may_be_flagged(pod: Pod) -> bool:
@@ -44,7 +49,7 @@ class SinglePodStrategy(Strategy):
         flagged, others = partition(pods, may_be_flagged)
         flagged.sort(key=lambda pod: (self.rank(pod), pod.key))
         for pod in (*filter(evictor.inputs.is_traced, others), *flagged):
-            evictor.evict(pod, {self.code: self.judge(pod, nodes, now)})
+            evictor.evict(pod, {self.code: self.judge(pod, nodes, now)}, remains=self.remains)
 
     def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
         try:
@@ -80,6 +85,7 @@ class ConditionFilter:
 @dataclass(frozen=True)
 class Lifetime(SinglePodStrategy):
     code = "pod-lifetime"
+    moves_pods = False
     sees_finished = True
 
     max_seconds: int | None = None
@@ -156,6 +162,7 @@ class FailedPods(Lifetime):
 @dataclass(frozen=True)
 class TooManyRestarts(SinglePodStrategy):
     code = "too-many-restarts"
+    moves_pods = False
     sees_finished = True
 
     threshold: int
@@ -197,6 +204,12 @@ class NodeTaints(SinglePodStrategy):
         else:
             effects = " or ".join(self.effects)
             yield spare(lambda: f"its node {node.name} has no {effects} taint that it does not tolerate")
+
+    def remains(self, replacement: Replacement, node: Node) -> str | None:
+        taints = list(
+            filter(self._counts, untolerated(node.spec.taints, replacement.pod.spec.tolerations, self.effects))
+        )
+        return f"has the taint {show_taints(taints)}" if taints else None
 
     def _counts(self, taint: Taint) -> bool:
         names = {taint.key, f"{taint.key}={taint.value}"} if taint.value else {taint.key}

@@ -9,20 +9,20 @@ from math import ceil
 from typing import NamedTuple
 
 from podsteward.model.kinds import Node
-from podsteward.model.pod import Pod, SpreadConstraint, Toleration
-from podsteward.model.selectors import Requirement, Selector
+from podsteward.model.pod import Pod
+from podsteward.model.selectors import Selector
 from podsteward.model.snapshot import Reach
 from podsteward.rules.reaper.conditions.results import reap
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.state import PlanInput
 from podsteward.rules.reaper.strategies.base import Strategy, only_evictable
-from podsteward.rules.scheduling.affinity import NodeRequirements, node_affinity, node_requirements
+from podsteward.rules.reaper.strategies.spread_moves import SpreadMoves
+from podsteward.rules.scheduling.affinity import NodeRequirements, node_affinity, spread_requirements, spread_selector
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
 from podsteward.rules.scheduling.node_fit import NodeFit
 
 DOMAINS_NAMED = 8
 PRE_EVICTION_CHECKS = ("node-fit", "namespace-selector")  # the descheduler runs these only on the pods that it chose
-_ANY_TAINT = (Toleration(operator="Exists"),)
 
 
 class _Constraint(NamedTuple):
@@ -53,11 +53,15 @@ class TopologySpread(Strategy):
             )
             for pod in members:
                 spreads_over[pod.key].append(spread)
-            for pod in spread.moved.values():
-                if not self.node_fit or spread.fit.elsewhere(pod):
+            for pod in spread.skewed if evictor.moves else spread.moved.values():
+                if evictor.moves or not self.node_fit or spread.fit.elsewhere(pod):
                     victims.setdefault(pod.key, (pod, spread))
-        for _, (pod, spread) in sorted(victims.items()):
-            evictor.evict(pod, {self.code: reap(spread.describe)})
+        candidates = [(pod, reap(spread.describe)) for _, (pod, spread) in sorted(victims.items())]
+        if evictor.moves:
+            SpreadMoves(self.code, self.kinds, evictor).propose(candidates)
+        else:
+            for pod, fault in candidates:
+                evictor.evict(pod, {self.code: fault})
 
         def why_it_stays(pod: Pod) -> str:
             notes = "; ".join(spread.why_it_stays(pod) for spread in spreads_over[pod.key])
@@ -69,18 +73,10 @@ class TopologySpread(Strategy):
         found = {}
         for pod in pods:
             for written in pod.spec.topology_spread_constraints:
-                if written.when_unsatisfiable in self.kinds and (selector := written.label_selector) is not None:
-                    own = (Requirement(k, "In", (pod.labels[k],)) for k in written.match_label_keys if k in pod.labels)
-                    selector = Selector(selector.match_labels, (*selector.match_expressions, *own))
-                    parts = written.topology_key, written.max_skew, str(selector), _honoured(written, pod)
+                if written.when_unsatisfiable in self.kinds and (selector := spread_selector(written, pod)) is not None:
+                    parts = written.topology_key, written.max_skew, str(selector), spread_requirements(written, pod)
                     found[_Constraint(pod.namespace, *parts)] = selector
         return found
-
-
-def _honoured(constraint: SpreadConstraint, pod: Pod) -> NodeRequirements:
-    requirements = node_requirements(pod) if constraint.node_affinity_policy == "Honor" else NodeRequirements()
-    tolerations = pod.spec.tolerations if constraint.node_taints_policy == "Honor" else _ANY_TAINT
-    return requirements._replace(tolerations=tolerations)
 
 
 def _domains(nodes: NodeIndex, key: str, requirements: NodeRequirements) -> dict[str, None]:
@@ -108,9 +104,14 @@ class _Spread:
         self._average = self._total / max(1, len(sizes) + self._empty)
         self._skew = max(sizes, default=0) - (0 if self._empty else min(sizes, default=0))
 
+    @property
+    def skewed(self) -> list[Pod]:
+        """All its pods, if they are spread less evenly than it allows."""
+        return [pod for pods in self._pods.values() for pod in pods] if self._skew > self._constraint.max_skew else []
+
     @cached_property
     def moved(self) -> dict[str, Pod]:
-        return {pod.key: pod for pod in self._level()} if self._skew > self._constraint.max_skew else {}
+        return {pod.key: pod for pod in self._level()} if self.skewed else {}
 
     def _level(self) -> Iterator[Pod]:
         """The pods to move from the fullest domains to the emptiest. Domains of 5, 2 and 0 become 3, 2 and 2."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import filterfalse
 from math import fsum
 from typing import ClassVar
@@ -14,8 +14,10 @@ from podsteward.model.snapshot import Needs, Reach, Snapshot, group_by, partitio
 from podsteward.model.text import count, quote
 from podsteward.rules.reaper.conditions.results import reap
 from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.moves import Moves
 from podsteward.rules.reaper.strategies.base import Strategy, least_important_first
 from podsteward.rules.scheduling.affinity import REPELLING, untolerated
+from podsteward.rules.scheduling.filters import Replacement
 from podsteward.rules.scheduling.indexes import NodeIndex
 from podsteward.rules.scheduling.node_fit import NodeAllocations
 from podsteward.rules.scheduling.requests import (
@@ -23,6 +25,7 @@ from podsteward.rules.scheduling.requests import (
     Amounts,
     amounts,
     container_requests,
+    is_out_of_range,
     pod_requests,
     total,
 )
@@ -59,6 +62,10 @@ class NodeUsage:
     def cap(self, resource: str, targets: Percentages) -> int:
         capacity = self.capacity.get(resource, 0)
         return int(targets[resource] * 0.01 * capacity) if resource in targets else capacity
+
+    def add(self, usage: Units, times: int = 1) -> None:
+        for name, amount in usage.items():
+            self.used[name] += times * amount
 
 
 @dataclass(frozen=True)
@@ -134,6 +141,10 @@ class Utilization(Strategy):
         raise NotImplementedError
 
     def deschedule(self, pods: list[Pod], nodes: NodeIndex, evictor: Evictor) -> None:
+        if evictor.moves:
+            nodes = NodeIndex(node for node in nodes if not node.on_fargate)
+            pods, on_fargate = partition(pods, lambda pod: pod.spec.node_name in nodes.by_name)
+            evictor.spare(on_fargate, "runs on Fargate, where each node is made to the size of its one pod")
         try:
             loads = self.loads(nodes, evictor.inputs.snapshot)
         except _NoMetrics as missing:
@@ -141,6 +152,10 @@ class Utilization(Strategy):
             evictor.alert("no-metrics", f"{why}; {missing.fix}")
             evictor.spare(pods, why)
             return
+        if evictor.moves:
+            self._count_moves(loads, evictor.moves, evictor.inputs.snapshot)
+            leaving, pods = partition(pods, evictor.moves.is_leaving)
+            evictor.spare(leaving, "leaves its node already")
         classes, by_node = self.classify(loads), group_by(pods, lambda pod: pod.spec.node_name)
         # A node whose load is not known neither gives nor takes pods. It still counts above, so no other is affected.
         is_known = evictor.inputs.snapshot.derived(NodeAllocations).is_known
@@ -160,6 +175,16 @@ class Utilization(Strategy):
             label = "over a target" if classes.high else "under-used"
             note = f"it is {label}, but {idle}" if load.node.name in relieved else f"it is not {label}"
             evictor.spare(by_node.get(load.node.name, ()), f"{classes.show(load)}; {note}")
+
+    def _count_moves(self, loads: list[NodeUsage], moves: Moves, snapshot: Snapshot) -> None:
+        """Make the loads what they will be once the pods that are leaving have gone, and their replacements run."""
+        cluster = moves.cluster
+        for load in loads:
+            for pod in filter(moves.is_leaving, cluster.allocations.by_node.get(load.node.name, ())):
+                if not is_out_of_range(pod_requests(pod)):  # such a pod was never counted
+                    load.add(self.pod_usage(pod, snapshot) or {}, -1)
+            for pod in cluster.arrivals(load.node):
+                load.add(self.pod_usage(pod, snapshot) or {})
 
     def _why_idle(self, classes: _NodeClasses, nodes: int) -> str | None:
         under_used = len(classes.under_used)
@@ -249,6 +274,7 @@ class _Rebalancer:
             for name in strategy.tracked
         }
         self._taint_sets = {load.node.spec.taints for load in classes.destinations}
+        self._destinations = {load.node.name: replace(load, used=dict(load.used)) for load in classes.destinations}
         self._has_destination = cache(self._tolerates_a_destination)
 
     def relieve(self, source: NodeUsage, pods: list[Pod]) -> None:
@@ -258,11 +284,37 @@ class _Rebalancer:
             block_reason = self._why_stop(left, taken) or self._block_reason(pod)
             if block_reason or (usage := self._strategy.pod_usage(pod, self._evictor.inputs.snapshot)) is None:
                 self._evictor.spare([pod], f"{shown}, but {block_reason or 'the pod has no metrics'}")
-            elif self._evictor.evict(pod, {self._strategy.code: result}, one_of_many=True):
+            elif useless := self._why_useless(left, usage):
+                self._evictor.spare([pod], f"{shown}, but {useless}")
+            elif self._evictor.evict(
+                pod, {self._strategy.code: result}, one_of_many=True, remains=partial(self._remains, usage)
+            ):
                 taken += 1
-                for name, amount in usage.items():
-                    left.used[name] -= amount
-                    self._available[name] -= amount
+                left.add(usage, -1)
+                self._take_room(pod, usage)
+
+    def _take_room(self, pod: Pod, usage: Units) -> None:
+        for name, amount in usage.items():
+            self._available[name] -= amount
+        move = self._evictor.moves.cluster.moves.get(pod.key) if self._evictor.moves else None
+        if move and move.node.name in self._destinations:
+            self._destinations[move.node.name].add(usage)
+
+    def _why_useless(self, left: NodeUsage, usage: Units) -> str | None:
+        """Only a ReaperPolicy asks. The descheduler takes a pod without requests first, though that frees nothing."""
+        high = self._classes.high
+        over = [name for name in usage if name in high and left.used[name] > left.cap(name, high)]
+        is_useless = self._evictor.moves and over and not any(usage[name] for name in over)
+        return f"the pod uses no {' or '.join(over)}" if is_useless else None
+
+    def _remains(self, usage: Units, replacement: Replacement, node: Node) -> str | None:
+        high, load = self._classes.high, self._destinations.get(node.name)
+        if load is None:
+            return "is not an under-used node of the policy" if high else "is not a well-used node of the policy"
+        over = [
+            name for name, amount in usage.items() if name in high and load.used[name] + amount > load.cap(name, high)
+        ]
+        return f"would go over its target for {' and '.join(over)}" if over else None
 
     def _why_stop(self, left: NodeUsage, taken: int) -> str | None:
         high, limit = self._classes.high, self._strategy.node_limit

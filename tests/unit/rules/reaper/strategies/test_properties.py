@@ -1,6 +1,7 @@
 """What holds for every strategy on any cluster."""
 
 from collections import Counter
+from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -91,7 +92,7 @@ def test_every_pod_is_explained_and_explaining_changes_no_victim(objects):
 @given(clusters())
 def test_a_rule_never_widens_a_strategy(objects):
     for alone, with_rule in WITH_AND_WITHOUT_A_RULE:
-        assert set(removed(plan(with_rule, *objects))) <= set(removed(plan(alone, *objects)))
+        assert set(removed(plan(with_rule, *objects))) <= set(removed(plan(replace(alone, moves=None), *objects)))
 
 
 @settings(max_examples=40)

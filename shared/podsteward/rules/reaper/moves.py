@@ -1,0 +1,156 @@
+"""In a ReaperPolicy, a strategy moves a pod only if its replacement has a place that mends the fault."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from podsteward.model.kinds import Node
+from podsteward.model.pod import Pod
+from podsteward.rules.reaper.decisions import Verdict
+from podsteward.rules.reaper.guards.table import CycleUsage
+from podsteward.rules.reaper.state import PlanInput
+from podsteward.rules.scheduling.affinity import preference_score, preferred_terms
+from podsteward.rules.scheduling.cluster import Cluster
+from podsteward.rules.scheduling.filters import Replacement
+from podsteward.rules.scheduling.node_fit import show_unfit
+from podsteward.rules.scheduling.requests import amounts
+
+NO_DESTINATION = "no-destination"
+NOT_CHOSEN = "the descheduler's strategy spares it; set moves.substitute: true to let it go in another pod's place"
+NODES_SCORED = 10  # like kube-scheduler, stop looking once enough nodes pass
+HOSTNAME = "kubernetes.io/hostname"
+
+FaultRemains = Callable[[Replacement, Node], str | None]  # why the fault would remain with the replacement on the node
+
+
+def filters_suffice(replacement: Replacement, node: Node) -> None:
+    """For a fault that no node can have if it passes kube-scheduler's filters."""
+
+
+@dataclass(frozen=True)
+class MoveSettings:
+    node_autoscaler: bool = False  # a replacement that fits no node gets a new one
+    substitute: bool = False  # a pod may go that the descheduler's own choice spares
+
+
+class Destination(NamedTuple):
+    node: Node | None  # None if there will be no replacement
+    message: str
+    exists: bool = False
+
+
+class Moves:
+    """Finds the destinations for one pass of one policy."""
+
+    def __init__(
+        self, settings: MoveSettings, inputs: PlanInput, usage: CycleUsage, unchecked: Mapping[str, Verdict] | None
+    ) -> None:
+        """`unchecked` has the verdicts that the pods get when no destination is checked. None lets any pod go."""
+        self._settings, self._inputs, self._usage, self._unchecked = settings, inputs, usage, unchecked
+        self._victims_seen = 0
+
+    @property
+    def cluster(self) -> Cluster:
+        """With every pod that any policy has chosen so far. Their replacements all need a place."""
+        cluster = self._cluster
+        for pod in self._usage.victims[self._victims_seen :]:
+            if pod.key not in cluster.moves and pod.controller and not (pod.finished or pod.terminating):
+                node = self._usage.destinations.get(pod.key) or _best_node(Replacement(pod, cluster), filters_suffice)
+                if node:
+                    cluster.assume(pod, node)
+        self._victims_seen = len(self._usage.victims)
+        return cluster
+
+    @cached_property
+    def _cluster(self) -> Cluster:
+        return Cluster(self._inputs.snapshot)
+
+    def unchecked_verdict(self, pod: Pod) -> Verdict:
+        return Verdict.REMOVE if self._unchecked is None else self._unchecked.get(pod.key, Verdict.SPARED)
+
+    def is_leaving(self, pod: Pod) -> bool:
+        return pod.terminating or pod.key in self._usage.chosen_by or pod.key in self._cluster.moves
+
+    def find(self, replacement: Replacement, remains: FaultRemains) -> Destination | None:
+        pod, own = replacement.pod, replacement.cluster.node_of(replacement.pod)
+        if own is None or own.on_fargate:
+            return None
+        if _is_daemon(pod):
+            is_unwelcome = not replacement.requirements.allow(own)
+            return Destination(None, "its DaemonSet will not replace it") if is_unwelcome else None
+        if node := _best_node(replacement, remains):
+            return Destination(node, f"its replacement is expected on {node.name}", exists=True)
+        if self._settings.node_autoscaler and not _takes_it(replacement) and (node := _new_node(replacement, remains)):
+            return Destination(node, "its replacement is expected on a new node (moves.nodeAutoscaler)")
+        return None
+
+    def assume(self, pod: Pod, destination: Destination) -> None:
+        if destination.node:
+            self._cluster.assume(pod, destination.node)
+            self._usage.destinations[pod.key] = destination.node
+
+    def why_not(self, replacement: Replacement, remains: FaultRemains) -> str:
+        pod, cluster = replacement.pod, replacement.cluster
+        if (own := cluster.node_of(pod)) and own.on_fargate:
+            return "runs on Fargate, which would only make another node of the same kind for its replacement"
+        if _is_daemon(pod):
+            return "its DaemonSet would put its replacement on the same node"
+        if taker := _takes_it(replacement):
+            outcome = f"would mend nothing on {'its own node' if taker is own else taker.name}"
+            outcome += ", so no node would be added" if self._settings.node_autoscaler else ""
+        elif self._settings.node_autoscaler:
+            outcome = "would stay Pending, even with a new node"
+        else:
+            outcome = "would stay Pending (if a node autoscaler would add a node, set moves.nodeAutoscaler: true)"
+
+        def why(node: Node) -> str | None:
+            return replacement.unfit_reason(node) or remains(replacement, node)
+
+        nodes = show_unfit(pod, cluster.destinations.by_name, why, in_full=self._inputs.is_explained(pod))
+        return f"its replacement {outcome}: {nodes}"
+
+
+def _is_daemon(pod: Pod) -> bool:
+    return pod.controller is not None and pod.controller.kind == "DaemonSet"
+
+
+def _best_node(replacement: Replacement, remains: FaultRemains) -> Node | None:
+    pod, cluster = replacement.pod, replacement.cluster
+    suitable = (
+        node
+        for node in cluster.with_room(replacement.requirements, replacement.requests)
+        if node.name != pod.spec.node_name and not remains(replacement, node) and not replacement.unfit_reason(node)
+    )
+    return max(islice(suitable, NODES_SCORED), key=partial(_score, replacement), default=None)
+
+
+def _score(replacement: Replacement, node: Node) -> tuple[int, int, float]:
+    """Roughly kube-scheduler's default: the pod's own preferences, then few of its replicas, then free capacity."""
+    pod, cluster = replacement.pod, replacement.cluster
+    free, size = cluster.free(node), amounts(node.status.allocatable)
+    share = sum(free[name] / size[name] for name in ("cpu", "memory") if size.get(name))
+    return preference_score(preferred_terms(pod), node), -cluster.replicas(pod)[node.name], share
+
+
+def _takes_it(replacement: Replacement) -> Node | None:
+    """A node on which kube-scheduler could put the replacement, whether or not that mends anything."""
+    own = replacement.cluster.node_of(replacement.pod)
+    return own if own and not replacement.unfit_reason(own) else _best_node(replacement, filters_suffice)
+
+
+def _new_node(replacement: Replacement, remains: FaultRemains) -> Node | None:
+    """An empty node like one that suits the pod. If none does, the autoscaler is trusted to know the right kind."""
+    cluster, name = replacement.cluster, f"new/{replacement.pod.key}"
+    if not (models := cluster.destinations.allowing(replacement.requirements)):
+        node = Node(replace(replacement.pod.metadata, name=name, labels={}))
+        return None if remains(replacement, node) else node
+    for model in models:
+        labels = {key: name if key == HOSTNAME or value == model.name else value for key, value in model.labels.items()}
+        node = replace(model, metadata=replace(model.metadata, name=name, labels=labels))
+        if not remains(replacement, node) and not replacement.wrong_domain(node):
+            return node
+    return None
