@@ -32,7 +32,7 @@ def handler(event: object, context: LambdaContext) -> Reply:
     rooms = RoomPods(runtime.kubernetes, settings.name, runtime.while_warm(HostCache))
     events = RoomEvents.of(settings, runtime.aws, rooms, runtime.seconds_left)
     health_controller = LambdaFunction(runtime.aws, settings.health_function)
-    trigger = HealthTrigger(health_controller, DebounceRepository(table), fleets, settings.dry_run)
+    trigger = HealthTrigger(health_controller, DebounceRepository(table), settings.dry_run)
     claims, refused = ClaimRepository(table), RefusedAllocationRepository(table)
     return api.answer(
         event,

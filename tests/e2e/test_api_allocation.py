@@ -62,7 +62,7 @@ def all_at_once(sandbox, monkeypatch):
                     FleetRepository(table),
                     rooms,
                     RoomEvents.of(runtime.settings, runtime.aws, rooms, runtime.seconds_left),
-                    HealthTrigger(health_controller, DebounceRepository(table), FleetRepository(table), dry_run=False),
+                    HealthTrigger(health_controller, DebounceRepository(table), dry_run=False),
                     runtime.seconds_left,
                 )
 

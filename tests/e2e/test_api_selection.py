@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from podsteward.fleet import free_rooms
 from podsteward.stack import rbac
 from tests.support.api import ALLOCATE, ArenaApi, over_http
 from tests.support.reaping import outcomes
+from tests.support.rooms import buffer
 
 
 @pytest.fixture
@@ -194,3 +196,23 @@ def test_200_concurrent_backfills_over_http_during_a_scale_down(arena, sandbox):
     assert len(playing) < len(slots) < 40
     # Every room that is left is exactly full: none was given twice, none removed in use, and no free slot refused.
     assert slots == {room: 3 if room in playing else 4 for room in arena.rooms()}
+
+
+def test_a_fleet_of_many_pages_keeps_the_order_the_trigger_and_the_last_room(arena, sandbox, kube, monkeypatch):
+    monkeypatch.setattr(free_rooms, "FIRST_PAGE_SIZE", 2)
+    monkeypatch.setattr(free_rooms, "FEWEST_CHOICES", 1)
+    arena.apply(autoscaling=buffer(8))
+    arena.converge()
+    *plain, zoned, dunes = arena.rooms()
+    kube.patch("Pod", zoned, "arena", {"metadata": {"labels": {"topology.kubernetes.io/zone": "b"}}})
+    assert arena.ping(dunes, "ready", labels={"map": "dunes"})
+    wanted = [{"version": "v2"}, {"matchLabels": {"map": "dunes"}}, "topology.kubernetes.io/zone in (b,c)"]
+
+    def cycles_started():
+        return sum(function == "health_controller" for function, _ in sandbox.aws.queued_invocations)
+
+    assert given(arena) in plain[:2]
+    assert ([given(arena, selectors=wanted) for _ in range(2)], cycles_started()) == ([dunes, zoned], 0)
+    assert given(arena, selectors=wanted) is None
+    assert all(given(arena, backfill=bool(number % 2)) for number in range(5))
+    assert (given(arena), cycles_started()) == (None, 1)

@@ -1,15 +1,22 @@
 """Builders for schedulers and rooms."""
 
 from datetime import UTC, datetime, timedelta
+from random import Random
+from types import SimpleNamespace
 
 import msgspec
 
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.scheduler.load import SCHEDULER, at_version, load_scheduler
+from podsteward.fleet.free_rooms import FreeRooms
+from podsteward.fleet.rooms import RoomPods
 from podsteward.model.durations import show_time
 from podsteward.model.pod import Pod
+from podsteward.model.selectors import parse_selector
+from podsteward.rules.rooms.allocation import ANY_ROOM
 from podsteward.rules.rooms.observe import read_room
 from podsteward.rules.rooms.scaling import ScalingInput, plan_scaling
+from podsteward.rules.rooms.state import FleetStatus
 from podsteward.rules.rooms.versions import LoadedScheduler, LoadedVersion, SchedulerRecord, SchedulerVersion
 
 NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
@@ -137,6 +144,28 @@ def cycle(subject, pods, *, now=NOW, heartbeats=None, **inputs):
     return plan_scaling(
         subject, [read_room(subject, pod, now, heartbeats) for pod in pods], ScalingInput(now, **inputs)
     )
+
+
+def free_rooms(subject, pods, request=ANY_ROOM, random=None):
+    """Over a stand-in for the API server, which pages the pods by name."""
+
+    def page(kind, namespace, labels, limit, after):
+        selector, stack = parse_selector(labels), {"podsteward/stack": "podsteward"}
+        found = [pod for pod in pods if pod.name > after and selector.matches(pod.labels | stack)]
+        found.sort(key=lambda pod: pod.name)
+        return found[:limit], found[limit - 1].name if len(found) > limit else ""
+
+    rooms = RoomPods(SimpleNamespace(page=page), "podsteward")
+    return FreeRooms(rooms, subject, request, NOW, lambda: None, random or Random(0))
+
+
+def fleet_status(**fields):
+    return FleetStatus(cycle_at=NOW, version=NEW, phase="steady", summary="", **fields)
+
+
+def candidates(subject, pods, random, request=ANY_ROOM, losses=0, **status):
+    """The rooms in the order in which an allocation would try them."""
+    return list(free_rooms(subject, pods, request, random).best_first(losses, lambda: fleet_status(**status)))
 
 
 def asked(plan):

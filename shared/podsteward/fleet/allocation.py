@@ -11,7 +11,7 @@ Under serviceLevel, a refusal is stored as demand, for the health cycle that it 
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from random import Random
@@ -19,17 +19,18 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from podsteward.fleet.events import RoomEvents
+from podsteward.fleet.free_rooms import FreeRooms
 from podsteward.fleet.rooms import RoomPods
 from podsteward.fleet.trigger import HealthTrigger
-from podsteward.model import room_labels
 from podsteward.model.errors import BadInput, Conflict, ExternalError, NoRoomReady, TransientError
 from podsteward.model.pod import Pod
 from podsteward.model.room_reports import noted_report
-from podsteward.rules.rooms.allocation import ANY_ROOM, RoomRequest, candidates, held_under, is_free
+from podsteward.rules.rooms.allocation import ANY_ROOM, RoomRequest, fewest_spare, held_under, is_free
 from podsteward.rules.rooms.announcements import version_of
 from podsteward.rules.rooms.manifests import allocation_patch
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.slots import Allocation, allocations_of, handovers_of
+from podsteward.rules.rooms.state import FleetStatus
 from podsteward.rules.rooms.waiting import RefusedAllocation
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
@@ -70,20 +71,24 @@ class Allocator:
         if record.deletion:
             raise Conflict(f"the scheduler {name} is being deleted, and gives out no more rooms")
         scheduler = self.schedulers.load_active(record)
-        state = self.fleets.state(record) if scheduler.packed else None
-        search = _Search(self, scheduler, request, state.status.emptiest_nodes if state else ())
+
+        @cache
+        def last_status() -> FleetStatus | None:
+            return state.status if (state := self.fleets.state(record)) else None
+
+        search = _Search(self, scheduler, request, last_status)
         is_demand = False
         try:
             room = search.run()
         except NoRoomReady:
             # While rooms are free that the selectors do not want, more of the same would not help.
-            is_demand = bool(scheduler.service_level) and not search.ready_left
+            is_demand = bool(scheduler.service_level) and not search.has_spare(1)
             raise
         finally:
             if is_demand:
                 self._count_refusal(name, request)
-            elif search.ready_left is not None:
-                self.trigger.after_allocation(record, scheduler, search.ready_left)
+            elif scheduler.autoscaling:
+                self.trigger.after_allocation(name, search.is_buffer_drained)
         # A repeat does this too, in case the first request got no further than its patch.
         if room.allocation.metadata:
             self.heartbeats.hand_over(name, room.pod.name, handovers_of(scheduler, room.pod), version_of(room.pod))
@@ -101,10 +106,15 @@ class _Search:
     """A method that returns None has lost a race, and `run` tries again."""
 
     def __init__(
-        self, allocator: Allocator, scheduler: Scheduler, request: RoomRequest, emptiest: Sequence[str]
+        self,
+        allocator: Allocator,
+        scheduler: Scheduler,
+        request: RoomRequest,
+        last_status: Callable[[], FleetStatus | None],
     ) -> None:
-        self._emptiest_nodes = emptiest
-        self.ready_left: int | None = None  # empty rooms, but for a canary's; known once the rooms have been listed
+        self._last_status = last_status
+        self._listed: FreeRooms | None = None
+        self._tried: dict[str, Pod] = {}  # by UID: the rooms that were unfit, or that were to be taken
         self._allocator, self._rooms = allocator, allocator.rooms
         self._scheduler, self._request, self._key = scheduler, request, request.idempotency_key
         self._is_disrupted = cache(self._rooms.is_disrupted)
@@ -115,6 +125,20 @@ class _Search:
             self._check_time()
             if room := self._take_with_key(free) if self._key else self._take(next(free, None)):
                 return room
+
+    def has_spare(self, amount: int) -> bool:
+        return self._listed is not None and self._listed.count_spare(amount, without=self._tried) == amount
+
+    def is_buffer_drained(self) -> bool:
+        """False if no room was listed, as for a repeat."""
+        if not self._listed:
+            return False
+        status = self._last_status()
+        if status and status.low_water_mark and not self._listed.is_complete:
+            empty = (pod for pod in self._tried.values() if not noted_report(pod).in_use)
+            if all(pod.name < status.low_water_mark for pod in empty):
+                return False
+        return not self.has_spare(fewest_spare(self._scheduler, status))
 
     def _take_with_key(self, free: Iterator[Pod]) -> AllocatedRoom | None:
         claims, name = self._allocator.claims, self._scheduler.name
@@ -155,30 +179,25 @@ class _Search:
 
     def _free_rooms(self) -> Iterator[Pod]:
         """Lists again as often as needed, and ends only when a whole list holds no free room."""
-        scheduler, unfit, losses = self._scheduler, set[tuple[str, str]](), 0
+        unfit, losses = set[tuple[str, str]](), 0
         while True:
-            pods, now = self._rooms.list_free(scheduler, backfill=self._request.backfill), clock.now()
-            pods = [pod for pod in pods if (pod.uid, pod.metadata.resource_version) not in unfit]
-            waiting, tries = candidates(scheduler, pods, now, Random(), self._request, losses, self._emptiest_nodes), 0
-            narrowed = self._request.selectors or self._request.backfill
-            empty = candidates(scheduler, pods, now, Random()) if narrowed else waiting
-            counted = {pod.uid for pod in empty if not scheduler.is_canary(pod.labels.get(room_labels.VERSION, ""))}
-            self.ready_left = len(counted)
-            for pod in self._disrupted_last(waiting):
+            listed = FreeRooms(self._rooms, self._scheduler, self._request, clock.now(), self._check_time, Random())
+            self._listed, tries = listed, 0
+            for pod in self._disrupted_last(listed.best_first(losses, self._last_status)):
                 self._check_time()
-                self.ready_left -= pod.uid in counted
-                if not self._is_free(pod):
-                    unfit.add((pod.uid, pod.metadata.resource_version))
+                self._tried[pod.uid], seen = pod, (pod.uid, pod.metadata.resource_version)
+                if seen in unfit or not self._is_free(pod):
+                    unfit.add(seen)
                     continue
                 yield pod
                 tries, losses = tries + 1, losses + 1
                 # A room in use may still have slots after a lost race, so it must be read again.
-                if tries * ROOMS_PER_TRY > len(waiting) or self._request.backfill:
+                if tries * ROOMS_PER_TRY >= listed.pods_read or self._request.backfill:
                     break
             if not tries:
                 return
 
-    def _disrupted_last(self, pods: list[Pod]) -> Iterator[Pod]:
+    def _disrupted_last(self, pods: Iterable[Pod]) -> Iterator[Pod]:
         """Nodes are read only as far as needed, which is usually one."""
         last = []
         for pod in pods:

@@ -2,8 +2,9 @@
 
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from podsteward.clients.kube.client import Kubernetes
@@ -64,13 +65,24 @@ class RoomPods:
             grant = f"podsteward rbac --stack {self._stack} --rooms {namespace} | kubectl apply -f -"
             raise NotGranted(f"the namespace {namespace} is not granted for rooms; grant it with `{grant}`") from error
 
-    def list_free(self, scheduler: Scheduler, *, backfill: bool) -> Sequence[Pod]:
-        """The rooms whose label says neither that they have ended, nor that they are in use or, to backfill, full."""
-        selector = (
+    def list_cached(self, namespaces: Sequence[str]) -> Iterator[tuple[str, Sequence[Pod]]]:
+        """Each namespace with all its rooms. Pages come in the order of `namespaces`, so each is whole."""
+        selector = f"{room_labels.STACK}={self._stack},{room_labels.SCHEDULER}"
+        pods, empty = chain.from_iterable(self._kubernetes.pod_pages(namespaces, selector, "")), set(namespaces)
+        for namespace, rooms in groupby(pods, lambda pod: pod.metadata.namespace):
+            empty.remove(namespace)
+            yield namespace, [*rooms]
+        yield from ((namespace, ()) for namespace in empty)
+
+    def page_of_free(
+        self, scheduler: Scheduler, labels: str, limit: int, after: str, *, backfill: bool
+    ) -> tuple[Sequence[Pod], str]:
+        """Rooms whose label says neither that they have ended, nor that they are in use or, to backfill, full."""
+        free = (
             f"{room_labels.STACK}={self._stack},{room_labels.SCHEDULER}={scheduler.name},"
             f"{room_labels.STATUS} notin ({_FULL if backfill else _NOT_EMPTY})"
         )
-        return self._kubernetes.list(PODS, scheduler.namespace, selector)
+        return self._kubernetes.page(PODS, scheduler.namespace, f"{free},{labels}" if labels else free, limit, after)
 
     def find(self, scheduler: Scheduler, name: str) -> Pod | None:
         """None unless the pod is a room of this scheduler and this stack."""

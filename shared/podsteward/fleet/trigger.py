@@ -6,13 +6,9 @@ from datetime import timedelta
 
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.model.errors import ExternalError
-from podsteward.rules.rooms.allocation import drains_buffer
-from podsteward.rules.rooms.scheduler import Scheduler
-from podsteward.rules.rooms.versions import SchedulerRecord
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
 from podsteward.store.control import DebounceRepository
-from podsteward.store.fleets import FleetRepository
 
 DEBOUNCE = timedelta(seconds=10)
 
@@ -21,18 +17,13 @@ DEBOUNCE = timedelta(seconds=10)
 class HealthTrigger:
     health_controller: LambdaFunction
     debounce: DebounceRepository
-    fleets: FleetRepository
     dry_run: bool
 
     def after_edit(self, scheduler: str) -> None:
         self._invoke(scheduler, "edit")
 
-    def after_allocation(self, record: SchedulerRecord, scheduler: Scheduler, ready_left: int) -> None:
-        def is_needed() -> bool:
-            status = self.fleets.status(record) if scheduler.autoscaling else None
-            return drains_buffer(scheduler, status, ready_left)
-
-        self._invoke(scheduler.name, "allocation", is_needed)
+    def after_allocation(self, scheduler: str, is_buffer_drained: Callable[[], bool]) -> None:
+        self._invoke(scheduler, "allocation", is_buffer_drained)
 
     def after_refusal(self, scheduler: str) -> None:
         """It has a period of its own, since the allocations just before it may have used up theirs."""

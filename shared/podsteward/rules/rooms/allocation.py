@@ -1,17 +1,21 @@
 """Which room an allocation gets, where players reach it, and when the health controller should be triggered."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
+from operator import attrgetter
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from podsteward.model import room_labels
 from podsteward.model.kinds import Node
 from podsteward.model.pod import Pod
 from podsteward.model.room_reports import noted_report
+from podsteward.model.selectors import Requirement
 from podsteward.rules.rooms.labels import RoomSelector
 from podsteward.rules.rooms.observe import ENDINGS, Heartbeat, Room, read_room
 from podsteward.rules.rooms.scheduler import MAX_MATCHES, BufferPolicy, OccupancyPolicy, Scheduler
@@ -23,6 +27,8 @@ MAX_ANNOTATION_BYTES = 255 * 1024  # Kubernetes allows a pod 256 KiB, and an all
 LOSSES_TO_ANY_ROOM_IN_USE = 3
 LOSSES_TO_ANY_ROOM = 8
 
+_PREFERRED, _OTHER, _OLD = range(3)  # versions; the other is the side of a canary that this request does not go to
+_IN_USE = Requirement(room_labels.STATUS, "In", tuple(sorted(room_labels.IN_USE)))
 _BEST_FIRST = ("ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP")
 
 
@@ -45,39 +51,104 @@ class RoomRequest:
 ANY_ROOM = RoomRequest()
 
 
-def candidates(
-    scheduler: Scheduler,
-    pods: Iterable[Pod],
-    now: datetime,
-    random: Random,
-    request: RoomRequest = ANY_ROOM,
-    losses: int = 0,
-    emptiest_nodes: Sequence[str] = (),
-) -> list[Pod]:
-    """Rooms that look free, best first: by selector, then by version, then the fullest, then on the fullest node.
+class Rank(NamedTuple):
+    """The lowest is given first."""
 
-    Equal ones are shuffled, so that concurrent allocations rarely collide. `losses` counts the request's lost races.
+    selector: int
+    version: int
+    fullness: int  # the slots that are taken, negated
+    node: int
+
+
+class Candidate(NamedTuple):
+    rank: Rank
+    pod: Pod
+
+
+class Tier(NamedTuple):
+    """The rooms that rank before `end`, and are in no earlier tier."""
+
+    end: Rank
+    best: Rank  # a room with this rank is given without a look at the rest
+    labels: str  # a label selector that all of them match
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The order in which one request wants rooms: by selector, by version, the fullest, and on the fullest node."""
+
+    scheduler: Scheduler
+    now: datetime
+    request: RoomRequest = ANY_ROOM
+    to_canary: bool = False
+    losses: int = 0  # the request's lost races
+    emptiest_nodes: Sequence[str] = ()
+
+    def candidates(self, pods: Iterable[Pod]) -> list[Candidate]:
+        """Those that match, and look free."""
+        found = []
+        for pod in pods:
+            if (selector := self.request.preference(pod)) is None:
+                continue
+            if _has_space(room := read_room(self.scheduler, pod, self.now), pod, self.request):
+                fullness, node = -min(room.taken_slots, self._slots_counted), self._places.get(room.node, 0)
+                found.append(Candidate(Rank(selector, self._version_rank(room.version), fullness, node), pod))
+        return found
+
+    def tiers(self, versions: Collection[str]) -> Iterator[Tier]:
+        """Best first, for rooms of these versions. The last tier has any room that the others have missed."""
+        fullest = -min(max(1, self.scheduler.max_matches - 1), self._slots_counted)
+        selectors = self.request.selectors or [RoomSelector()]
+        for position, selector in enumerate(selectors):
+            matching = {one: self._version_rank(one) for one in versions if selector.matches_version(one)}
+            for rank in sorted(set(matching.values())):
+                parts = selector.for_api_server()
+                if unwanted := sorted(one for one in versions if one and matching.get(one) != rank):
+                    parts.append(Requirement(room_labels.VERSION, "NotIn", tuple(unwanted)))
+                if self.request.backfill and fullest:
+                    in_use = ",".join(map(str, [*parts, _IN_USE]))
+                    yield Tier(Rank(position, rank, 0, 0), Rank(position, rank, fullest, 1), in_use)
+                # These labels keep rooms in use, or one that gets its first match between the two lists is in neither.
+                yield Tier(Rank(position, rank, 1, 0), Rank(position, rank, 0, 1), ",".join(map(str, parts)))
+        yield Tier(Rank(len(selectors), 0, 0, 0), Rank(0, 0, -MAX_MATCHES, 0), "")
+
+    def _version_rank(self, version: str) -> int:
+        if self.scheduler.is_old(version):
+            return _OLD
+        return _PREFERRED if self.scheduler.is_canary(version) == self.to_canary else _OTHER
+
+    @cached_property
+    def _slots_counted(self) -> int:
+        if self.losses < LOSSES_TO_ANY_ROOM_IN_USE:
+            return MAX_MATCHES
+        return 1 if self.losses < LOSSES_TO_ANY_ROOM else 0
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        nodes = self.emptiest_nodes if self.losses < LOSSES_TO_ANY_ROOM_IN_USE else ()
+        return {node: number for number, node in enumerate(reversed(nodes), 1)}
+
+
+def best_first(candidates: Sequence[Candidate], random: Random) -> list[Pod]:
+    """Equal ones are shuffled, so that concurrent allocations rarely collide."""
+    return [one.pod for one in sorted(random.sample(candidates, len(candidates)), key=attrgetter("rank"))]
+
+
+def free_versions(scheduler: Scheduler, pods: Iterable[Pod], now: datetime, request: RoomRequest) -> list[str]:
+    """The version of each room that looks free, whatever the selectors say."""
+    return [room.version for pod in pods if _has_space(room := read_room(scheduler, pod, now), pod, request)]
+
+
+def goes_to_canary(scheduler: Scheduler, free: Sequence[str], random: Random) -> bool:
+    """A canary gets its stated share of the matches. With a number of rooms, each is as likely as any free one.
+
+    `free` has the version of each free room.
     """
-    counted = MAX_MATCHES if losses < LOSSES_TO_ANY_ROOM_IN_USE else 1 if losses < LOSSES_TO_ANY_ROOM else 0
-    place = {node: number for number, node in enumerate(reversed(emptiest_nodes), 1)} if counted == MAX_MATCHES else {}
-    free = [(room, pod) for pod in pods if _has_space(room := read_room(scheduler, pod, now), pod, request)]
-    to_canary = goes_to_canary(scheduler, [room for room, _ in free], random)
-    ranked = []
-    for room, pod in free:
-        if (preference := request.preference(pod)) is not None:
-            version = scheduler.is_old(room.version), scheduler.is_canary(room.version) != to_canary
-            ranked.append(((preference, version, -min(room.taken_slots, counted), place.get(room.node, 0)), pod))
-    random.shuffle(ranked)
-    return [pod for _, pod in sorted(ranked, key=lambda entry: entry[0])]
-
-
-def goes_to_canary(scheduler: Scheduler, free: Sequence[Room], random: Random) -> bool:
-    """A canary gets its stated share of the matches. With a number of rooms, each is as likely as any free one."""
-    if not (scheduler.stable_version and scheduler.canary and free):
+    if not (scheduler.stable_version and scheduler.canary):
         return False
     if (size := scheduler.canary.rooms).percent:
         return random.random() * 100 < size.amount
-    return scheduler.is_canary(random.choice(free).version)
+    return bool(free) and scheduler.is_canary(random.choice(free))
 
 
 def is_free(
@@ -101,10 +172,16 @@ def held_under(pod: Pod, heartbeat: Heartbeat | None, idempotency_key: str) -> A
     return next((one for one in allocations if one.idempotency_key == idempotency_key), None)
 
 
-def drains_buffer(scheduler: Scheduler, status: FleetStatus | None, ready_left: int) -> bool:
-    """Whether half of the rooms that autoscaling keeps free are gone. `status` is from the last cycle."""
+def is_spare(scheduler: Scheduler, pod: Pod, now: datetime) -> bool:
+    """Whether it counts towards the rooms that autoscaling keeps free."""
+    room = read_room(scheduler, pod, now)
+    return _has_space(room, pod, ANY_ROOM) and not scheduler.is_canary(room.version)
+
+
+def fewest_spare(scheduler: Scheduler, status: FleetStatus | None) -> int:
+    """With fewer spare rooms, half of those that autoscaling keeps free are gone. `status` is from the last cycle."""
     if not scheduler.autoscaling:
-        return False
+        return 0
     match scheduler.autoscaling.policy:
         case BufferPolicy(amount):
             buffer = amount
@@ -112,7 +189,19 @@ def drains_buffer(scheduler: Scheduler, status: FleetStatus | None, ready_left: 
             buffer = math.ceil(status.desired * ready_target) if status else 0
         case _:
             buffer = status.buffer if status else 0
-    return ready_left * 2 <= buffer
+    return buffer // 2 + 1
+
+
+def low_water_mark(scheduler: Scheduler, status: FleetStatus, live: Iterable[Room]) -> str:
+    """The last name from which on there are still `fewest_spare` ready rooms. Empty if there are fewer in all.
+
+    Pods are listed by name, so a large fleet's first names are given first. An allocation that takes a room before the
+    mark leaves enough, and need not count them. With a buffer of 4 and the rooms a, b, c, d and e, the mark is c.
+    """
+    if not (fewest := fewest_spare(scheduler, status)):
+        return ""
+    names = sorted(room.name for room in live if room.status == "ready")
+    return names[-fewest] if len(names) >= fewest else ""
 
 
 def _has_space(room: Room, pod: Pod, request: RoomRequest) -> bool:

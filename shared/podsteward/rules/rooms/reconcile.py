@@ -14,6 +14,7 @@ from msgspec import structs
 from podsteward.model import room_labels
 from podsteward.model.operation import Reason
 from podsteward.model.pod import Pod
+from podsteward.rules.rooms.allocation import low_water_mark
 from podsteward.rules.rooms.canary import CanaryPlan, plan_canary
 from podsteward.rules.rooms.fleet import Add, Remove, Step
 from podsteward.rules.rooms.nodes import DisruptedNodes, should_move
@@ -210,7 +211,7 @@ def _status(
     record: SchedulerRecord, plan: ScalingPlan, validation: Validation, canary: CanaryPlan | None, now: datetime
 ) -> FleetStatus:
     rolled_back = [Reason(Trouble.ROLLED_BACK, record.rolled_back)] if record.rolled_back else []
-    return FleetStatus(
+    status = FleetStatus(
         cycle_at=now,
         version=record.active,
         phase=plan.phase,
@@ -222,3 +223,4 @@ def _status(
         buffer=plan.above_use,
         emptiest_nodes=tuple(plan.fleet.nodes[:NODES_REMEMBERED]),
     ).with_trouble([*plan.problems, *rolled_back])
+    return structs.replace(status, low_water_mark=low_water_mark(plan.fleet.scheduler, status, plan.fleet.live))

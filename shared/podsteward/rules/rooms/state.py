@@ -143,6 +143,7 @@ class FleetStatus(Data, frozen=True, kw_only=True):
     canary: CanaryStatus | None = None
     buffer: int = 0  # the rooms that serviceLevel wants above those in use
     emptiest_nodes: tuple[str, ...] = ()  # with packed placement; allocation comes to them last
+    low_water_mark: str = ""  # a room's name; see `rules.rooms.allocation.low_water_mark`
 
     def with_trouble(self, reasons: Sequence[Reason]) -> Self:
         codes, messages = tuple(str(one.code) for one in reasons), tuple(one.message for one in reasons)
@@ -150,6 +151,11 @@ class FleetStatus(Data, frozen=True, kw_only=True):
 
     def count(self, *statuses: str) -> int:
         return sum(by_status.get(status, 0) for by_status in self.rooms.values() for status in statuses)
+
+    def versions_of(self, *statuses: str) -> list[str]:
+        """The version of each room that has one of the statuses."""
+        counts = ((version, by_status.get(one, 0)) for version, by_status in self.rooms.items() for one in statuses)
+        return [version for version, number in counts for _ in range(number)]
 
 
 class FleetState(Data, frozen=True):

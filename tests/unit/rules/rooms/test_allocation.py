@@ -12,11 +12,11 @@ from podsteward.model.durations import show_time
 from podsteward.model.kinds import Node
 from podsteward.model.room_labels import LAST_REPORT
 from podsteward.model.room_reports import Report
-from podsteward.rules.rooms.allocation import candidates, drains_buffer, host_of, is_free
+from podsteward.rules.rooms.allocation import fewest_spare, host_of, is_free
 from podsteward.rules.rooms.manifests import report_patch
 from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.state import FleetStatus
-from tests.support.rooms import NEW, NOW, OLD, ago, buffer, occupancy, room_pod, scheduler, service_level
+from tests.support.rooms import NEW, NOW, OLD, ago, buffer, candidates, occupancy, room_pod, scheduler, service_level
 
 KEPT, REFUSED = "the label stays", "too late"
 REPORTS = {
@@ -54,7 +54,7 @@ def test_only_ready_rooms_are_candidates_with_old_ones_last():
         room_pod("b"),
     ]
 
-    orders = {tuple(pod.name for pod in candidates(scheduler(), pods, NOW, Random(seed))) for seed in range(20)}
+    orders = {tuple(pod.name for pod in candidates(scheduler(), pods, Random(seed))) for seed in range(20)}
 
     assert orders == {("a", "b", "old"), ("b", "a", "old")}
 
@@ -89,7 +89,7 @@ BUFFERS = {
 def test_when_the_buffer_of_100_rooms_is_drained(autoscaling, left, drained):
     status = FleetStatus(cycle_at=NOW, version=NEW, phase="steady", summary="", desired=100, buffer=8)
 
-    assert drains_buffer(scheduler(autoscaling=autoscaling), status, left) is drained
+    assert (left < fewest_spare(scheduler(autoscaling=autoscaling), status)) is drained
 
 
 @given(st.permutations(["ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP", "Hostname"]), st.integers(0, 5))

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from podsteward.rules.rooms.allocation import ANY_ROOM, RoomRequest, candidates
+from podsteward.rules.rooms.allocation import ANY_ROOM, RoomRequest
 from podsteward.rules.rooms.labels import RoomSelector
 from podsteward.rules.rooms.reconcile import ReconcileInput, observe_rooms, reconcile
 from podsteward.rules.rooms.versions import SchedulerVersion
@@ -17,6 +17,7 @@ from tests.support.rooms import (
     ago,
     asked,
     buffer,
+    candidates,
     first_version,
     fleet,
     occupancy,
@@ -135,7 +136,7 @@ def test_a_second_canary_falls_back_to_the_fleet_s_version_and_replaces_the_firs
 
 def given(loaded, pods, request=ANY_ROOM):
     random = Random(1)
-    firsts = (candidates(loaded.active, pods, NOW, random, request)[0] for _ in range(400))
+    firsts = (candidates(loaded.active, pods, random, request)[0] for _ in range(400))
     return Counter(pod.labels["podsteward/version"] for pod in firsts)[NEW] / 400
 
 

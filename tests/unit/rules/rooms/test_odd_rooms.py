@@ -11,14 +11,14 @@ from podsteward.api.replies import RoomSummary
 from podsteward.fleet.rooms import ListedRoom
 from podsteward.model import room_labels as names
 from podsteward.model.room_reports import Report
-from podsteward.rules.rooms.allocation import candidates, is_free
+from podsteward.rules.rooms.allocation import is_free
 from podsteward.rules.rooms.announcements import RoomState
 from podsteward.rules.rooms.manifests import allocation_patch, report_patch
 from podsteward.rules.rooms.observe import Heartbeat
 from podsteward.rules.rooms.reconcile import ReconcileInput, observe_rooms, reconcile
 from podsteward.rules.rooms.slots import Allocation, handovers_of
 from podsteward.rules.rooms.versions import LoadedScheduler
-from tests.support.rooms import NOW, OLD, ago, asked, cycle, fleet, occupancy, removed, room_pod, scheduler
+from tests.support.rooms import NOW, OLD, ago, asked, candidates, cycle, fleet, occupancy, removed, room_pod, scheduler
 
 LABELS = ["", "ready", "occupied", "allocated", "terminating", "Ready", "v999999999.0.0", "9" * 63]
 TEXTS = [
@@ -84,7 +84,7 @@ def test_beside_one_odd_room_the_others_are_judged_as_before(readiness):
             RoomState.of(result.rooms[-1], pod),
         )
         assert len(msgspec.json.encode([result.state, result.plan.step, shown, patch, *written])) < 4000, seed
-        assert len([one for one in candidates(subject, [*others, pod], NOW, random) if one is not pod]) == 4, seed
+        assert len([one for one in candidates(subject, [*others, pod], random) if one is not pod]) == 4, seed
 
 
 def test_a_time_in_the_future_holds_no_rollout():

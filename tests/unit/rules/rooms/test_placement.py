@@ -7,11 +7,11 @@ import msgspec
 import pytest
 
 from podsteward.model.pod import Pod
-from podsteward.rules.rooms.allocation import LOSSES_TO_ANY_ROOM_IN_USE, candidates
+from podsteward.rules.rooms.allocation import LOSSES_TO_ANY_ROOM_IN_USE
 from podsteward.rules.rooms.host_ports import choose_host_ports
 from podsteward.rules.rooms.manifests import room_manifest
 from podsteward.rules.rooms.scheduler import HostPort, RoomTemplate
-from tests.support.rooms import NOW, cycle, removed, room_pod, scheduler
+from tests.support.rooms import candidates, cycle, removed, room_pod, scheduler
 
 
 def on(node, name, status="ready"):
@@ -37,8 +37,7 @@ def test_allocation_fills_the_busiest_node_until_it_keeps_losing_races():
 
     def order(seed, losses):
         return [
-            pod.spec.node_name
-            for pod in candidates(subject, PODS, NOW, Random(seed), losses=losses, emptiest_nodes=nodes)
+            pod.spec.node_name for pod in candidates(subject, PODS, Random(seed), losses=losses, emptiest_nodes=nodes)
         ]
 
     assert order(0, 0) == ["busy", "quiet", "idle", "idle", "nearly-empty"]

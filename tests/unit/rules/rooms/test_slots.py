@@ -10,12 +10,12 @@ from podsteward.model import room_labels as names
 from podsteward.model.durations import show_time
 from podsteward.model.room_reports import Report
 from podsteward.model.selectors import parse_selector
-from podsteward.rules.rooms.allocation import RoomRequest, candidates, held_under, is_free
+from podsteward.rules.rooms.allocation import RoomRequest, held_under, is_free
 from podsteward.rules.rooms.labels import RoomSelector
 from podsteward.rules.rooms.manifests import allocation_patch, report_patch
 from podsteward.rules.rooms.observe import Heartbeat, read_room, releasable_slots
 from podsteward.rules.rooms.slots import Allocation, decode_handovers, handovers_of
-from tests.support.rooms import NOW, OLD, ago, room_pod, scheduler
+from tests.support.rooms import NOW, OLD, ago, candidates, room_pod, scheduler
 
 FOUR = scheduler(matchAllocation={"maxMatches": 4})
 BACKFILL = RoomRequest(backfill=True)
@@ -34,7 +34,7 @@ def playing(name, matches, **options):
 
 
 def order(pods, request, **options):
-    return [pod.name for pod in candidates(FOUR, pods, NOW, Random(0), request, **options)]
+    return [pod.name for pod in candidates(FOUR, pods, Random(0), request, **options)]
 
 
 def test_backfill_goes_to_the_fullest_room_of_the_active_version():
