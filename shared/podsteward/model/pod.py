@@ -45,17 +45,21 @@ class PodAffinityTerm(Data, frozen=True):
     namespace_selector: Selector | None = None
 
 
+class WeightedTerm(Data, frozen=True):
+    weight: int = 0
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
 class PodAffinity(Data, frozen=True):
-    required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
+    """Anti-affinity has the same fields."""
 
-
-class PodAntiAffinity(Data, frozen=True):
     required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[WeightedTerm, ...] = ()
 
 
 class Affinity(Data, frozen=True):
     node_affinity: NodeAffinity | None = None
-    pod_anti_affinity: PodAntiAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
     pod_affinity: PodAffinity | None = None
 
 

@@ -76,8 +76,11 @@ FIELD_NUMBERS: dict[type, Numbers] = {
     pod.NodeSelector: {"node_selector_terms": 1},
     pod.NodeSelectorTerm: {"match_expressions": 1, "match_fields": 2},
     pod.PreferredTerm: {"weight": 1, "preference": 2},
-    pod.PodAffinity: {"required_during_scheduling_ignored_during_execution": 1},
-    pod.PodAntiAffinity: {"required_during_scheduling_ignored_during_execution": 1},
+    pod.PodAffinity: {
+        "required_during_scheduling_ignored_during_execution": 1,
+        "preferred_during_scheduling_ignored_during_execution": 2,
+    },
+    pod.WeightedTerm: {"weight": 1, "pod_affinity_term": 2},
     pod.PodAffinityTerm: {"label_selector": 1, "namespaces": 2, "topology_key": 3, "namespace_selector": 4},
     pod.SpreadConstraint: {
         "max_skew": 1,

@@ -34,6 +34,7 @@ class CandidateSource(Protocol):
 
     code: ClassVar[str]  # of its reasons
     moves_pods: ClassVar[bool]  # it evicts a pod so that the replacement runs elsewhere
+    packs: ClassVar[bool]  # it is meant for a scheduler that prefers full nodes
 
     @property
     def needs(self) -> Needs: ...
@@ -130,7 +131,7 @@ class Evictor:
         return self._goes(pod, self.decide(pod, reasons, one_of_many=one_of_many))
 
     def _move(self, pod: Pod, reasons: RuleResults, remains: FaultRemains, *, one_of_many: bool) -> bool:
-        assert self.moves
+        assert self.moves and self._profile.source
         moves, unchecked = self.moves, self.moves.unchecked_verdict(pod)
         if unchecked is not Verdict.SPARED and self.protections(pod):
             return self._goes(pod, self.decide(pod, reasons, one_of_many=one_of_many))
@@ -138,7 +139,7 @@ class Evictor:
             self.spare([pod], lambda pod: f"{next(iter(reasons.values())).why()}, but {NOT_CHOSEN}")
             return False
         replacement = Replacement(pod, moves.cluster)
-        if not (destination := moves.find(replacement, remains)):
+        if not (destination := moves.find(replacement, remains, packing=self._profile.source.packs)):
             self.spare_for_lack_of_place(replacement, reasons, remains)
             return False
         code, fault = next(iter(reasons.items()))

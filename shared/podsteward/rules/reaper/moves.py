@@ -1,9 +1,10 @@
 """In a ReaperPolicy, a strategy moves a pod only if its replacement has a place that mends the fault."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,11 +14,10 @@ from podsteward.model.pod import Pod
 from podsteward.rules.reaper.decisions import Verdict
 from podsteward.rules.reaper.guards.table import CycleUsage
 from podsteward.rules.reaper.state import PlanInput
-from podsteward.rules.scheduling.affinity import preference_score, preferred_terms
 from podsteward.rules.scheduling.cluster import Cluster
 from podsteward.rules.scheduling.filters import Replacement
 from podsteward.rules.scheduling.node_fit import show_unfit
-from podsteward.rules.scheduling.requests import amounts
+from podsteward.rules.scheduling.scores import score
 
 NO_DESTINATION = "no-destination"
 NOT_CHOSEN = "the descheduler's strategy spares it; set moves.substitute: true to let it go in another pod's place"
@@ -59,7 +59,7 @@ class Moves:
         cluster = self._cluster
         for pod in self._usage.victims[self._victims_seen :]:
             if pod.key not in cluster.moves and pod.controller and not (pod.finished or pod.terminating):
-                node = self._usage.destinations.get(pod.key) or _best_node(Replacement(pod, cluster), filters_suffice)
+                node = self._usage.destinations.get(pod.key) or _expected_node(Replacement(pod, cluster))
                 if node:
                     cluster.assume(pod, node)
         self._victims_seen = len(self._usage.victims)
@@ -75,18 +75,20 @@ class Moves:
     def is_leaving(self, pod: Pod) -> bool:
         return pod.terminating or pod.key in self._usage.chosen_by or pod.key in self._cluster.moves
 
-    def find(self, replacement: Replacement, remains: FaultRemains) -> Destination | None:
-        pod, own = replacement.pod, replacement.cluster.node_of(replacement.pod)
+    def find(self, replacement: Replacement, remains: FaultRemains, *, packing: bool = False) -> Destination | None:
+        """`packing` takes the scheduler to prefer full nodes, and then only its filters are applied."""
+        pod, own = replacement.pod, replacement.own_node
         if own is None or own.on_fargate:
             return None
         if _is_daemon(pod):
             is_unwelcome = not replacement.requirements.allow(own)
             return Destination(None, "its DaemonSet will not replace it") if is_unwelcome else None
-        if node := _best_node(replacement, remains):
-            return Destination(node, f"its replacement is expected on {node.name}", exists=True)
-        if self._settings.node_autoscaler and not _takes_it(replacement) and (node := _new_node(replacement, remains)):
-            return Destination(node, "its replacement is expected on a new node (moves.nodeAutoscaler)")
-        return None
+        node = next(_suitable(replacement, remains, packing=True), None) if packing else None
+        if node := node or _expected_node(replacement, remains):
+            expected = Destination(node, f"its replacement is expected on {node.name}", exists=True)
+            return None if remains(replacement, node) else expected
+        node = _new_node(replacement, remains) if self._settings.node_autoscaler else None
+        return Destination(node, "its replacement is expected on a new node (moves.nodeAutoscaler)") if node else None
 
     def assume(self, pod: Pod, destination: Destination) -> None:
         if destination.node:
@@ -95,20 +97,20 @@ class Moves:
 
     def why_not(self, replacement: Replacement, remains: FaultRemains) -> str:
         pod, cluster = replacement.pod, replacement.cluster
-        if (own := cluster.node_of(pod)) and own.on_fargate:
+        if (own := replacement.own_node) and own.on_fargate:
             return "runs on Fargate, which would only make another node of the same kind for its replacement"
         if _is_daemon(pod):
             return "its DaemonSet would put its replacement on the same node"
-        if taker := _takes_it(replacement):
-            outcome = f"would mend nothing on {'its own node' if taker is own else taker.name}"
-            outcome += ", so no node would be added" if self._settings.node_autoscaler else ""
+        if expected := _expected_node(replacement, remains):
+            outcome = f"would go {'back ' if expected is own else ''}to {expected.name}, which mends nothing"
+            outcome += ", and so no node would be added" if self._settings.node_autoscaler else ""
         elif self._settings.node_autoscaler:
             outcome = "would stay Pending, even with a new node"
         else:
             outcome = "would stay Pending (if a node autoscaler would add a node, set moves.nodeAutoscaler: true)"
 
         def why(node: Node) -> str | None:
-            return replacement.unfit_reason(node) or remains(replacement, node)
+            return replacement.unfit_reason(node) or remains(replacement, node) or "scores lower with kube-scheduler"
 
         nodes = show_unfit(pod, cluster.destinations.by_name, why, in_full=self._inputs.is_explained(pod))
         return f"its replacement {outcome}: {nodes}"
@@ -118,28 +120,22 @@ def _is_daemon(pod: Pod) -> bool:
     return pod.controller is not None and pod.controller.kind == "DaemonSet"
 
 
-def _best_node(replacement: Replacement, remains: FaultRemains) -> Node | None:
-    pod, cluster = replacement.pod, replacement.cluster
-    suitable = (
-        node
-        for node in cluster.with_room(replacement.requirements, replacement.requests)
-        if node.name != pod.spec.node_name and not remains(replacement, node) and not replacement.unfit_reason(node)
-    )
-    return max(islice(suitable, NODES_SCORED), key=partial(_score, replacement), default=None)
+def _suitable(replacement: Replacement, remains: FaultRemains, *, packing: bool = False) -> Iterator[Node]:
+    """The other nodes that pass the filters and mend the fault: the emptiest first, or for `packing` the fullest."""
+    nodes, own = replacement.cluster.with_room(replacement.requirements, replacement.requests), replacement.own_node
+    for node in reversed(nodes) if packing else nodes:
+        if not (node is own or remains(replacement, node) or replacement.unfit_reason(node)):
+            yield node
 
 
-def _score(replacement: Replacement, node: Node) -> tuple[int, int, float]:
-    """Roughly kube-scheduler's default: the pod's own preferences, then few of its replicas, then free capacity."""
-    pod, cluster = replacement.pod, replacement.cluster
-    free, size = cluster.free(node), amounts(node.status.allocatable)
-    share = sum(free[name] / size[name] for name in ("cpu", "memory") if size.get(name))
-    return preference_score(preferred_terms(pod), node), -cluster.replicas(pod)[node.name], share
-
-
-def _takes_it(replacement: Replacement) -> Node | None:
-    """A node on which kube-scheduler could put the replacement, whether or not that mends anything."""
-    own = replacement.cluster.node_of(replacement.pod)
-    return own if own and not replacement.unfit_reason(own) else _best_node(replacement, filters_suffice)
+def _expected_node(replacement: Replacement, remains: FaultRemains = filters_suffice) -> Node | None:
+    """Where kube-scheduler would put the replacement, whether or not that mends anything. None if it fits nowhere."""
+    mending, own = list(islice(_suitable(replacement, remains), NODES_SCORED)), replacement.own_node
+    rivals = [] if remains is filters_suffice else list(islice(_suitable(replacement, filters_suffice), NODES_SCORED))
+    rivals += [own] if own and not replacement.unfit_reason(own) else []
+    # kube-scheduler breaks a tie at random, so a node that mends the fault comes first and wins it.
+    nodes = list({node.name: node for node in mending + rivals}.values())
+    return max(zip(score(replacement, nodes), nodes, strict=True), key=itemgetter(0))[1] if nodes else None
 
 
 def _new_node(replacement: Replacement, remains: FaultRemains) -> Node | None:

@@ -10,6 +10,7 @@ from podsteward.model.pod import (
     NodeSelector,
     NodeSelectorTerm,
     Pod,
+    PodAffinity,
     PodAffinityTerm,
     PreferredTerm,
     SpreadConstraint,
@@ -19,6 +20,7 @@ from podsteward.model.selectors import Requirement, Selector
 
 REPELLING = ("NoSchedule", "NoExecute")  # the effects that keep a new pod off a node
 _ANY_TAINT = (Toleration(operator="Exists"),)
+_NO_POD_AFFINITY = PodAffinity()
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
@@ -131,11 +133,13 @@ class AntiAffinityTerm(NamedTuple):
         return selector is not None and other.namespace in self.namespaces and selector.matches(other.labels)
 
 
-def required_terms(pod: Pod, *, anti: bool) -> tuple[PodAffinityTerm, ...]:
-    """Of its pod affinity, or of its pod anti-affinity."""
+def pod_affinity(pod: Pod, *, anti: bool) -> PodAffinity:
     affinity = pod.spec.affinity
-    written = (affinity.pod_anti_affinity if anti else affinity.pod_affinity) if affinity else None
-    return written.required_during_scheduling_ignored_during_execution if written else ()
+    return (affinity and (affinity.pod_anti_affinity if anti else affinity.pod_affinity)) or _NO_POD_AFFINITY
+
+
+def required_terms(pod: Pod, *, anti: bool) -> tuple[PodAffinityTerm, ...]:
+    return pod_affinity(pod, anti=anti).required_during_scheduling_ignored_during_execution
 
 
 def anti_affinity_terms(pod: Pod) -> list[AntiAffinityTerm]:

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
-from itertools import islice
 from typing import NamedTuple
 
 from podsteward.model.kinds import NODES, Node
@@ -19,7 +18,7 @@ from podsteward.model.snapshot import Snapshot
 from podsteward.rules.scheduling.affinity import NodeRequirements, required_terms
 from podsteward.rules.scheduling.indexes import NodeIndex, SelectorIndex
 from podsteward.rules.scheduling.node_fit import NodeAllocations
-from podsteward.rules.scheduling.requests import Amounts, minus, pod_requests
+from podsteward.rules.scheduling.requests import Amounts, minus, pod_requests, total
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
@@ -73,6 +72,7 @@ class Cluster:
         self._snapshot = snapshot
         self._arrivals: dict[str, list[Pod]] = defaultdict(list)  # by node
         self._free: dict[str, list[Amounts]] = defaultdict(list)  # by node, after each arrival
+        self._departures: dict[str, list[Pod]] = defaultdict(list)
         self._counts: dict[Hashable, Counter[str]] = {}
         self._selected_namespaces: dict[Hashable, frozenset[str]] = {}
 
@@ -80,6 +80,7 @@ class Cluster:
         self.moves[pod.key] = Move(pod, node)
         self._free[node.name].append(minus(self.free(node), pod_requests(pod)))
         self._arrivals[node.name].append(pod)
+        self._departures[pod.spec.node_name].append(pod)
         self._count_replica(pod, node, 1)
 
     @contextmanager
@@ -91,6 +92,7 @@ class Cluster:
             _, (pod, node) = self.moves.popitem()
             self._free[node.name].pop()
             self._arrivals[node.name].pop()
+            self._departures[pod.spec.node_name].pop()
             self._count_replica(pod, node, -1)
 
     def node_of(self, pod: Pod) -> Node | None:
@@ -103,18 +105,23 @@ class Cluster:
         after_arrivals = self._free.get(node.name)
         return after_arrivals[-1] if after_arrivals else self.allocations.free(node)
 
+    def free_at_last(self, node: Node) -> Amounts:
+        """Once the pods that move away have terminated."""
+        departures = self._departures.get(node.name)
+        return total([self.free(node), *map(pod_requests, departures)]) if departures else self.free(node)
+
     def replicas(self, pod: Pod) -> Counter[str]:
         """The pods of its controller, by node."""
         return self._replicas[_owner(pod)]
 
-    def with_room(self, requirements: NodeRequirements, requests: Amounts) -> Iterator[Node]:
+    def with_room(self, requirements: NodeRequirements, requests: Amounts) -> list[Node]:
         """The destinations that have enough of the scarcest resource, the emptiest first. No other can take the pod."""
 
         def enough(resource: str) -> int:
             return bisect_right(self._by_free(requirements, resource)[0], -requests[resource])
 
         scarcest = min(requests, key=enough)
-        return islice(self._by_free(requirements, scarcest)[1], enough(scarcest))
+        return self._by_free(requirements, scarcest)[1][: enough(scarcest)]
 
     def count(self, pods: PodSelection, topology: Topology, *, without: Pod, leaving: bool = False) -> Counter[str]:
         """The pods in each domain. `leaving` also counts those that terminate or move, where they are now."""

@@ -68,16 +68,16 @@ class Replacement:
 
     def __init__(self, pod: Pod, cluster: Cluster) -> None:
         self.pod, self.cluster = pod, cluster
+        self.own_node = cluster.node_of(pod)
         self.requirements = affinity.node_requirements(pod)
         self.requests = pod_requests(pod)
         self._ports = _host_ports(pod)
 
     def unfit_reason(self, node: Node) -> str | None:
         """The first filter that fails. On the pod's own node, the replacement takes over its room and its ports."""
-        is_own = node.name == self.pod.spec.node_name
         return (
             self.requirements.unfit_reason(node)
-            or (None if is_own else self._lacks_room(node) or self._port_in_use(node))
+            or (None if node is self.own_node else self._lacks_room(node) or self._port_in_use(node))
             or self.wrong_domain(node)
         )
 
@@ -96,7 +96,7 @@ class Replacement:
             # kube-scheduler counts no pod for an empty selector, as for none.
             pods = PodSelection(frozenset([self.pod.namespace] if str(selector or "") else []), selector or Selector())
             counts = self.cluster.count(pods, topology, without=self.pod)
-            own_domain = topology.domain(self.cluster.node_of(self.pod)) if pods.has(self.pod) else None
+            own_domain = topology.domain(self.own_node) if pods.has(self.pod) else None
             found.append(Spread(constraint, topology, counts, pods.has(self.pod), own_domain))
         return found
 
@@ -136,9 +136,8 @@ class Replacement:
     @cached_property
     def _volume_zone(self) -> str | None:
         """Volumes are not read, so a claim is taken to tie the pod to its zone, as an EBS volume does."""
-        node = self.cluster.node_of(self.pod)
         has_claim = any(volume.persistent_volume_claim for volume in self.pod.spec.volumes)
-        return node.labels.get(ZONE) if node and has_claim else None
+        return self.own_node.labels.get(ZONE) if self.own_node and has_claim else None
 
     @cached_property
     def _closed(self) -> dict[tuple[str, str], Pod]:

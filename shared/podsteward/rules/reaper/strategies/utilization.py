@@ -77,6 +77,7 @@ class _NodeClasses:
     under_used: list[NodeUsage]
     sources: list[NodeUsage]  # in the order in which they give up pods
     destinations: list[NodeUsage]
+    in_between: list[NodeUsage] = field(default_factory=list)  # they are no reason to move a pod, but may take one
 
     def show(self, load: NodeUsage) -> str:
         def one(name: str) -> str:
@@ -211,8 +212,9 @@ class LowUtilization(Utilization):
             low = {name: max(0.0, min(100.0, _mean(loads, name) - span)) for name, span in low.items()}
             high = {name: min(100.0, _mean(loads, name) + span) for name, span in high.items()}
         under_used, others = partition(loads, lambda load: not load.node.spec.unschedulable and load.within(low))
-        sources = sorted((load for load in others if not load.within(high)), key=lambda load: -load.total())
-        return _NodeClasses(low, high, under_used, sources, under_used)
+        in_between, sources = partition(others, lambda load: load.within(high))
+        sources.sort(key=lambda load: -load.total())
+        return _NodeClasses(low, high, under_used, sources, under_used, in_between)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -250,6 +252,7 @@ class LowUtilizationByQuery(LowUtilization):
 class HighUtilization(Utilization):
     code = "high-node-utilization"
     plugin = "HighNodeUtilization"
+    packs = True
 
     def classify(self, loads: list[NodeUsage]) -> _NodeClasses:
         under_used, others = partition(loads, lambda load: load.within(self.thresholds))
@@ -274,7 +277,8 @@ class _Rebalancer:
             for name in strategy.tracked
         }
         self._taint_sets = {load.node.spec.taints for load in classes.destinations}
-        self._destinations = {load.node.name: replace(load, used=dict(load.used)) for load in classes.destinations}
+        takers = classes.destinations + classes.in_between
+        self._destinations = {load.node.name: replace(load, used=dict(load.used)) for load in takers}
         self._has_destination = cache(self._tolerates_a_destination)
 
     def relieve(self, source: NodeUsage, pods: list[Pod]) -> None:
@@ -310,7 +314,7 @@ class _Rebalancer:
     def _remains(self, usage: Units, replacement: Replacement, node: Node) -> str | None:
         high, load = self._classes.high, self._destinations.get(node.name)
         if load is None:
-            return "is not an under-used node of the policy" if high else "is not a well-used node of the policy"
+            return "is not a node on which the strategy wants more pods"
         over = [
             name for name, amount in usage.items() if name in high and load.used[name] + amount > load.cap(name, high)
         ]

@@ -1,0 +1,96 @@
+"""Which of the nodes that pass the filters kube-scheduler would prefer, by its default profile.
+
+Left out are the images that a node already has, and the preferences of the pods that already run there.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import log
+
+from podsteward.model.kinds import Node
+from podsteward.model.quantities import thousandths
+from podsteward.rules.scheduling import affinity
+from podsteward.rules.scheduling.cluster import Topology
+from podsteward.rules.scheduling.filters import HARD, ZONE, Replacement
+
+Scores = Sequence[float]  # one for each node, from 0 to 100
+_SPREAD_BY_DEFAULT = ("ReplicaSet", "ReplicationController", "StatefulSet")
+_DEFAULT_NODE_SKEW, _DEFAULT_ZONE_SKEW = 3, 5
+
+
+def score(replacement: Replacement, nodes: Sequence[Node]) -> list[int]:
+    totals = [0] * len(nodes)
+    for weight, plugin in ((3, _taints), (2, _node_affinity), (2, _pod_affinity), (2, _spread), (1, _resources)):
+        for position, value in enumerate(plugin(replacement, nodes)):
+            totals[position] += weight * int(value)
+    return totals
+
+
+def _percent_of_highest(values: Sequence[int]) -> Scores:
+    highest = max(values, default=0)
+    return [100 * value / highest for value in values] if highest else ()
+
+
+def _taints(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
+    tolerations = replacement.pod.spec.tolerations
+    counts = [len(affinity.untolerated(node.spec.taints, tolerations, ("PreferNoSchedule",))) for node in nodes]
+    return [100 - share for share in _percent_of_highest(counts)]
+
+
+def _node_affinity(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
+    terms = affinity.preferred_terms(replacement.pod)
+    return _percent_of_highest([affinity.preference_score(terms, node) for node in nodes] if terms else [])
+
+
+def _pod_affinity(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
+    pod, cluster, sums = replacement.pod, replacement.cluster, [0] * len(nodes)
+    for anti in (False, True):
+        for one in affinity.pod_affinity(pod, anti=anti).preferred_during_scheduling_ignored_during_execution:
+            term, weight = one.pod_affinity_term, -one.weight if anti else one.weight
+            counts = cluster.count(cluster.selection(term, pod, anti=anti), Topology(term.topology_key), without=pod)
+            for position, node in enumerate(nodes):
+                sums[position] += weight * counts[node.labels.get(term.topology_key, "")]
+    lowest = min(sums)
+    return _percent_of_highest([value - lowest for value in sums])
+
+
+def _spread(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
+    """A pod without any constraint is spread over nodes and zones with its controller's other pods."""
+    pod = replacement.pod
+    constraints: list[tuple[Counter[str], list[str | None], int]] = [
+        (one.counts, [node.labels.get(one.topology.key) for node in nodes], one.constraint.max_skew)
+        for one in replacement.spreads
+        if one.constraint.when_unsatisfiable != HARD
+    ]
+    if not replacement.spreads and pod.controller and pod.controller.kind in _SPREAD_BY_DEFAULT:
+        by_node, by_zone = replacement.cluster.replicas(pod) - Counter([pod.spec.node_name]), Counter[str]()
+        for name, replicas in by_node.items():
+            if node := replacement.cluster.nodes.by_name.get(name):
+                by_zone[node.labels.get(ZONE, "")] += replicas
+        constraints = [
+            (by_node, [node.name for node in nodes], _DEFAULT_NODE_SKEW),
+            (by_zone, [node.labels.get(ZONE) for node in nodes], _DEFAULT_ZONE_SKEW),
+        ]
+    sums = [0.0] * len(nodes)
+    for counts, domains, max_skew in constraints:
+        weight = log(len(set(domains)) + 2)
+        for position, domain in enumerate(domains):
+            sums[position] += 0 if domain is None else counts[domain] * weight + max_skew - 1
+    crowding = list(map(round, sums))
+    lowest, highest = min(crowding), max(crowding)
+    return [100 * (highest + lowest - value) / highest for value in crowding] if highest else ()
+
+
+def _resources(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
+    """Two plugins: one prefers the least allocated node, the other an even use of CPU and memory."""
+
+    def scores(node: Node) -> int:
+        free, is_own = replacement.cluster.free_at_last(node), node is replacement.own_node
+        shares = [
+            max(0, free[name] - (0 if is_own else replacement.requests.get(name, 0))) / size
+            for name in ("cpu", "memory")
+            if (size := thousandths(node.status.allocatable.get(name, 0))) > 0
+        ] or [0]
+        return int(100 * sum(shares) / len(shares)) + int(100 - 50 * (max(shares) - min(shares)))
+
+    return list(map(scores, nodes))
