@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fractions import Fraction
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -99,6 +100,7 @@ def most_rooms(scheduler: Scheduler, now: datetime) -> float:
     return max((_limits_at(one, scheduler.timeouts.startup, now).max for one in scaled), default=math.inf)
 
 
+@lru_cache(maxsize=64)  # serviceLevel's estimate and the desired size ask for the same
 def _limits_at(autoscaling: Autoscaler, startup: timedelta, now: datetime) -> Limits:
     """A limit rises early enough for its rooms to be ready in time, and falls on time."""
     usual = Limits(autoscaling.min, math.inf if autoscaling.max is None else autoscaling.max)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from podsteward.model.durations import show_time
 from podsteward.model.operation import MAX_ADDS, Reason
 from podsteward.model.text import count
@@ -16,7 +18,7 @@ from podsteward.rules.rooms.fleet import Add, Step, in_removal_order, removal_of
 from podsteward.rules.rooms.observe import UNREADY, UNSCHEDULABLE, Room
 from podsteward.rules.rooms.scaling import ScalingInput, ScalingPlan
 from podsteward.rules.rooms.scheduler import Canary, Scheduler
-from podsteward.rules.rooms.state import CanaryStatus, FleetStatus, VersionStats
+from podsteward.rules.rooms.state import CanaryStatus, FleetStatus, Refusals, VersionStats
 
 TOLERATED = 3  # times the fleet's rate of failures
 
@@ -35,46 +37,71 @@ def plan_canary(plan: ScalingPlan, last: FleetStatus | None, inputs: ScalingInpu
     scheduler, now = plan.fleet.scheduler, inputs.now
     if not scheduler.stable_version:
         return None
-    before, seconds = CanaryStatus(inputs.since or now), 0.0
-    if last and last.canary and last.canary.since == before.since:
-        before, seconds = last.canary, max(0.0, (now - last.cycle_at).total_seconds())
-    rooms, others = (backoff.rooms_of(one, plan.rooms) for one in (scheduler.version, scheduler.stable_version))
-    failures = backoff.count_failures(scheduler.version, rooms, before.failures, now)
-    causes = {room.name: cause for room in (*rooms, *others) if (cause := _failure_of(room, now))}
-    counted = tuple(causes)[: backoff.MAX_COUNTED]
-    fresh = set(counted) - set(before.counted)
-    failed, others_failed = ([room for room in side if room.name in fresh] for side in (rooms, others))
-    cause = causes[failed[0].name] if failed else before.cause
-    canary = _counted(before.canary, scheduler.version, rooms, failed, seconds)
-    stable = _counted(before.stable, scheduler.stable_version, others, others_failed, seconds)
+    rooms = backoff.rooms_of(scheduler.version, plan.rooms)
+    status, has_new_failure = _observed(plan, rooms, last, inputs)
+    unexplained = _unexplained_failures(status)
+    if has_new_failure and unexplained > 0:
+        status = replace(status, healthy_since=None)
+    elif status.canary.serving and not status.healthy_since:
+        status = replace(status, healthy_since=now)
 
-    # Without a fleet to compare with, every failure is the canary's.
-    unexplained = canary.failed - TOLERATED * stable.failed * canary.room_seconds / (
-        stable.room_seconds or float("inf")
-    )
-    healthy_since = None if failed and unexplained > 0 else before.healthy_since or (now if canary.serving else None)
-    settings = scheduler.canary
+    settings, healthy_since = scheduler.canary, status.healthy_since
     wanted = min(settings.rooms.rooms(plan.fleet.desired), max(1, plan.fleet.desired)) if settings else 0
     promote_at = healthy_since + settings.duration if settings and settings.duration and healthy_since else None
     is_held = inputs.paused or plan.silence.statuses_stale or not any(room.serving and not room.hung for room in rooms)
 
     refused_until = backoff.retry_after_refusals(inputs.refusals, scheduler.version, now)
-    backing_off = bool(refused_until or backoff.retry_after_failures(failures, now))
+    backing_off = bool(refused_until or backoff.retry_after_failures(status.failures, now))
     step = None if inputs.busy or not settings else _step(plan, rooms, wanted, inputs, backing_off=backing_off)
-    summary = f"canary {scheduler.version}: {canary.serving} of {count(wanted, 'room')} serving, {canary.failed} failed"
-    if inputs.refusals.times and inputs.refusals.subject == scheduler.version:
-        summary += f"; Kubernetes refuses its rooms: {inputs.refusals.cause}"
-    elif cause or failures.cause:
-        summary += f" ({cause or failures.cause})"
-    summary += f"; {_outlook(scheduler, settings, promote_at, is_failing=unexplained > 0)}"
-    failure = f"{canary.failed} of its rooms failed, and {stable.failed} of the others: {cause}"
+    outlook = _outlook(scheduler, settings, promote_at, is_failing=unexplained > 0)
+    failure = f"{status.canary.failed} of its rooms failed, and {status.stable.failed} of the others: {status.cause}"
     return CanaryPlan(
-        CanaryStatus(before.since, canary, stable, failures, counted, cause, healthy_since, summary),
+        replace(status, summary=f"{_describe(status, wanted, inputs.refusals)}; {outlook}"),
         step,
-        failure=failure if failed and unexplained >= backoff.FAILED_ROOMS_TO_ROLL_BACK else "",
+        failure=failure if has_new_failure and unexplained >= backoff.FAILED_ROOMS_TO_ROLL_BACK else "",
         is_due=not settings or bool(promote_at and now >= promote_at and not is_held),
-        converging=bool(step) or any(room.live and not room.serving and not room.has_reported for room in rooms),
+        converging=bool(step) or any(room.starting for room in rooms),
     )
+
+
+def _observed(
+    plan: ScalingPlan, rooms: Sequence[Room], last: FleetStatus | None, inputs: ScalingInput
+) -> tuple[CanaryStatus, bool]:
+    """The last status with this cycle's rooms counted, and whether one of the canary's `rooms` has failed since."""
+    scheduler, now = plan.fleet.scheduler, inputs.now
+    before, seconds = CanaryStatus(inputs.since or now), 0.0
+    if last and last.canary and last.canary.since == before.since:
+        before, seconds = last.canary, max(0.0, (now - last.cycle_at).total_seconds())
+    others = backoff.rooms_of(scheduler.stable_version, plan.rooms)
+    causes = {room.name: cause for room in (*rooms, *others) if (cause := _failure_of(room, now))}
+    counted = tuple(causes)[: backoff.MAX_COUNTED]
+    fresh = set(counted) - set(before.counted)
+    failed, others_failed = ([room for room in side if room.name in fresh] for side in (rooms, others))
+    status = replace(
+        before,
+        canary=_counted(before.canary, scheduler.version, rooms, failed, seconds),
+        stable=_counted(before.stable, scheduler.stable_version, others, others_failed, seconds),
+        failures=backoff.count_failures(scheduler.version, rooms, before.failures, now),
+        counted=counted,
+        cause=causes[failed[0].name] if failed else before.cause,
+    )
+    return status, bool(failed)
+
+
+def _unexplained_failures(status: CanaryStatus) -> float:
+    """Those beyond what the fleet's rate allows. Without a fleet to compare with, every failure is the canary's."""
+    canary, stable = status.canary, status.stable
+    if not stable.room_seconds:
+        return canary.failed
+    return canary.failed - TOLERATED * stable.failed * canary.room_seconds / stable.room_seconds
+
+
+def _describe(status: CanaryStatus, wanted: int, refusals: Refusals) -> str:
+    canary, cause = status.canary, status.cause or status.failures.cause
+    summary = f"canary {canary.version}: {canary.serving} of {count(wanted, 'room')} serving, {canary.failed} failed"
+    if refusals.stand_for(canary.version):
+        return f"{summary}; Kubernetes refuses its rooms: {refusals.cause}"
+    return f"{summary} ({cause})" if cause else summary
 
 
 def _failure_of(room: Room, now: datetime) -> str:

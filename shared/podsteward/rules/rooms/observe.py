@@ -97,6 +97,10 @@ class Room(msgspec.Struct, gc=False):
         return self.death is None and self.status in SERVING
 
     @property
+    def starting(self) -> bool:
+        return self.live and not self.serving and not self.has_reported
+
+    @property
     def in_use(self) -> bool:
         return self.death is None and self.status in room_labels.IN_USE
 

@@ -69,7 +69,7 @@ def _record_failures(
 ) -> tuple[SchedulerRecord, str]:
     refusals, now = inputs.refusals, inputs.now
     failures = {room.name: room.death.message for room in own if room.death}
-    if refusals.subject == candidate.key and refusals.times:
+    if refusals.stand_for(candidate.key):
         failures[refusals.operation] = f"Kubernetes refused the pod: {refusals.cause}"
     for attempt, cause in failures.items():
         if attempt in record.failed_attempts:
@@ -90,26 +90,27 @@ def advance_versions(
     """Roll back a bad version, promote its canary or drop its fallback, and then activate a validated candidate."""
     record, failures = validation.record, plan.state.failures
     unsettled = canary or plan.fleet.rolling or failures.waves or plan.silence.statuses_stale
-    change_id, fallback, why = (
-        sha256(f"{record.uid}/{record.active}/{now}".encode()).hexdigest()[:32],
-        record.fallback,
-        "",
-    )
+    fallback, why = record.fallback, ""
     if canary and canary.failure:
         why = f"the canary {record.active} was rolled back to {fallback}, as {canary.failure}"
     elif fallback and not canary and is_bad_version(loaded.active, plan.rooms, failures):
         why = f"{record.active} was rolled back to {fallback}, as its rooms fail: {failures.cause}"
     if why and fallback in loaded.versions:
-        change = new_change(change_id, SWITCH, "finished", why, now, version=fallback)
+        change = new_change(_change_id(record, now), SWITCH, "finished", why, now, version=fallback)
         record = record.switched_to(fallback, loaded.versions[fallback].document, now)
         record = replace(record.with_change(change), rolled_back=why)
     elif canary and canary.is_due and not record.candidate:
-        record = record.with_canary_promoted(change_id, now)
+        record = record.with_canary_promoted(_change_id(record, now), now)
     elif fallback and not unsettled and now - record.since > FALLBACK_KEPT_FOR:
         record = replace(record, fallback="")
     if validation.passed and (candidate := record.candidate):
         record = record.promoted(candidate, loaded.versions[candidate.version], now)
     return record
+
+
+def _change_id(record: SchedulerRecord, now: datetime) -> str:
+    """Not random, so that deciding stays pure."""
+    return sha256(f"{record.uid}/{record.active}/{now}".encode()).hexdigest()[:32]
 
 
 def is_bad_version(scheduler: Scheduler, rooms: Sequence[Room], failures: Failures) -> bool:

@@ -109,9 +109,7 @@ def _estimate(scheduler: Scheduler, rooms: Sequence[Room], inputs: ScalingInput)
         if room.serving_since and not (counted_until and room.serving_since < counted_until)
     )
     own = sum(not scheduler.is_canary(room.version) for room in serving)
-    is_blocked = inputs.state.failures.waves or (
-        inputs.refusals.times and inputs.refusals.subject == scheduler.fleet_version
-    )
+    is_blocked = inputs.state.failures.waves or inputs.refusals.stand_for(scheduler.fleet_version)
     demand = Demand(
         in_use=len(in_use),
         serving=own,
@@ -177,7 +175,7 @@ class _StepChooser:
         return going, reason, held or (None if fleet.draining else "the other rooms are in use")
 
     def awaits_rooms(self) -> bool:
-        starting = any(not room.serving and not room.has_reported for room in self._fleet.live)
+        starting = any(room.starting for room in self._fleet.live)
         return starting and not (self._backing_off or self._inputs.paused or self._silence.statuses_stale)
 
     def phase(self, step: Step | None) -> Phase:
@@ -222,7 +220,7 @@ class _StepChooser:
         elif (lost := failures.losses) and (self._rollout_held or lost.rooms >= backoff.FAILED_ROOMS_TO_ROLL_BACK):
             why = f"{count(lost.rooms, 'room')} failed since {show_time(lost.since)}: {lost.cause}"
             yield Reason(Trouble.FAILING_ROOMS, why)
-        if refusals.times and refusals.subject == fleet.scheduler.fleet_version and self._missing:
+        if refusals.stand_for(fleet.scheduler.fleet_version) and self._missing:
             why = f"Kubernetes refuses new rooms: {refusals.cause}{_next_try(self._refused_until)}"
             yield Reason(Trouble.REFUSED_ROOMS, why)
         if hung := sorted(room.name for room in fleet.live if room.hung):

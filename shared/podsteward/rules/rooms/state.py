@@ -58,6 +58,10 @@ class Refusals(Data, frozen=True):
     scheduler_uid: str = ""
     removals: RefusedRemovals = RefusedRemovals()
 
+    def stand_for(self, subject: str) -> bool:
+        """Whether the last add was refused, and was for this subject."""
+        return self.times > 0 and self.subject == subject
+
 
 class Forecast(Data, frozen=True, array_like=True):
     at: Time

@@ -192,11 +192,12 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
         if major(version) == major(self.active):  # no room is replaced, so the settings are what is being undone
             return record
         after_canary = major(version) == major(self.stable)
-        return replace(record, kept_capacity=self._capacity_kept_for(document), after_canary=after_canary)
+        capacity = self._keeping_active_capacity(leaving_out=_capacity_of(document))
+        return replace(record, kept_capacity=capacity, after_canary=after_canary)
 
-    def _capacity_kept_for(self, document: StoredDocument) -> tuple[KeptCapacity, ...]:
+    def _keeping_active_capacity(self, leaving_out: StoredDocument | None = None) -> tuple[KeptCapacity, ...]:
         present = (*self.kept_capacity, KeptCapacity(self.active, _capacity_of(self.document)))
-        return tuple(one for one in present if one.settings != _capacity_of(document))[-KEPT_CAPACITIES:]
+        return tuple(one for one in present if one.settings != leaving_out)[-KEPT_CAPACITIES:]
 
     def edited_to(self, entry: SchedulerVersion, document: StoredDocument, now: datetime) -> "SchedulerRecord":
         """Activate a new version. If it changes how rooms drain, that applies to all rooms."""
@@ -217,14 +218,12 @@ class SchedulerRecord(Data, frozen=True, kw_only=True):
         record, canary = self.edited_to(candidate, version.document, now), version.scheduler.canary is not None
         event = f"the validation room is ready; {candidate.version} is active" + (" as a canary" if canary else "")
         record = record.without_candidate("finished", event, now)
-        fallback, kept = self.stable or self.active, self._capacity_beside_canary() if canary else ()
-        return replace(record, fallback=fallback, previous=fallback, canary=canary, kept_capacity=kept)
-
-    def _capacity_beside_canary(self) -> tuple[KeptCapacity, ...]:
-        """A canary's settings may raise the fleet's size, but lower it only once it is promoted."""
-        if self.stable:
-            return self.kept_capacity
-        return (*self.kept_capacity, KeptCapacity(self.active, _capacity_of(self.document)))[-KEPT_CAPACITIES:]
+        # A canary's settings may raise the fleet's size, but lower it only once it is promoted.
+        kept = self.kept_capacity if self.stable else self._keeping_active_capacity()
+        fallback = self.stable or self.active
+        return replace(
+            record, fallback=fallback, previous=fallback, canary=canary, kept_capacity=kept if canary else ()
+        )
 
     def with_canary_promoted(self, change_id: str, now: datetime) -> "SchedulerRecord":
         """The rollout begins now, and so does the time in which it can be rolled back."""
