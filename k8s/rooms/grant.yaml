@@ -8,7 +8,7 @@ metadata:
   namespace: rooms
   labels: {podsteward/stack: podsteward}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -5,7 +5,6 @@ DynamoDB does the counting, so that a room's concurrent events need no retries.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import uuid4
@@ -89,9 +88,13 @@ class AnnouncedRepository:
 
 def _announced(item: Item) -> Announced:
     check_format(item, FORMAT)
-    last = None
-    with suppress(KeyError, msgspec.DecodeError):  # without a readable one, the room is announced again
+    try:
         last = _DECODER.decode(item["announcement"])
-    ids = (name.removeprefix(_BODY) for name in item if name.startswith(_BODY))
-    unsent = {one: (item[_NUMBER + one], item[_BODY + one]) for one in ids}
+    except (KeyError, msgspec.DecodeError):  # without a readable one, the room is announced again
+        last = None
+    unsent = {}
+    for name in item:
+        if name.startswith(_BODY):
+            event_id = name.removeprefix(_BODY)
+            unsent[event_id] = item[_NUMBER + event_id], item[name]
     return Announced(last, item.get("announcedNumber", 0), item.get("forwardedNumber", 0), unsent)

@@ -21,6 +21,7 @@ def _listing(*listed: Kind[Any]) -> Permissions:
     return frozenset(one for kind in listed for one in _on(kind, "list"))
 
 
+WATCH_PODS = _on(kinds.PODS, "watch")
 _EVICT = frozenset({Permission("pods/eviction", "create")})
 _DELETE = _on(kinds.PODS, "delete")
 _EVENTS = _on(kinds.EVENTS, "create")
@@ -65,7 +66,7 @@ NEEDS = {
     NOTIFIER: FunctionNeeds(),
     FORWARDER: FunctionNeeds(),
     "health-controller": FunctionNeeds(
-        for_rooms=_listing(kinds.PODS, kinds.NODES),
+        for_rooms=_listing(kinds.PODS, kinds.NODES) | WATCH_PODS,
         sends_to=("add", "remove"),
         invokes="UPKEEP_FUNCTION",
         also_reads=(_REFUSED,),

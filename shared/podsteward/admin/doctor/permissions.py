@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from podsteward.admin.doctor.findings import Finding, Hop, Severity
-from podsteward.admin.doctor.needs import NEEDS, FunctionNeeds, Permissions, permissions_for
+from podsteward.admin.doctor.needs import NEEDS, WATCH_PODS, FunctionNeeds, Permissions, permissions_for
 from podsteward.clients.aws.dynamodb import Table, UnknownFormat
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.clients.kube.probes import ApiServer, Permission
@@ -142,7 +142,11 @@ class PermissionChecks:
             missing = {one: shared for one, places in denied.items() if (shared := [*here & set(places)])}
             if missing:
                 fix = f"{rbac_command(self._settings, f'--rooms {namespace}')}; the namespace must exist"
-                yield Finding(Hop.PERMISSIONS, Severity.FAILED, f"may not {_describe(missing)}", fix)
+                if missing.keys() == WATCH_PODS:
+                    detail = f"may not {_describe(missing)}, so each cycle lists all rooms again"
+                    yield Finding(Hop.PERMISSIONS, Severity.WARNING, detail, fix)
+                else:
+                    yield Finding(Hop.PERMISSIONS, Severity.FAILED, f"may not {_describe(missing)}", fix)
             else:
                 yield Finding(Hop.PERMISSIONS, Severity.OK, f"may run rooms in {namespace}")
         if not namespaces and self._documents.knows_stored:

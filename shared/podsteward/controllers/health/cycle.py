@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -17,9 +17,9 @@ from msgspec.structs import replace
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.controllers.dispatch import Dispatcher, Header, header
+from podsteward.controllers.health.listing import RoomList, list_rooms
 from podsteward.fleet.forwarders import Forwarders
 from podsteward.fleet.rooms import NotGranted, RoomPods
-from podsteward.model import room_labels
 from podsteward.model.errors import BadInput, ExternalError
 from podsteward.model.operation import AddRooms, RemoveRooms
 from podsteward.model.pod import Pod
@@ -40,7 +40,7 @@ from podsteward.rules.rooms.reconcile import (
 )
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.slots import allocations_of
-from podsteward.rules.rooms.state import FleetState
+from podsteward.rules.rooms.state import FleetState, Trouble
 from podsteward.rules.rooms.versions import SWITCH, LoadedScheduler, SchedulerRecord
 from podsteward.rules.rooms.waiting import LONGEST_WAIT, rooms_awaited
 from podsteward.runtime import clock
@@ -76,6 +76,10 @@ class StoredScheduler(NamedTuple):
     fleet_lease: Lease
     validation_lease: Lease
     inputs: ReconcileInput
+
+    @property
+    def was_unlisted(self) -> bool:
+        return self.inputs.state is not None and Trouble.UNLISTED in self.inputs.state.status.trouble_codes
 
 
 @dataclass(frozen=True)
@@ -249,19 +253,22 @@ class HealthCycle:
                 readable.append(read(stored, state))
             except Exception as error:
                 results.append(_failed(name, error))
-        results += self._reconcile_all(readable, cycle_id, dry_run)
+        results += self._reconcile_all(readable, cycle_id, dry_run, use_cache=only is None)
         for seen in readable if resync and not dry_run else ():
             self.forwarders.start(seen.loaded.active, resync=True)
         log.debug("cycle ended", schedulers=len(results))
         return {result.name: result for result in sorted(results, key=lambda result: result.name)}
 
-    def _reconcile_all(self, schedulers: Sequence[StoredScheduler], cycle: str, dry_run: bool) -> list[SchedulerResult]:
+    def _reconcile_all(
+        self, schedulers: Sequence[StoredScheduler], cycle: str, dry_run: bool, *, use_cache: bool
+    ) -> list[SchedulerResult]:
         """Each namespace is listed once, and its schedulers are reconciled while the other lists arrive."""
         namespaces = group_by(schedulers, lambda seen: seen.loaded.active.namespace)
-
-        def list_rooms(namespace: str) -> dict[str, list[Pod]]:
-            pods = self.rooms.list(namespace, [seen.name for seen in namespaces[namespace]])
-            return group_by(pods, lambda pod: pod.labels[room_labels.SCHEDULER])
+        names = {namespace: [seen.name for seen in group] for namespace, group in namespaces.items()}
+        # The cache keeps only its last read, so a cycle over some schedulers leaves it alone.
+        cached = [
+            one for one, group in namespaces.items() if use_cache and not any(seen.was_unlisted for seen in group)
+        ]
 
         def reconcile_one(seen: StoredScheduler) -> SchedulerResult:
             try:
@@ -270,12 +277,10 @@ class HealthCycle:
                 return _failed(seen.name, error)
 
         with ThreadPoolExecutor(CONCURRENCY) as readers, ThreadPoolExecutor(CONCURRENCY // 2) as planners:
-            lists = {namespace: readers.submit(list_rooms, namespace) for namespace in namespaces}
+            lists = list_rooms(self.rooms, readers, names, cached)
             return list(planners.map(reconcile_one, (seen for group in namespaces.values() for seen in group)))
 
-    def _reconcile(
-        self, seen: StoredScheduler, listed: Future[dict[str, list[Pod]]], cycle: str, dry_run: bool
-    ) -> SchedulerResult:
+    def _reconcile(self, seen: StoredScheduler, listed: RoomList, cycle: str, dry_run: bool) -> SchedulerResult:
         name, now = seen.name, seen.inputs.now
         try:
             pods = listed.result().get(name, [])
