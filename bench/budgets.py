@@ -2,6 +2,7 @@
 
 import gc
 import time
+from collections.abc import Callable
 
 import msgspec
 
@@ -13,7 +14,7 @@ from podsteward.model.snapshot import Snapshot
 from podsteward.rules.reaper.plan import plan_reaping
 from podsteward.rules.reaper.state import PlanInput
 
-SELECTORS = {
+SELECTORS: dict[str, Callable[[str], object]] = {
     "One label": lambda app: {"matchLabels": {"app": app}},
     "That, and a label that all share": lambda app: {"matchLabels": {"acme": "shop", "app": app}},
     "An expression": lambda app: {"matchExpressions": [{"key": "app", "operator": "In", "values": [app]}]},
@@ -30,6 +31,8 @@ def main(size: int = 30_000, runs: int = 3) -> None:
     apps = [f"app-{number}" for number in range(size // REPLICAS)]
     pods = msgspec.convert([_pod(app, replica) for app in apps for replica in range(REPLICAS)], list[Pod])
     policy = load_environment_policy({"POD_STATUS_PHASES": "Running", "EVICT": "true"})
+    if not policy:
+        raise RuntimeError("the variables make no policy")
 
     def measure(budgets: list[DisruptionBudget]) -> float:
         gc.collect()

@@ -1,4 +1,4 @@
-"""The health cycle against a plain read of its rooms, and the executors against a bare client.
+"""The health cycle against a plain read, allocation in a large fleet against a small one, and the executors.
 
 moto takes longer over a large read or write than DynamoDB does, and on the cores that are being measured. So it answers
 each query for heartbeats or announcements once, to be replayed, and the history's writes are acknowledged without it.
@@ -21,19 +21,22 @@ from msgspec.structs import replace
 from werkzeug import Response
 
 from bench import baselines
-from bench.baselines import JSON, PROTOBUF, Server, apart
-from bench.meter import Sample, Subjects, at_most, heading, interleaved, measure, show
+from bench.baselines import PROTOBUF, Server, apart
+from bench.meter import Sample, Subjects, at_most, heading, interleaved, measure, median, show
 from bench.population import Population
-from bench.reaper import imported, pod_pages_served, server_of
+from bench.reaper import changing, imported, server_of
 from bench.specimens import Object
 from podsteward.admin.deployment import Deployment
+from podsteward.clients.aws.dynamodb import UnknownFormat
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.model import room_labels
 from podsteward.model.pod import Pod
 from podsteward.rules.rooms.allocation import ports_of
 from podsteward.rules.rooms.announcements import Announcement, RoomDetails, RoomState, version_of
+from podsteward.rules.rooms.labels import own_labels_of
+from podsteward.rules.rooms.manifests import status_patch
 from podsteward.runtime import clock
-from podsteward.sandbox import Sandbox
+from podsteward.sandbox import Sandbox, builders
 from podsteward.sandbox.aws_server import Call
 from podsteward.sandbox.functions import ExecutionEnvironment
 from podsteward.store import heartbeats
@@ -41,6 +44,22 @@ from podsteward.store.fleets import FleetRepository
 
 SCHEDULERS = 100
 NAMESPACES = 10
+ALLOCATIONS_IN_A_RUN = 5
+_EVERY_FIFTH_HOST = {
+    "key": "host",
+    "operator": "In",
+    "values": [f"ip-10-100-{100 + node // 100}-{100 + node % 100}.ec2.internal" for node in range(0, 200, 5)],
+}
+REQUESTS: dict[str, Object] = {
+    "any room": {},
+    "backfill": {"backfill": True},
+    "a label that one room in five has set": {
+        "selectors": [{"matchExpressions": [_EVERY_FIFTH_HOST], "version": "v1"}, {}]
+    },
+    "a version that no room has, then any room": {"selectors": [{"version": "v2"}, {}]},
+    "a label that no room has set, then any room": {"selectors": [{"matchLabels": {"host": "none"}}, {}]},
+}
+_SIGNED = {"iam": {"userArn": "arn:aws:iam::123456789012:user/bench"}}
 
 
 def document(name: str, namespace: str, rooms: int) -> Object:
@@ -72,29 +91,74 @@ def health_cycle(runs: int, rooms: int = 10_000) -> None:
         _announce(sandbox)
         _spare_moto(sandbox)
 
-        def cycle() -> None:
+        def cycle(container: ExecutionEnvironment) -> Sample:
+            def run() -> None:
+                reply = container.invoke({})
+                if {report["phase"] for report in reply["schedulers"]} != {"steady"}:
+                    raise RuntimeError(f"the fleets are not steady: {reply['schedulers'][0]}")
+
             sandbox.aws.calls.clear()
-            reply = container.invoke({})
-            if {report["phase"] for report in reply["schedulers"]} != {"steady"}:
-                raise RuntimeError(f"the fleets are not steady: {reply['schedulers'][0]}")
+            return measure(container.pid, run)
 
-        def a_minute_later() -> Sample:
+        def cold() -> Sample:
             _age_statuses(sandbox)
-            return measure(container.pid, cycle)
+            with imported(sandbox, "health_controller") as new:
+                return cycle(new)
 
-        cycle()
+        def warm(pause: float) -> Sample:
+            _age_statuses(sandbox)
+            population.change(rooms // 100)
+            sandbox.namespace()  # as in any cluster, the latest write is not a pod's
+            with changing(population, pause):
+                return cycle(container)
+
+        for _ in range(2):  # the first asks for upkeep, and so reads no announcements
+            cycle(container)
         subjects: Subjects = {
-            "plain read, JSON pages": partial(apart, baselines.plain_download, server_of(sandbox), JSON),
             "plain read, protobuf pages": partial(apart, baselines.plain_download, server_of(sandbox), PROTOBUF),
-            "health cycle": a_minute_later,
+            "cold cycle": cold,
+            "warm cycle, 1% of the rooms changing in a minute": partial(warm, 6000 / rooms),
         }
-        json_pages, protobuf_pages, health = interleaved(runs, subjects)
-        at_most("against the JSON pages", health.wall / json_pages.wall, 2)
-        at_most("against the protobuf pages", health.wall / protobuf_pages.wall, 2)
-        before = pod_pages_served(sandbox)
-        a_minute_later()
-        show("pages of pods", pod_pages_served(sandbox) - before)
-        show("AWS calls", dict(Counter(call.action for call in sandbox.aws.calls)))
+        plain, cold_cycle, warm_cycle = interleaved(runs, subjects)
+        at_most("cold, against the plain read", cold_cycle.wall / plain.wall, 1.5)
+        at_most("warm, against the plain read", warm_cycle.wall / plain.wall, 0.3)
+        show("warm, its CPU time against the plain read", f"{warm_cycle.cpu / plain.wall:.2f}x")
+        listed = container.log.read_text().count("listing pods again")
+        show("namespaces that a warm cycle listed again", f"{listed} of {runs * NAMESPACES}")
+        show("AWS calls of a warm cycle", dict(Counter(call.action for call in sandbox.aws.calls)))
+
+
+def allocation(runs: int, few: int = 50, many: int = 5000) -> None:
+    heading(f"One allocation with {many:,} free rooms, against {few}")
+    with Sandbox({"DryRun": "false"}, controllers=False) as sandbox:
+        population, container = Population(sandbox), sandbox.container("management_api")
+        fleets = {"small": ("game-000", few), "large": ("game-001", many)}
+        for name, (namespace, rooms) in fleets.items():
+            sandbox.grant_rooms(namespace)
+            policy = {"type": "fixedBuffer", "parameters": {"fixedBuffer": {"amount": rooms}}}
+            settings = {"readiness": "probe", "autoscaling": {"enabled": True, "min": 1, "max": -1, "policy": policy}}
+            _apply(partial(sandbox.invoke, "health_controller"), document(name, namespace, 0) | settings)
+            population.add_rooms({name: namespace}, rooms)
+        _add_nodes(sandbox)
+        sandbox.invoke("health_controller")
+
+        def allocate(name: str, body: Object) -> Sample:
+            """The room is freed again, so that the fleet keeps its size."""
+            path, replies = f"/scheduler/{name}/rooms/allocate", []
+            context = {"http": {"method": "POST", "path": path}, "stage": "$default", "authorizer": _SIGNED}
+            event = {"version": "2.0", "rawPath": path, "body": json.dumps(body), "requestContext": context}
+            sample = measure(container.pid, lambda: replies.append(container.invoke(event | {"headers": {}})))
+            if replies[0]["statusCode"] != 200:
+                raise RuntimeError(replies[0]["body"])
+            room = json.loads(replies[0]["body"])["roomId"]
+            sandbox.kube.patch("Pod", room, fleets[name][0], status_patch("ready", clock.now()))
+            return sample
+
+        for kind, body in REQUESTS.items():
+            rounds = [[allocate(name, body) for name in fleets] for _ in range(runs * ALLOCATIONS_IN_A_RUN)]
+            small, large = (median(samples).wall for samples in zip(*rounds, strict=True))
+            show(kind, f"{small * 1000:.0f} ms, and {large * 1000:.0f} ms")
+            at_most("  the large fleet against the small one", large / small, 1.5)
 
 
 def executors(runs: int, rooms: int = 1000) -> None:
@@ -169,6 +233,12 @@ def _scale(sandbox: Sandbox, executor: ExecutionEnvironment, rooms: int) -> Samp
     return Sample(sum(sample.wall for sample in samples), sum(sample.cpu for sample in samples), samples[-1].peak)
 
 
+def _add_nodes(sandbox: Sandbox) -> None:
+    """A room is given only if its node has an address."""
+    for number, name in enumerate({pod["spec"]["nodeName"] for pod in sandbox.kube.list("Pod")}):
+        sandbox.kube.create(builders.node(name, number=number % 254 + 1))
+
+
 def _ping(sandbox: Sandbox, rooms: Sequence[str]) -> None:
     seen = {"formatVersion": {"N": str(heartbeats.FORMAT)}, "seenAt": {"N": str(int(time.time()))}}
     report = {"roomStatus": {"S": "ready"}, "runningMatches": {"N": "0"}, "expiresAt": {"N": "4000000000"}}
@@ -183,7 +253,8 @@ def _announce(sandbox: Sandbox) -> None:
         pod = msgspec.convert(found, Pod)
         scheduler = pod.labels[room_labels.SCHEDULER]
         details = RoomDetails("game", scheduler, "v1.0.0", pod.name, "203.0.113.1", tuple(ports_of(pod)))
-        last = Announcement(RoomState(pod.uid, "ready", node=pod.spec.node_name), details, clock.now(), version_of(pod))
+        state = RoomState(pod.uid, "ready", labels=own_labels_of(pod), node=pod.spec.node_name)
+        last = Announcement(state, details, clock.now(), version_of(pod))
         numbers = {name: {"N": "1"} for name in ("formatVersion", "lastNumber", "announcedNumber")}
         key = {"pk": {"S": f"announced/{scheduler}"}, "sk": {"S": pod.name}}
         items.append(key | numbers | {"announcement": {"S": msgspec.json.encode(last).decode()}})
@@ -202,6 +273,8 @@ def _age_statuses(sandbox: Sandbox) -> None:
     with patch.dict(os.environ, sandbox.operator_env, clear=True):
         fleets = FleetRepository(Deployment(sandbox.stack.name).table)
         for name, stored in fleets.each().items():
+            if isinstance(stored, UnknownFormat):
+                raise stored
             status = replace(stored.value.status, cycle_at=stored.value.status.cycle_at - timedelta(minutes=1))
             fleets.save(name, stored, replace(stored.value, status=status))
 

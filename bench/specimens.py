@@ -84,7 +84,8 @@ def room() -> Object:
     pod = manifest(Shape("room", "", 0), "ready")
     labels = {room_labels.SCHEDULER: APP, room_labels.VERSION: "v1.0.0", room_labels.STATUS: "ready"}
     metadata = {"name": f"{APP}-{SUFFIX}", "namespace": NAMESPACE, "labels": labels | {room_labels.STACK: "podsteward"}}
-    return pod | {"metadata": metadata}
+    annotations = {room_labels.OWN_LABELS: f'{{"host":"{NODE}"}}', "edit": EDIT + "0" * 8}
+    return pod | {"metadata": metadata | {"annotations": annotations}}
 
 
 def _spec(shape: Shape, app: str) -> Object:
