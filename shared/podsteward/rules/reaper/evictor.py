@@ -22,7 +22,7 @@ from podsteward.rules.reaper.conditions.rule_set import RuleCheck, RuleSet
 from podsteward.rules.reaper.decisions import PodDecision, ProfileDecision, Verdict
 from podsteward.rules.reaper.guards.notice import NOTICE
 from podsteward.rules.reaper.guards.table import Candidate, DisruptionLimiter
-from podsteward.rules.reaper.moves import NO_DESTINATION, NOT_CHOSEN, FaultRemains, Moves, filters_suffice
+from podsteward.rules.reaper.moves import ANYWHERE_ELSE, NO_DESTINATION, NOT_CHOSEN, Goal, Moves
 from podsteward.rules.reaper.protections import CheckContext, Protections, has_evict_annotation
 from podsteward.rules.reaper.scope import Scope
 from podsteward.rules.reaper.state import PlanInput
@@ -34,7 +34,6 @@ class CandidateSource(Protocol):
 
     code: ClassVar[str]  # of its reasons
     moves_pods: ClassVar[bool]  # it evicts a pod so that the replacement runs elsewhere
-    packs: ClassVar[bool]  # it is meant for a scheduler that prefers full nodes
 
     @property
     def needs(self) -> Needs: ...
@@ -112,9 +111,7 @@ class Evictor:
             return False
         return not (self._profile.rules and not is_flagged(self.rules.results(pod, self.random)))
 
-    def evict(
-        self, pod: Pod, reasons: RuleResults, *, one_of_many: bool = False, remains: FaultRemains = filters_suffice
-    ) -> bool:
+    def evict(self, pod: Pod, reasons: RuleResults, *, one_of_many: bool = False, goal: Goal = ANYWHERE_ELSE) -> bool:
         """Decide on a candidate. True if the strategy should go on as though the pod had gone."""
         if not is_flagged(reasons):
             self._record_spared(pod, reasons)
@@ -127,11 +124,11 @@ class Evictor:
                 # No other pod takes its place: a rule must never widen the descheduler's choice.
                 return not self.moves and self.filter(pod)
         if self.moves and pod.key not in self._limiter.usage.chosen_by:
-            return self._move(pod, reasons, remains, one_of_many=one_of_many)
+            return self._move(pod, reasons, goal, one_of_many=one_of_many)
         return self._goes(pod, self.decide(pod, reasons, one_of_many=one_of_many))
 
-    def _move(self, pod: Pod, reasons: RuleResults, remains: FaultRemains, *, one_of_many: bool) -> bool:
-        assert self.moves and self._profile.source
+    def _move(self, pod: Pod, reasons: RuleResults, goal: Goal, *, one_of_many: bool) -> bool:
+        assert self.moves
         moves, unchecked = self.moves, self.moves.unchecked_verdict(pod)
         if unchecked is not Verdict.SPARED and self.protections(pod):
             return self._goes(pod, self.decide(pod, reasons, one_of_many=one_of_many))
@@ -139,8 +136,8 @@ class Evictor:
             self.spare([pod], lambda pod: f"{next(iter(reasons.values())).why()}, but {NOT_CHOSEN}")
             return False
         replacement = Replacement(pod, moves.cluster)
-        if not (destination := moves.find(replacement, remains, packing=self._profile.source.packs)):
-            self.spare_for_lack_of_place(replacement, reasons, remains)
+        if not (destination := moves.find(replacement, goal)):
+            self.spare_for_lack_of_place(replacement, reasons, goal)
             return False
         code, fault = next(iter(reasons.items()))
         reasons = reasons | {code: reap(lambda: f"{fault.why()}; {destination.message}")}
@@ -186,10 +183,10 @@ class Evictor:
         for pod in filter(self.inputs.is_traced, pods):
             self._record_spared(pod, {self._profile.source.code: spare(why if isinstance(why, str) else why(pod))})
 
-    def spare_for_lack_of_place(self, replacement: Replacement, reasons: RuleResults, remains: FaultRemains) -> None:
+    def spare_for_lack_of_place(self, replacement: Replacement, reasons: RuleResults, goal: Goal) -> None:
         assert self.moves
         if self.inputs.is_traced(pod := replacement.pod):  # the message is made now, since later moves change it
-            self._record_spared(pod, reasons | {NO_DESTINATION: spare(self.moves.why_not(replacement, remains))})
+            self._record_spared(pod, reasons | {NO_DESTINATION: spare(self.moves.why_not(replacement, goal))})
 
     def alert(self, code: str, message: str) -> None:
         """Report something that keeps the strategy from working, and needs a person."""

@@ -1,6 +1,6 @@
 """In a ReaperPolicy, a strategy moves a pod only if its replacement has a place that mends the fault."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -24,11 +24,22 @@ NOT_CHOSEN = "the descheduler's strategy spares it; set moves.substitute: true t
 NODES_SCORED = 10  # like kube-scheduler, stop looking once enough nodes pass
 HOSTNAME = "kubernetes.io/hostname"
 
-FaultRemains = Callable[[Replacement, Node], str | None]  # why the fault would remain with the replacement on the node
+NodeCheck = Callable[[Replacement, Node], str | None]  # what is wrong with the node as the replacement's place
 
 
-def filters_suffice(replacement: Replacement, node: Node) -> None:
-    """For a fault that no node can have if it passes kube-scheduler's filters."""
+def _any_node(replacement: Replacement, node: Node) -> None:
+    return None
+
+
+class Goal(NamedTuple):
+    """What a strategy asks of a destination, besides kube-scheduler's filters."""
+
+    fault_remains: NodeCheck = _any_node  # some node must pass this
+    gains_nothing: NodeCheck | None = None  # a laxer check, if one is enough for the node that kube-scheduler prefers
+    packing: bool = False  # the scheduler is taken to prefer full nodes, so the default scores do not apply
+
+
+ANYWHERE_ELSE = Goal()
 
 
 @dataclass(frozen=True)
@@ -59,9 +70,10 @@ class Moves:
         cluster = self._cluster
         for pod in self._usage.victims[self._victims_seen :]:
             if pod.key not in cluster.moves and pod.controller and not (pod.finished or pod.terminating):
-                node = self._usage.destinations.get(pod.key) or _expected_node(Replacement(pod, cluster))
-                if node:
+                if node := self._usage.destinations.get(pod.key):
                     cluster.assume(pod, node)
+                elif takers := _takers(replacement := Replacement(pod, cluster)):
+                    cluster.assume(pod, _preferred(replacement, takers))
         self._victims_seen = len(self._usage.victims)
         return cluster
 
@@ -75,78 +87,89 @@ class Moves:
     def is_leaving(self, pod: Pod) -> bool:
         return pod.terminating or pod.key in self._usage.chosen_by or pod.key in self._cluster.moves
 
-    def find(self, replacement: Replacement, remains: FaultRemains, *, packing: bool = False) -> Destination | None:
-        """`packing` takes the scheduler to prefer full nodes, and then only its filters are applied."""
+    def find(self, replacement: Replacement, goal: Goal) -> Destination | None:
         pod, own = replacement.pod, replacement.own_node
         if own is None or own.on_fargate:
             return None
         if _is_daemon(pod):
             is_unwelcome = not replacement.requirements.allow(own)
             return Destination(None, "its DaemonSet will not replace it") if is_unwelcome else None
-        node = next(_suitable(replacement, remains, packing=True), None) if packing else None
-        if node := node or _expected_node(replacement, remains):
-            expected = Destination(node, f"its replacement is expected on {node.name}", exists=True)
-            return None if remains(replacement, node) else expected
-        node = _new_node(replacement, remains) if self._settings.node_autoscaler else None
-        return Destination(node, "its replacement is expected on a new node (moves.nodeAutoscaler)") if node else None
+        if mending := _suitable(replacement, goal):
+            node = mending[0] if goal.packing else _preferred(replacement, mending + _takers(replacement))
+            is_futile = node is own or (goal.gains_nothing or goal.fault_remains)(replacement, node)
+            return None if is_futile else Destination(node, f"its replacement is expected on {node.name}", exists=True)
+        # An autoscaler adds a node only for a pod that is Pending.
+        if self._settings.node_autoscaler and not _takers(replacement) and (new := _new_node(replacement, goal)):
+            return Destination(new, "its replacement is expected on a new node (moves.nodeAutoscaler)")
+        return None
 
     def assume(self, pod: Pod, destination: Destination) -> None:
         if destination.node:
             self._cluster.assume(pod, destination.node)
             self._usage.destinations[pod.key] = destination.node
 
-    def why_not(self, replacement: Replacement, remains: FaultRemains) -> str:
+    def why_not(self, replacement: Replacement, goal: Goal) -> str:
         pod, cluster = replacement.pod, replacement.cluster
         if (own := replacement.own_node) and own.on_fargate:
             return "runs on Fargate, which would only make another node of the same kind for its replacement"
         if _is_daemon(pod):
             return "its DaemonSet would put its replacement on the same node"
-        if expected := _expected_node(replacement, remains):
-            outcome = f"would go {'back ' if expected is own else ''}to {expected.name}, which mends nothing"
-            outcome += ", and so no node would be added" if self._settings.node_autoscaler else ""
+        if takers := _takers(replacement):
+            expected = _preferred(replacement, _suitable(replacement, goal) + takers)
+            outcome = f"would go {'back ' if expected is own else ''}to {expected.name}"
+            outcome += ", so no node would be added" if self._settings.node_autoscaler else ""
         elif self._settings.node_autoscaler:
             outcome = "would stay Pending, even with a new node"
         else:
             outcome = "would stay Pending (if a node autoscaler would add a node, set moves.nodeAutoscaler: true)"
 
         def why(node: Node) -> str | None:
-            return replacement.unfit_reason(node) or remains(replacement, node) or "scores lower with kube-scheduler"
+            return (
+                replacement.unfit_reason(node)
+                or goal.fault_remains(replacement, node)
+                or "scores lower with kube-scheduler"
+            )
 
         nodes = show_unfit(pod, cluster.destinations.by_name, why, in_full=self._inputs.is_explained(pod))
-        return f"its replacement {outcome}: {nodes}"
+        return f"no move mends this, and its replacement {outcome}: {nodes}"
 
 
 def _is_daemon(pod: Pod) -> bool:
     return pod.controller is not None and pod.controller.kind == "DaemonSet"
 
 
-def _suitable(replacement: Replacement, remains: FaultRemains, *, packing: bool = False) -> Iterator[Node]:
-    """The other nodes that pass the filters and mend the fault: the emptiest first, or for `packing` the fullest."""
+def _suitable(replacement: Replacement, goal: Goal) -> list[Node]:
+    """The emptiest of the other nodes that pass the filters and mend the fault; for `packing`, the fullest."""
     nodes, own = replacement.cluster.with_room(replacement.requirements, replacement.requests), replacement.own_node
-    for node in reversed(nodes) if packing else nodes:
-        if not (node is own or remains(replacement, node) or replacement.unfit_reason(node)):
-            yield node
+    passing = (
+        node
+        for node in (reversed(nodes) if goal.packing else nodes)
+        if not (node is own or goal.fault_remains(replacement, node) or replacement.unfit_reason(node))
+    )
+    return list(islice(passing, NODES_SCORED))
 
 
-def _expected_node(replacement: Replacement, remains: FaultRemains = filters_suffice) -> Node | None:
-    """Where kube-scheduler would put the replacement, whether or not that mends anything. None if it fits nowhere."""
-    mending, own = list(islice(_suitable(replacement, remains), NODES_SCORED)), replacement.own_node
-    rivals = [] if remains is filters_suffice else list(islice(_suitable(replacement, filters_suffice), NODES_SCORED))
-    rivals += [own] if own and not replacement.unfit_reason(own) else []
-    # kube-scheduler breaks a tie at random, so a node that mends the fault comes first and wins it.
-    nodes = list({node.name: node for node in mending + rivals}.values())
-    return max(zip(score(replacement, nodes), nodes, strict=True), key=itemgetter(0))[1] if nodes else None
+def _takers(replacement: Replacement) -> list[Node]:
+    """Nodes that would take the replacement, whether or not that mends anything. Without any, it stays Pending."""
+    own = replacement.own_node
+    return _suitable(replacement, ANYWHERE_ELSE) + ([own] if own and not replacement.unfit_reason(own) else [])
 
 
-def _new_node(replacement: Replacement, remains: FaultRemains) -> Node | None:
+def _preferred(replacement: Replacement, nodes: list[Node]) -> Node:
+    """kube-scheduler breaks a tie at random. Here the first node wins it, so a move that may help is tried."""
+    nodes = list({node.name: node for node in nodes}.values())
+    return max(zip(score(replacement, nodes), nodes, strict=True), key=itemgetter(0))[1]
+
+
+def _new_node(replacement: Replacement, goal: Goal) -> Node | None:
     """An empty node like one that suits the pod. If none does, the autoscaler is trusted to know the right kind."""
     cluster, name = replacement.cluster, f"new/{replacement.pod.key}"
     if not (models := cluster.destinations.allowing(replacement.requirements)):
         node = Node(replace(replacement.pod.metadata, name=name, labels={}))
-        return None if remains(replacement, node) else node
+        return None if goal.fault_remains(replacement, node) else node
     for model in models:
         labels = {key: name if key == HOSTNAME or value == model.name else value for key, value in model.labels.items()}
         node = replace(model, metadata=replace(model.metadata, name=name, labels=labels))
-        if not remains(replacement, node) and not replacement.wrong_domain(node):
+        if not goal.fault_remains(replacement, node) and not replacement.wrong_domain(node):
             return node
     return None

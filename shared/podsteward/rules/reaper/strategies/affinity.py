@@ -10,7 +10,7 @@ from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Reach, partition
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap, reap_if, spare
 from podsteward.rules.reaper.evictor import Evictor
-from podsteward.rules.reaper.moves import FaultRemains, filters_suffice
+from podsteward.rules.reaper.moves import ANYWHERE_ELSE, Goal
 from podsteward.rules.reaper.strategies.base import Strategy, least_important_first
 from podsteward.rules.scheduling import affinity
 from podsteward.rules.scheduling.filters import Replacement
@@ -40,8 +40,8 @@ class NodeAffinityViolation(Strategy):
                 # A ReaperPolicy's own check of the destination is stricter, and says more.
                 if result.vote is Vote.REAP and not (evictor.moves or fit.stays(pod) or fit.elsewhere(pod)):
                     result = spare(partial(_nowhere, result, fit, pod, evictor.inputs.is_explained(pod)))
-                remains = filters_suffice if kind == REQUIRED or result.vote is Vote.SPARE else scores.no_better(pod)
-                evictor.evict(pod, {self.code: result}, remains=remains)
+                goal = ANYWHERE_ELSE if kind == REQUIRED or result.vote is Vote.SPARE else scores.goal(pod)
+                evictor.evict(pod, {self.code: result}, goal=goal)
 
     def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
         results = [_judge(kind, pod, nodes, _Scores(nodes)) for kind in self.types]
@@ -64,15 +64,15 @@ class _Scores:
         rival = f"{leader} scores {top}" if top > score else "no node scores more"
         return reap_if(top > score, lambda: f"its node {name} scores {score} on its preferences, and {rival}")
 
-    def no_better(self, pod: Pod) -> FaultRemains:
+    def goal(self, pod: Pod) -> Goal:
         terms = affinity.preferred_terms(pod)
         scores = self._by_node(terms)
 
-        def remains(replacement: Replacement, node: Node) -> str | None:
+        def no_better(replacement: Replacement, node: Node) -> str | None:
             score = scores[node.name] if node.name in scores else affinity.preference_score(terms, node)
             return "scores no more on its preferences" if score <= scores[pod.spec.node_name] else None
 
-        return remains
+        return Goal(no_better)
 
 
 def _judge(kind: str, pod: Pod, nodes: NodeIndex, scores: _Scores) -> RuleResult:

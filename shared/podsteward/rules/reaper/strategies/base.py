@@ -48,7 +48,6 @@ class Strategy:
     reach: ClassVar[Reach] = Reach.POD
     sees_finished: ClassVar[bool] = False
     moves_pods: ClassVar[bool] = True
-    packs: ClassVar[bool] = False
 
     node_filter: NodeFilter = field(default_factory=NodeFilter)
 

@@ -13,6 +13,7 @@ from podsteward.model.snapshot import Reach, group_by
 from podsteward.model.text import count
 from podsteward.rules.reaper.conditions.results import reap
 from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.moves import Goal
 from podsteward.rules.reaper.strategies.base import Strategy, only_evictable
 from podsteward.rules.scheduling.affinity import NodeRequirements, node_requirements
 from podsteward.rules.scheduling.filters import Replacement
@@ -91,9 +92,16 @@ def _evict_excess(evictor: Evictor, group: _Group, copies: list[Pod], size: int,
             ):
                 evictor.spare([pod], f"{why}; the pods that already leave it are enough")
             else:
-                evictor.evict(pod, {Duplicates.code: reap(why)}, remains=partial(_has_its_share, share))
+                evictor.evict(
+                    pod, {Duplicates.code: reap(why)}, goal=Goal(partial(_has_its_share, share), _is_no_emptier)
+                )
 
 
 def _has_its_share(share: int, replacement: Replacement, node: Node) -> str | None:
     replicas = replacement.cluster.replicas(replacement.pod)[node.name]
     return f"has its share, with {count(replicas, 'replica')}" if replicas >= share else None
+
+
+def _is_no_emptier(replacement: Replacement, node: Node) -> str | None:
+    replicas = replacement.cluster.replicas(replacement.pod)
+    return "would run as many" if replicas[node.name] + 1 >= replicas[replacement.pod.spec.node_name] else None

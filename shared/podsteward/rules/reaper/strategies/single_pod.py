@@ -20,6 +20,7 @@ from podsteward.rules.reaper.conditions.results import (
     spare,
 )
 from podsteward.rules.reaper.evictor import Evictor
+from podsteward.rules.reaper.moves import Goal
 from podsteward.rules.reaper.strategies.base import Strategy
 from podsteward.rules.scheduling.affinity import show_taints, untolerated
 from podsteward.rules.scheduling.filters import Replacement
@@ -34,7 +35,7 @@ class SinglePodStrategy(Strategy):
     def rank(self, pod: Pod) -> tuple[float | str, ...]:
         return (pod.spec.node_name,)
 
-    def remains(self, replacement: Replacement, node: Node) -> str | None:
+    def fault_remains(self, replacement: Replacement, node: Node) -> str | None:
         """Why the replacement would be flagged again on this node."""
         return None
 
@@ -49,7 +50,7 @@ class SinglePodStrategy(Strategy):
         flagged, others = partition(pods, may_be_flagged)
         flagged.sort(key=lambda pod: (self.rank(pod), pod.key))
         for pod in (*filter(evictor.inputs.is_traced, others), *flagged):
-            evictor.evict(pod, {self.code: self.judge(pod, nodes, now)}, remains=self.remains)
+            evictor.evict(pod, {self.code: self.judge(pod, nodes, now)}, goal=Goal(self.fault_remains))
 
     def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
         try:
@@ -205,7 +206,7 @@ class NodeTaints(SinglePodStrategy):
             effects = " or ".join(self.effects)
             yield spare(lambda: f"its node {node.name} has no {effects} taint that it does not tolerate")
 
-    def remains(self, replacement: Replacement, node: Node) -> str | None:
+    def fault_remains(self, replacement: Replacement, node: Node) -> str | None:
         taints = list(
             filter(self._counts, untolerated(node.spec.taints, replacement.pod.spec.tolerations, self.effects))
         )

@@ -15,6 +15,7 @@ from podsteward.rules.reaper.conditions.results import RuleResult
 from podsteward.rules.reaper.decisions import Verdict
 from podsteward.rules.reaper.evictor import Evictor
 from podsteward.rules.reaper.guards.workload import workload_of
+from podsteward.rules.reaper.moves import Goal
 from podsteward.rules.reaper.strategies.base import least_important_first
 from podsteward.rules.scheduling.filters import Replacement, Spread
 
@@ -23,6 +24,7 @@ class SpreadMoves:
     def __init__(self, code: str, kinds: tuple[str, ...], evictor: Evictor) -> None:
         assert evictor.moves
         self._code, self._kinds, self._evictor, self._moves = code, kinds, evictor, evictor.moves
+        self._goal = Goal(self._fault_remains)
 
     def propose(self, candidates: list[tuple[Pod, RuleResult]]) -> None:
         """`candidates` are all pods that a skewed constraint counts, each with that fault."""
@@ -36,7 +38,7 @@ class SpreadMoves:
                         self._explain(pod, faults[pod.key], others_move=bool(chosen))
             # The evictor looks for each destination again, counting only the moves that the guards let through.
             for pod in (*chosen.values(), *protected):
-                self._evictor.evict(pod, {self._code: faults[pod.key]}, remains=self._remains)
+                self._evictor.evict(pod, {self._code: faults[pod.key]}, goal=self._goal)
 
     def _choose(self, pods: list[Pod]) -> Iterator[Pod]:
         """Assume moves until none helps. Each takes the pod that is most in excess in all its domains."""
@@ -69,13 +71,13 @@ class SpreadMoves:
     def _destination(self, replacement: Replacement) -> Node | None:
         if not any(spread.is_violated for spread in self._spreads(replacement)):
             return None
-        destination = self._moves.find(replacement, self._remains)
+        destination = self._moves.find(replacement, self._goal)
         return destination.node if destination else None
 
     def _spreads(self, replacement: Replacement) -> list[Spread]:
         return [spread for spread in replacement.spreads if spread.constraint.when_unsatisfiable in self._kinds]
 
-    def _remains(self, replacement: Replacement, node: Node) -> str | None:
+    def _fault_remains(self, replacement: Replacement, node: Node) -> str | None:
         """A move must lessen the skew of a violated constraint, and must not take another one beyond its maxSkew."""
         helps = False
         for spread in self._spreads(replacement):
@@ -95,7 +97,7 @@ class SpreadMoves:
         elif not any(spread.is_violated for spread in spreads):
             why = "other pods were picked to move" if others_move else "kube-scheduler could put it back in its domain"
         elif not self._destination(replacement):
-            return evictor.spare_for_lack_of_place(replacement, {self._code: fault}, self._remains)
+            return evictor.spare_for_lack_of_place(replacement, {self._code: fault}, self._goal)
         elif evictor.may_move(pod):
             why = "it waits until the pods that were picked have moved"
         else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from itertools import filterfalse
 from math import fsum
 from typing import ClassVar
@@ -14,7 +14,7 @@ from podsteward.model.snapshot import Needs, Reach, Snapshot, group_by, partitio
 from podsteward.model.text import count, quote
 from podsteward.rules.reaper.conditions.results import reap
 from podsteward.rules.reaper.evictor import Evictor
-from podsteward.rules.reaper.moves import Moves
+from podsteward.rules.reaper.moves import Goal, Moves
 from podsteward.rules.reaper.strategies.base import Strategy, least_important_first
 from podsteward.rules.scheduling.affinity import REPELLING, untolerated
 from podsteward.rules.scheduling.filters import Replacement
@@ -252,7 +252,6 @@ class LowUtilizationByQuery(LowUtilization):
 class HighUtilization(Utilization):
     code = "high-node-utilization"
     plugin = "HighNodeUtilization"
-    packs = True
 
     def classify(self, loads: list[NodeUsage]) -> _NodeClasses:
         under_used, others = partition(loads, lambda load: load.within(self.thresholds))
@@ -277,8 +276,9 @@ class _Rebalancer:
             for name in strategy.tracked
         }
         self._taint_sets = {load.node.spec.taints for load in classes.destinations}
+        self._destinations = {load.node.name for load in classes.destinations}
         takers = classes.destinations + classes.in_between
-        self._destinations = {load.node.name: replace(load, used=dict(load.used)) for load in takers}
+        self._loads = {load.node.name: replace(load, used=dict(load.used)) for load in takers}  # after the moves so far
         self._has_destination = cache(self._tolerates_a_destination)
 
     def relieve(self, source: NodeUsage, pods: list[Pod]) -> None:
@@ -290,9 +290,7 @@ class _Rebalancer:
                 self._evictor.spare([pod], f"{shown}, but {block_reason or 'the pod has no metrics'}")
             elif useless := self._why_useless(left, usage):
                 self._evictor.spare([pod], f"{shown}, but {useless}")
-            elif self._evictor.evict(
-                pod, {self._strategy.code: result}, one_of_many=True, remains=partial(self._remains, usage)
-            ):
+            elif self._evictor.evict(pod, {self._strategy.code: result}, one_of_many=True, goal=self._goal(usage)):
                 taken += 1
                 left.add(usage, -1)
                 self._take_room(pod, usage)
@@ -301,8 +299,8 @@ class _Rebalancer:
         for name, amount in usage.items():
             self._available[name] -= amount
         move = self._evictor.moves.cluster.moves.get(pod.key) if self._evictor.moves else None
-        if move and move.node.name in self._destinations:
-            self._destinations[move.node.name].add(usage)
+        if move and move.node.name in self._loads:
+            self._loads[move.node.name].add(usage)
 
     def _why_useless(self, left: NodeUsage, usage: Units) -> str | None:
         """Only a ReaperPolicy asks. The descheduler takes a pod without requests first, though that frees nothing."""
@@ -311,14 +309,22 @@ class _Rebalancer:
         is_useless = self._evictor.moves and over and not any(usage[name] for name in over)
         return f"the pod uses no {' or '.join(over)}" if is_useless else None
 
-    def _remains(self, usage: Units, replacement: Replacement, node: Node) -> str | None:
-        high, load = self._classes.high, self._destinations.get(node.name)
-        if load is None:
-            return "is not a node on which the strategy wants more pods"
-        over = [
-            name for name, amount in usage.items() if name in high and load.used[name] + amount > load.cap(name, high)
-        ]
-        return f"would go over its target for {' and '.join(over)}" if over else None
+    def _goal(self, usage: Units) -> Goal:
+        """An under-used node must have room. If kube-scheduler prefers another within its targets, that helps too."""
+        high = self._classes.high
+
+        def overloaded(replacement: Replacement, node: Node) -> str | None:
+            if (load := self._loads.get(node.name)) is None:
+                return "is over a target, or not among the policy's nodes"
+            over = [name for name in high if load.used[name] + usage.get(name, 0) > load.cap(name, high)]
+            return f"would go over its target for {' and '.join(over)}" if over else None
+
+        def fault_remains(replacement: Replacement, node: Node) -> str | None:
+            if node.name not in self._destinations:
+                return f"is not among the policy's {'under' if high else 'well'}-used nodes"
+            return overloaded(replacement, node)
+
+        return Goal(fault_remains, overloaded, packing=not high)
 
     def _why_stop(self, left: NodeUsage, taken: int) -> str | None:
         high, limit = self._classes.high, self._strategy.node_limit
