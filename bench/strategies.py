@@ -109,6 +109,12 @@ def _policy(point: str, plugin: str, arguments: Json, evictor: Json) -> Policy:
     return load_policy(RawDocument("bench", document))
 
 
+def _reaper_policy(plugin: str, arguments: Json, evictor: Json) -> Policy:
+    guards = dict.fromkeys(("caps", "workload", "loop", "massMatch"), False)
+    document = {"kind": "ReaperPolicy", "name": "bench", "strategies": {plugin: arguments}, "guards": guards}
+    return load_policy(RawDocument("bench", document | {"protections": {"nodeFit": bool(evictor)}}))
+
+
 def _measure(policy: Policy, cluster: Cluster) -> tuple[float, int]:
     """CPU seconds of one plan on a fresh snapshot, so that building the indexes counts; and the pods flagged."""
     inputs = PlanInput(NOW, snapshot=Snapshot({NODES: cluster[0], PODS: cluster[1]}))
@@ -121,15 +127,16 @@ def _measure(policy: Policy, cluster: Cluster) -> tuple[float, int]:
 def main(pods: int = 3000, runs: int = 7) -> None:
     """The larger cluster has ten times the pods. The two take turns, and the fastest run of each counts."""
     clusters = made_up_cluster(pods), made_up_cluster(10 * pods)
-    print(f"| Strategy | {pods:,} pods | {10 * pods:,} pods | Ratio | Pods flagged |\n{'|---' * 5}|")
-    for point, plugin, plugin_arguments, evictor in CASES:
-        policy = _policy(point, plugin, plugin_arguments, evictor)
-        results = [[_measure(policy, cluster) for cluster in clusters] for _ in range(runs)]
-        (small, few), (large, many) = map(min, zip(*results, strict=True))
-        name = f"{plugin} with nodeFit" if evictor else plugin
-        print(
-            f"| {name} | {small * 1000:.0f} ms | {large * 1000:.0f} ms | {large / small:.1f} | {few:,} and {many:,} |"
-        )
+    columns = f"{pods:,} pods | {10 * pods:,} pods | Ratio | Pods flagged"
+    print(f"| Strategy | {columns} | In a ReaperPolicy: {10 * pods:,} pods | Ratio | Pods flagged |\n{'|---' * 8}|")
+    for point, plugin, arguments, evictor in CASES:
+        cells = [f"{plugin} with nodeFit" if evictor else plugin]
+        for policy in _policy(point, plugin, arguments, evictor), _reaper_policy(plugin, arguments, evictor):
+            results = [[_measure(policy, cluster) for cluster in clusters] for _ in range(runs)]
+            (small, few), (large, many) = map(min, zip(*results, strict=True))
+            cells += [f"{small * 1000:.0f} ms"] if len(cells) == 1 else []
+            cells += [f"{large * 1000:,.0f} ms", f"{large / small:.1f}", f"{few:,} and {many:,}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,10 @@ def spreads(key=ZONE, **changes):
     return {"topologySpreadConstraints": [constraint | {"labelSelector": {"matchLabels": {"app": "web"}}} | changes]}
 
 
+def host_port(**changes):
+    return {"containers": [{"image": "app", "ports": [{"containerPort": 80, "hostPort": 80} | changes]}]}
+
+
 def profile(plugins, evictor=None, name="main"):
     configs = [{"name": plugin, "args": arguments} for plugin, arguments in plugins.items()]
     points = {}

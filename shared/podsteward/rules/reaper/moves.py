@@ -47,6 +47,11 @@ class MoveSettings:
     node_autoscaler: bool = False  # a replacement that fits no node gets a new one
     substitute: bool = False  # a pod may go that the descheduler's own choice spares
 
+    @property
+    def only_takes_away(self) -> bool:
+        """An autoscaler lifts this too, since some of the descheduler's strategies spare a pod that fits no node."""
+        return not (self.substitute or self.node_autoscaler)
+
 
 class Destination(NamedTuple):
     node: Node | None  # None if there will be no replacement

@@ -152,7 +152,7 @@ def _unchecked_verdicts(policy: Policy, limiter: DisruptionLimiter) -> dict[str,
 
     Otherwise a strategy would go on to the next pod when one has no place, and flag a pod that it used to spare.
     """
-    if policy.moves and policy.moves.substitute:
+    if not (policy.moves and policy.moves.only_takes_away):
         return None
     trial = replace(limiter, inputs=replace(limiter.inputs, trace_all=False, explained=""), usage=limiter.usage.copy())
     trial.unread, trial.unread_state = limiter.unread, limiter.unread_state

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from podsteward.model.kinds import NODES, Node
@@ -73,6 +74,7 @@ class Cluster:
         self._arrivals: dict[str, list[Pod]] = defaultdict(list)  # by node
         self._free: dict[str, list[Amounts]] = defaultdict(list)  # by node, after each arrival
         self._departures: dict[str, list[Pod]] = defaultdict(list)
+        self._arriving_terms: dict[str, list[_AntiAffinity]] = {}  # by the key of a pod that moves, and has some
         self._counts: dict[Hashable, Counter[str]] = {}
         self._selected_namespaces: dict[Hashable, frozenset[str]] = {}
 
@@ -82,6 +84,8 @@ class Cluster:
         self._arrivals[node.name].append(pod)
         self._departures[pod.spec.node_name].append(pod)
         self._count_replica(pod, node, 1)
+        if terms := self._anti_affinity_of([Move(pod, node)]):
+            self._arriving_terms[pod.key] = terms
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -94,6 +98,7 @@ class Cluster:
             self._arrivals[node.name].pop()
             self._departures[pod.spec.node_name].pop()
             self._count_replica(pod, node, -1)
+            self._arriving_terms.pop(pod.key, None)
 
     def node_of(self, pod: Pod) -> Node | None:
         return self.nodes.by_name.get(pod.spec.node_name)
@@ -161,8 +166,7 @@ class Cluster:
     def avoiding(self, pod: Pod) -> dict[tuple[str, str], Pod]:
         """The domains, as node labels, that other pods' anti-affinity closes to this one; each with such a pod."""
         closed: dict[tuple[str, str], Pod] = {}
-        moved = self._anti_affinity_of(move for move in self.moves.values() if move.pod.spec.affinity)
-        for pods, holders in (*self._anti_affinity.selecting(pod.labels), *moved):
+        for pods, holders in chain(self._anti_affinity.selecting(pod.labels), *self._arriving_terms.values()):
             if pods.has(pod):
                 closed |= {label: other for label, other in holders if other is not pod}
         return closed

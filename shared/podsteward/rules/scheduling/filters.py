@@ -71,6 +71,7 @@ class Replacement:
         self.own_node = cluster.node_of(pod)
         self.requirements = affinity.node_requirements(pod)
         self.requests = pod_requests(pod)
+        self._needed = {name: amount for name, amount in self.requests.items() if amount}
         self._ports = _host_ports(pod)
 
     def unfit_reason(self, node: Node) -> str | None:
@@ -103,7 +104,7 @@ class Replacement:
     def _lacks_room(self, node: Node) -> str | None:
         if not self.cluster.allocations.is_known(node):
             return OUT_OF_RANGE
-        short = shortage({name: amount for name, amount in self.requests.items() if amount}, self.cluster.free(node))
+        short = shortage(self._needed, self.cluster.free(node))
         arrivals = self.cluster.arrivals(node)
         return f"{short}, after {count(len(arrivals), 'earlier move')}" if short and arrivals else short
 

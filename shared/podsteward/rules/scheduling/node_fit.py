@@ -42,7 +42,7 @@ class NodeAllocations:
     """The unfinished pods of each node, and the capacity that they leave. Get it with `snapshot.derived`."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        pods = [pod for pod in snapshot.pods if not pod.finished]
+        pods = sorted((pod for pod in snapshot.pods if not pod.finished), key=lambda pod: pod.key)
         self.by_node = group_by(pods, lambda pod: pod.spec.node_name)
         self.index = PodIndex(pods)
         self._used: dict[str, Amounts] = {}

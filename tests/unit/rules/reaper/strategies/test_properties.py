@@ -11,6 +11,7 @@ from podsteward.rules.reaper.plan import ordered_decisions, plan_reaping
 from podsteward.rules.reaper.state import PlanInput
 from tests.support import descheduler as build
 from tests.support.pods import NOW, budget, container, plan, removed, snapshot, unguarded
+from tests.support.pods import policy as guarded
 
 PLUGINS = {
     "PodLifeTime": {"maxPodLifeTimeSeconds": 3600},
@@ -93,6 +94,42 @@ def test_every_pod_is_explained_and_explaining_changes_no_victim(objects):
 def test_a_rule_never_widens_a_strategy(objects):
     for alone, with_rule in WITH_AND_WITHOUT_A_RULE:
         assert set(removed(plan(with_rule, *objects))) <= set(removed(plan(replace(alone, moves=None), *objects)))
+
+
+@settings(max_examples=60)
+@given(clusters(), st.randoms(use_true_random=True))
+def test_checking_destinations_flags_no_further_pod_and_every_move_fits(objects, rng):
+    strategies = dict(rng.sample(sorted(PLUGINS.items()), rng.randint(1, 6)))
+    options = {"protections": {"nodeFit": rng.random() < 0.3}, "moves": {"nodeAutoscaler": rng.random() < 0.2}}
+    ours = rng.choice([unguarded, guarded])(strategies=strategies, **options)
+    objects = [*objects, budget(allowed=rng.randrange(5))]
+
+    result = plan(ours, *objects)
+
+    assert (
+        (ours.moves and ours.moves.node_autoscaler) or result.flagged <= plan(replace(ours, moves=None), *objects).flagged
+    )
+    assert result.decisions.keys() == {pod.key for pod in snapshot(*objects).pods}
+    assert removed(plan_reaping([ours], PlanInput(NOW, snapshot=snapshot(*objects)))[0]) == removed(result)
+    assert report(ours, rng.sample(objects, len(objects))) == report(ours, objects)
+    arrivals = [(one.pod, one.deciding.destination) for one in result.removals if one.deciding.destination]
+    residents = [(pod, pod.spec.node_name) for pod in snapshot(*objects).pods if not pod.finished]
+    for pod, name in arrivals:
+        node = next(one for one in objects if one["kind"] == "Node" and one["metadata"]["name"] == name)
+        beside = [other for other, on in residents + arrivals if on == name]
+        assert name != pod.spec.node_name
+        assert (node["spec"], node["status"]["conditions"][0]["status"]) == ({}, "True")
+        assert cpu(pod) == 0 or sum(map(cpu, beside)) <= 10
+        assert not avoids_web(pod) or all(other is pod or other.labels.get("app") != "web" for other in beside)
+        assert pod.labels["app"] != "web" or all(other is pod or not avoids_web(other) for other in beside)
+
+
+def cpu(pod):
+    return int(pod.spec.containers[0].resources.requests["cpu"])
+
+
+def avoids_web(pod):
+    return pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
 
 
 @settings(max_examples=40)
