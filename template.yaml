@@ -2077,7 +2077,7 @@ Resources:
 Outputs:
   Version:
     Description: The release of podsteward that the stack runs
-    Value: "0.4.0"
+    Value: "0.5.0"
   ClusterName:
     Description: The cluster that this stack looks after
     Value: !Ref ClusterName

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from bench import budgets, buffers, cold_start, limit, placement, reaper, rooms, strategies
+from bench import budgets, buffers, closed_loop, cold_start, limit, placement, reaper, rooms, strategies
 from bench.population import Population
 from podsteward.sandbox import Sandbox
 
@@ -17,6 +17,7 @@ MEASURES = {
     "executors": "adding and removing 1,000 rooms against a bare client",
     "start": "each function's cold start; needs `make build`",
     "strategies": "how the descheduler's strategies grow with the cluster",
+    "moves": "both kinds of policy on the real kube-scheduler, each cycled until nothing moves",
     "budgets": "a plan over 30,000 flagged pods with 3,000 PDBs, against one with none",
     "buffers": "serviceLevel against the best percentage buffer; needs --traces",
     "placement": "the nodes that a fleet holds after its peak, spread and packed",
@@ -37,6 +38,8 @@ def main() -> None:
         cold_start.cold_starts(options.runs, options.layer.resolve())
     if "strategies" in wanted:
         strategies.main()
+    if "moves" in wanted:
+        closed_loop.main(options.clusters, options.seed)
     if "budgets" in wanted:
         budgets.main()
     if "buffers" in wanted and options.traces:
@@ -76,7 +79,8 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--cycles", type=_positive, default=100, help="warm cycles to watch memory over; default: 100")
     parser.add_argument("--layer", type=Path, default=cold_start.LAYER, help="the built layer's python folder")
     parser.add_argument("--traces", type=Path, help="a folder of time,value CSV files, each over more than 14 days")
-    parser.add_argument("--seed", type=int, default=0, help="varies when matches begin and end")
+    parser.add_argument("--seed", type=int, default=0, help="varies the matches, or the first of the clusters")
+    parser.add_argument("--clusters", type=_positive, default=50, help="seeded clusters for moves; default: 50")
     options = parser.parse_args()
     if "buffers" in options.measures and not options.traces:
         parser.error("buffers needs --traces; docs/performance.md says where to get some")

@@ -23,7 +23,7 @@ SESSIONS = re.findall(r"```console\n\$ podsteward (.*?)(?<!\\)\n(.*?)```", READM
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-@pytest.mark.parametrize("number", range(2))
+@pytest.mark.parametrize("number", range(len(SESSIONS)))
 def test_the_readme_shows_real_output(number, monkeypatch):
     command, shown = SESSIONS[number]
     monkeypatch.chdir(ROOT)
@@ -64,6 +64,7 @@ def test_links_lead_somewhere(page):
         "policies.md",
         "guards.md",
         "expressions.md",
+        "moves.md",
         "notices.md",
         "testing.md",
         "../README.md",

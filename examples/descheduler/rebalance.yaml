@@ -1,4 +1,4 @@
-# The descheduler's strategies in a ReaperPolicy, where every guard is on.
+# The descheduler's strategies in a ReaperPolicy, where a pod goes only if that helps, and every guard is on.
 kind: ReaperPolicy
 name: rebalance
 schedule: "@every 10m"
@@ -9,5 +9,4 @@ strategies:
   RemovePodsViolatingTopologySpreadConstraint: {}
   RemoveDuplicates: {}
 protections:
-  nodeFit: true
   minPodAge: 10m

@@ -121,12 +121,14 @@ class Moves:
             return "its DaemonSet would put its replacement on the same node"
         if takers := _takers(replacement):
             expected = _preferred(replacement, _suitable(replacement, goal) + takers)
-            outcome = f"would go {'back ' if expected is own else ''}to {expected.name}"
-            outcome += ", so no node would be added" if self._settings.node_autoscaler else ""
+            outcome = (
+                f"would go {'back ' if expected is own else ''}to {expected.name}, and not to a node that mends this"
+            )
+            outcome += " (so no node would be added)" if self._settings.node_autoscaler else ""
         elif self._settings.node_autoscaler:
             outcome = "would stay Pending, even with a new node"
         else:
-            outcome = "would stay Pending (if a node autoscaler would add a node, set moves.nodeAutoscaler: true)"
+            outcome = "would stay Pending, unless a node is added (moves.nodeAutoscaler)"
 
         def why(node: Node) -> str | None:
             return (
@@ -136,7 +138,7 @@ class Moves:
             )
 
         nodes = show_unfit(pod, cluster.destinations.by_name, why, in_full=self._inputs.is_explained(pod))
-        return f"no move mends this, and its replacement {outcome}: {nodes}"
+        return f"its replacement {outcome}: {nodes}"
 
 
 def _is_daemon(pod: Pod) -> bool:

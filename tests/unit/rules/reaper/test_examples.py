@@ -2,6 +2,8 @@ import pytest
 
 from podsteward.documents.kinds import load_files
 from tests.support.cli import podsteward
+from tests.support.descheduler import node, taint
+from tests.support.descheduler import pod as on_node
 from tests.support.pods import ROOT, ago, container, later, plan, pod, removed
 
 FOLDER = ROOT / "examples" / "policies"
@@ -29,6 +31,11 @@ STORIES = {
         ["a", "b"],
     ),
     "rolling-restart": ([pod("a", **WEEKLY), pod("b", **WEEKLY), pod("c", age="9d")], "18h", ["a"]),
+    "tainted-nodes": (
+        [on_node("a"), on_node("b", cpu="11"), on_node("c", "b1"), node("a1", taints=[taint()]), node("b1")],
+        "0",
+        ["a"],
+    ),
     "stuck-terminating": (
         [pod("a", deletionTimestamp=ago("2h")), pod("b", owner="StatefulSet/db", deletionTimestamp=ago("2h"))],
         "0",

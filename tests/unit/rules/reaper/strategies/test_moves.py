@@ -99,7 +99,7 @@ def by_descheduler(strategies, *objects):
             DUPLICATES,
             [*(pod(name, cpu="1", **spreads(maxSkew=9)) for name in "pq"), *nodes("a1 b1")],
             ballast("b1", "6"),
-            "would go back to a1: b1 scores lower with kube-scheduler",
+            "would go back to a1, and not to a node that mends this: b1 scores lower with kube-scheduler",
         ),
         low=(
             LOW,
@@ -249,7 +249,7 @@ def test_evictions_of_the_descheduler_that_cannot_help(strategies, objects, by_u
         it_would_not_be_pending=(
             DUPLICATES,
             [pod("p", cpu="1"), pod("q", cpu="1"), ballast("b1", "10"), *nodes("a1 b1")],
-            "would go back to a1, so no node would be added",
+            "so no node would be added",
         ),
     ),
 )

@@ -106,9 +106,8 @@ def test_checking_destinations_flags_no_further_pod_and_every_move_fits(objects,
 
     result = plan(ours, *objects)
 
-    assert (
-        (ours.moves and ours.moves.node_autoscaler) or result.flagged <= plan(replace(ours, moves=None), *objects).flagged
-    )
+    if not options["moves"]["nodeAutoscaler"]:
+        assert result.flagged <= plan(replace(ours, moves=None), *objects).flagged
     assert result.decisions.keys() == {pod.key for pod in snapshot(*objects).pods}
     assert removed(plan_reaping([ours], PlanInput(NOW, snapshot=snapshot(*objects)))[0]) == removed(result)
     assert report(ours, rng.sample(objects, len(objects))) == report(ours, objects)
