@@ -89,6 +89,25 @@ def test_an_add_short_of_time_puts_no_room_on_record_that_it_will_not_try(arena,
     assert (len(arena.rooms()), results(arena)) == (3, ["created"] * 3)
 
 
+def test_an_add_makes_no_room_whose_intent_it_could_not_record(arena, sandbox, monkeypatch):
+    intents = []
+
+    def lose_the_third_intent(call, carry_out):
+        if call.action == "dynamodb:BatchWriteItem" and b"may have been sent" in call.body:
+            intents.append(call)
+            if len(intents) >= 3:
+                return error_reply(400, "AccessDeniedException")
+        return carry_out()
+
+    monkeypatch.setattr(add, "INTENTS_AT_ONCE", 2)
+    arena.apply(roomsReplicas=6)
+    sandbox.aws.intercept = lose_the_third_intent
+
+    arena.cycle()
+
+    assert (len(arena.rooms()), results(arena)) == (3, ["created"] * 3)
+
+
 def test_w8_a_room_that_was_chosen_idle_and_is_in_use_since_stays(arena, sandbox):
     arena.apply(roomsReplicas=3)
     arena.cycle()

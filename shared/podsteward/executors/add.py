@@ -1,6 +1,6 @@
 """The add executor: create an operation's rooms, once however often it is delivered."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,7 +8,7 @@ from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.executors.batches import WRAP_UP_SECONDS, OutcomeRecorder, in_parallel, writing
 from podsteward.fleet.tokens import TokenIssuer
-from podsteward.model.errors import TransientError
+from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.kinds import PODS
 from podsteward.model.operation import MAX_ADDS_FOR_WAITING, AddRooms, Outcome, Reason, Result, Target
 from podsteward.model.text import clip, printable
@@ -23,6 +23,7 @@ from podsteward.store.operations import OperationRepository
 from podsteward.store.schedulers import SchedulerRepository
 
 BATCH_SIZE = 100
+INTENTS_AT_ONCE = 25  # one write to the table
 CAUSE_BYTES = 400
 
 
@@ -61,17 +62,31 @@ class RoomCreator:
         tried_before: set[str],
     ) -> list[Outcome]:
         outcome_of = partial(_outcome, operation, scheduler)
+        unrecorded: ExternalError | None = None
 
         def create(name: str) -> Outcome:
             created = self._create_room(operation, scheduler, name, ports.get(name, ()), name in tried_before)
             return outcome_of(name, *created)
 
-        intents = [outcome_of(name, Result.UNCONFIRMED, "a request may have been sent", "") for name in names]
-        self.recorder.record(operation, [], intents)
-        outcomes, error = in_parallel(create, names)
+        def with_intent_recorded() -> Iterator[str]:
+            """Rooms are created while the intents of the next ones are written."""
+            nonlocal unrecorded
+            for start in range(0, len(names), INTENTS_AT_ONCE):
+                some = names[start : start + INTENTS_AT_ONCE]
+                intents = [outcome_of(name, Result.UNCONFIRMED, "a request may have been sent", "") for name in some]
+                try:
+                    self.recorder.record(operation, [], intents)
+                except ExternalError as error:  # raised last, or it would hide a create that got no answer
+                    unrecorded = error
+                    return
+                yield from some
+
+        outcomes, error = in_parallel(create, with_intent_recorded())
         refused = [outcome for outcome in outcomes if outcome.result is Result.REFUSED]
         created = [outcome for outcome in outcomes if outcome.result is Result.CREATED]
         self.recorder.finish_batch(partial(self.recorder.record, operation, outcomes), created + refused[:1], error)
+        if unrecorded:
+            raise unrecorded
         return outcomes
 
     def _create_room(
