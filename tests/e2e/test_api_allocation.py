@@ -10,6 +10,7 @@ import pytest
 
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.kube.client import Kubernetes
+from podsteward.fleet import free_rooms
 from podsteward.fleet.allocation import Allocator
 from podsteward.fleet.events import RoomEvents
 from podsteward.fleet.rooms import HostCache, RoomPods
@@ -250,6 +251,7 @@ def test_draining_the_buffer_starts_one_cycle_in_ten_seconds(arena, sandbox):
 
 def test_200_concurrent_allocations_during_a_scale_down(arena, sandbox, all_at_once, monkeypatch):
     """Both sides are held until each has read its pods, and then the 200 patches and the 60 deletes go off together."""
+    monkeypatch.setattr(free_rooms, "FIRST_PAGE_SIZE", 16)  # as in a fleet of many pages
     rooms = probed(arena, roomsReplicas=80)
     arena.apply(roomsReplicas=20)
     chosen = arena.plan()["operation"]["amount"]

@@ -32,7 +32,7 @@ from podsteward.store.notices import NoticeRepository
 from tests.faults.cases import STORIES, failure, seeds_of
 from tests.faults.plans import Plan, Scripted
 
-RECORD, LIST_ROOMS, POD_PAGES = HistoryRepository.record, RoomPods.list, Kubernetes.pod_pages
+RECORD, LIST_ROOMS, POD_PAGES = HistoryRepository.record, RoomPods.list_cached, Kubernetes.pod_pages
 READ, BATCH, IN_ORDER = remove._Removal._read, Table._batch, events._in_order
 TRIED = set()
 
@@ -71,6 +71,10 @@ def first_page(*given):
     yield next(POD_PAGES(*given))
 
 
+def first_room(*given):
+    return [(namespace, pods[:1]) for namespace, pods in LIST_ROOMS(*given)]
+
+
 def held_until_announced(period, notice, now):
     return None if notice else "it has no notice"
 
@@ -102,7 +106,7 @@ MUTATIONS = {
     ),
     "whole lists of pods": ((Kubernetes, "pod_pages", first_page), "outage", {}, "allowed"),
     "caps": ((Cap, "group", lambda *_: ""), "litter", {}, "cap"),
-    "whole lists of rooms": ((RoomPods, "list", lambda *given: LIST_ROOMS(*given)[:1]), "grow", {}, "once"),
+    "whole lists of rooms": ((RoomPods, "list_cached", first_room), "grow", {}, "once"),
     "intent before the request": (
         (HistoryRepository, "record", without(Result.UNCONFIRMED)),
         "litter",
