@@ -31,7 +31,7 @@ class Workload(NamedTuple):
         container: Object = {"name": "main", "image": "app:1", "resources": {"requests": {"cpu": f"{self.cpu}m"}}}
         own = {"labelSelector": {"matchLabels": {"app": self.name}}}
         spread = {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", **own}
-        spec: Object = {"containers": [container], "terminationGracePeriodSeconds": 0}
+        spec: Object = {"containers": [container]}
         spec["topologySpreadConstraints"] = [{"topologyKey": key, **spread} for key in self.spread_keys]
         if self.shape == "host port":
             container["ports"] = [{"containerPort": 80, "hostPort": 8080}]

@@ -181,6 +181,7 @@ class PodStatus(Data, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+    nominated_node_name: str = ""
 
 
 class Pod(Resource, frozen=True):

@@ -60,6 +60,7 @@ FIELD_NUMBERS: dict[type, Numbers] = {
         "container_statuses": 8,
         "qos_class": 9,
         "init_container_statuses": 10,
+        "nominated_node_name": 11,
         "ephemeral_container_statuses": 13,
     },
     pod.ContainerStatus: {"name": 1, "state": 2, "last_state": 3, "restart_count": 5},

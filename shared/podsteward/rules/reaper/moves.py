@@ -10,19 +10,22 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podsteward.model.kinds import Node
+from podsteward.model.meta import Metadata
 from podsteward.model.pod import Pod
-from podsteward.rules.reaper.decisions import Verdict
+from podsteward.rules.reaper.decisions import PodDecision, Verdict
 from podsteward.rules.reaper.guards.table import CycleUsage
 from podsteward.rules.reaper.state import PlanInput
+from podsteward.rules.scheduling.affinity import HOSTNAME, MAX_TERMS, pod_affinity, preferred_terms, term_count
 from podsteward.rules.scheduling.cluster import Cluster
 from podsteward.rules.scheduling.filters import Replacement
-from podsteward.rules.scheduling.node_fit import show_unfit
+from podsteward.rules.scheduling.node_fit import shortage, show_unfit
+from podsteward.rules.scheduling.requests import amounts
 from podsteward.rules.scheduling.scores import score
 
 NO_DESTINATION = "no-destination"
 NOT_CHOSEN = "the descheduler's strategy spares it; set moves.substitute: true to let it go in another pod's place"
-NODES_SCORED = 10  # like kube-scheduler, stop looking once enough nodes pass
-HOSTNAME = "kubernetes.io/hostname"
+NODES_SCORED = 10  # the emptiest, since one of those wins unless the pod is drawn to others
+NODES_SCORED_IF_DRAWN = 100  # as many as kube-scheduler scores at least
 
 NodeCheck = Callable[[Replacement, Node], str | None]  # what is wrong with the node as the replacement's place
 
@@ -63,9 +66,9 @@ class Moves:
     """Finds the destinations for one pass of one policy."""
 
     def __init__(
-        self, settings: MoveSettings, inputs: PlanInput, usage: CycleUsage, unchecked: Mapping[str, Verdict] | None
+        self, settings: MoveSettings, inputs: PlanInput, usage: CycleUsage, unchecked: Mapping[str, PodDecision] | None
     ) -> None:
-        """`unchecked` has the verdicts that the pods get when no destination is checked. None lets any pod go."""
+        """`unchecked` has the decisions that the pods get when no destination is checked. None lets any pod go."""
         self._settings, self._inputs, self._usage, self._unchecked = settings, inputs, usage, unchecked
         self._victims_seen = 0
 
@@ -77,7 +80,7 @@ class Moves:
             if pod.key not in cluster.moves and pod.controller and not (pod.finished or pod.terminating):
                 if node := self._usage.destinations.get(pod.key):
                     cluster.assume(pod, node)
-                elif takers := _takers(replacement := Replacement(pod, cluster)):
+                elif not _why_immovable(replacement := Replacement(pod, cluster)) and (takers := _takers(replacement)):
                     cluster.assume(pod, _preferred(replacement, takers))
         self._victims_seen = len(self._usage.victims)
         return cluster
@@ -87,22 +90,25 @@ class Moves:
         return Cluster(self._inputs.snapshot)
 
     def unchecked_verdict(self, pod: Pod) -> Verdict:
-        return Verdict.REMOVE if self._unchecked is None else self._unchecked.get(pod.key, Verdict.SPARED)
+        if self._unchecked is None:
+            return Verdict.REMOVE
+        return self._unchecked[pod.key].verdict if pod.key in self._unchecked else Verdict.SPARED
 
     def is_leaving(self, pod: Pod) -> bool:
         return pod.terminating or pod.key in self._usage.chosen_by or pod.key in self._cluster.moves
 
     def find(self, replacement: Replacement, goal: Goal) -> Destination | None:
-        pod, own = replacement.pod, replacement.own_node
-        if own is None or own.on_fargate:
+        own = replacement.own_node
+        if own and _is_daemon(replacement.pod) and not replacement.requirements.allow(own):
+            return Destination(None, "its DaemonSet will not replace it")
+        if _why_immovable(replacement):
             return None
-        if _is_daemon(pod):
-            is_unwelcome = not replacement.requirements.allow(own)
-            return Destination(None, "its DaemonSet will not replace it") if is_unwelcome else None
         if mending := _suitable(replacement, goal):
             node = mending[0] if goal.packing else _preferred(replacement, mending + _takers(replacement))
-            is_futile = node is own or (goal.gains_nothing or goal.fault_remains)(replacement, node)
-            return None if is_futile else Destination(node, f"its replacement is expected on {node.name}", exists=True)
+            if node is own or (goal.gains_nothing or goal.fault_remains)(replacement, node) or _displaced(replacement):
+                return None
+            caveat = ", if the scheduler packs nodes" if goal.packing else ""
+            return Destination(node, f"its replacement is expected on {node.name}{caveat}", exists=True)
         # An autoscaler adds a node only for a pod that is Pending.
         if self._settings.node_autoscaler and not _takers(replacement) and (new := _new_node(replacement, goal)):
             return Destination(new, "its replacement is expected on a new node (moves.nodeAutoscaler)")
@@ -115,15 +121,14 @@ class Moves:
 
     def why_not(self, replacement: Replacement, goal: Goal) -> str:
         pod, cluster = replacement.pod, replacement.cluster
-        if (own := replacement.own_node) and own.on_fargate:
-            return "runs on Fargate, which would only make another node of the same kind for its replacement"
-        if _is_daemon(pod):
-            return "its DaemonSet would put its replacement on the same node"
+        if immovable := _why_immovable(replacement):
+            return immovable
+        if _suitable(replacement, goal) and (other := _displaced(replacement)):
+            return f"its replacement could take the only place for that of {other.key}, so it waits for a later cycle"
         if takers := _takers(replacement):
             expected = _preferred(replacement, _suitable(replacement, goal) + takers)
-            outcome = (
-                f"would go {'back ' if expected is own else ''}to {expected.name}, and not to a node that mends this"
-            )
+            back = "back " if expected is replacement.own_node else ""
+            outcome = f"would go {back}to {expected.name}, and not to a node that mends this"
             outcome += " (so no node would be added)" if self._settings.node_autoscaler else ""
         elif self._settings.node_autoscaler:
             outcome = "would stay Pending, even with a new node"
@@ -145,7 +150,19 @@ def _is_daemon(pod: Pod) -> bool:
     return pod.controller is not None and pod.controller.kind == "DaemonSet"
 
 
-def _suitable(replacement: Replacement, goal: Goal) -> list[Node]:
+def _why_immovable(replacement: Replacement) -> str | None:
+    if replacement.own_node is None:
+        return "has no node to leave"
+    if replacement.own_node.on_fargate:
+        return "runs on Fargate, which would only make another node of the same kind for its replacement"
+    if _is_daemon(replacement.pod):
+        return "its DaemonSet would put its replacement on the same node"
+    if term_count(replacement.pod) > MAX_TERMS:
+        return f"has more than {MAX_TERMS} affinity terms and spread constraints, which is too many to judge"
+    return None
+
+
+def _suitable(replacement: Replacement, goal: Goal, most: int = NODES_SCORED) -> list[Node]:
     """The emptiest of the other nodes that pass the filters and mend the fault; for `packing`, the fullest."""
     nodes, own = replacement.cluster.with_room(replacement.requirements, replacement.requests), replacement.own_node
     passing = (
@@ -153,13 +170,37 @@ def _suitable(replacement: Replacement, goal: Goal) -> list[Node]:
         for node in (reversed(nodes) if goal.packing else nodes)
         if not (node is own or goal.fault_remains(replacement, node) or replacement.unfit_reason(node))
     )
-    return list(islice(passing, NODES_SCORED))
+    return list(islice(passing, most))
 
 
 def _takers(replacement: Replacement) -> list[Node]:
     """Nodes that would take the replacement, whether or not that mends anything. Without any, it stays Pending."""
-    own = replacement.own_node
-    return _suitable(replacement, ANYWHERE_ELSE) + ([own] if own and not replacement.unfit_reason(own) else [])
+    pod, own = replacement.pod, replacement.own_node
+    is_drawn = (
+        preferred_terms(pod) or pod_affinity(pod, anti=False).preferred_during_scheduling_ignored_during_execution
+    )
+    others = _suitable(replacement, ANYWHERE_ELSE, NODES_SCORED_IF_DRAWN if is_drawn else NODES_SCORED)
+    return [*others, own] if own and not replacement.unfit_reason(own) else others
+
+
+def _displaced(replacement: Replacement) -> Pod | None:
+    """A pod that moves earlier in this cycle, and would be left Pending if this replacement were scheduled first."""
+    cluster, requests = replacement.cluster, replacement.requests
+
+    def has_other_place(other: Replacement, taken: Node) -> bool:
+        nodes = (node for node in cluster.with_room(other.requirements, other.requests) if node is not taken)
+        can_stay = other.own_node is not None and other.requirements.allow(other.own_node)
+        return can_stay or any(
+            not (node.spec.unschedulable or shortage(other.requests, cluster.free(node))) for node in nodes
+        )
+
+    for node in cluster.receiving():
+        is_contested = shortage(requests, cluster.free(node)) and not shortage(requests, cluster.allocations.free(node))
+        if is_contested and not replacement.requirements.unfit_reason(node):
+            for pod in cluster.arrivals(node):
+                if not has_other_place(Replacement(pod, cluster), node):
+                    return pod
+    return None
 
 
 def _preferred(replacement: Replacement, nodes: list[Node]) -> Node:
@@ -170,13 +211,15 @@ def _preferred(replacement: Replacement, nodes: list[Node]) -> Node:
 
 def _new_node(replacement: Replacement, goal: Goal) -> Node | None:
     """An empty node like one that suits the pod. If none does, the autoscaler is trusted to know the right kind."""
-    cluster, name = replacement.cluster, f"new/{replacement.pod.key}"
-    if not (models := cluster.destinations.allowing(replacement.requirements)):
-        node = Node(replace(replacement.pod.metadata, name=name, labels={}))
+    requirements, name = replacement.requirements, f"new/{replacement.pod.key}"
+    models = replacement.cluster.destinations.allowing(requirements)
+    if not (models or requirements.names_nodes or replacement.volume_zone):
+        node = Node(Metadata(name))
         return None if goal.fault_remains(replacement, node) else node
     for model in models:
         labels = {key: name if key == HOSTNAME or value == model.name else value for key, value in model.labels.items()}
-        node = replace(model, metadata=replace(model.metadata, name=name, labels=labels))
-        if not goal.fault_remains(replacement, node) and not replacement.wrong_domain(node):
+        node = replace(model, metadata=Metadata(name, labels=labels))
+        fits = requirements.match(node) and not shortage(replacement.requests, amounts(model.status.allocatable))
+        if fits and not goal.fault_remains(replacement, node) and not replacement.wrong_domain(node):
             return node
     return None

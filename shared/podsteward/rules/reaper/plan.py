@@ -34,6 +34,7 @@ class PolicyPlan:
     policy: Policy
     usage: CycleUsage  # what this policy and the live ones before it have chosen
     decisions: dict[str, PodDecision] = field(default_factory=dict)  # by pod; most spared pods are only counted
+    unchecked: dict[str, PodDecision] | None = None  # the same before destinations took pods away, if they did
     removals: list[PodDecision] = field(default_factory=list)  # in order
     notices: list[PodDecision] = field(default_factory=list)  # the held pods to announce
     channels: dict[str, str] = field(default_factory=dict)  # for those pods and the removals, by UID
@@ -83,7 +84,10 @@ def _plan_policy(policy: Policy, inputs: PlanInput, usage: CycleUsage) -> Policy
     unread = plan.unread
 
     guard = policy.guards.mass_match
-    mass_match = guard.block_reason(policy.name, plan.decisions.values(), in_scope, policy.force) if guard else None
+    # Pods without a destination count too: a taint on most nodes by mistake is what the guard is for.
+    matches = plan.unchecked if plan.unchecked and plan.flagged else plan.decisions
+    mass_match = guard.block_reason(policy.name, matches.values(), in_scope, policy.force) if guard else None
+    del matches
     if mass_match and not state.mass_match_accepted:
         held = replace(held, mass_match=mass_match)
         del plan  # it may hold a decision for every pod of the cluster
@@ -132,7 +136,8 @@ def _choose(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHo
     """One pass over the policy's profiles: the plan, and the pods in scope."""
     plan = PolicyPlan(policy, usage.copy())
     limiter = DisruptionLimiter(policy.name, policy.guards, policy.schedule, inputs, plan.usage, held)
-    moves = Moves(policy.moves, inputs, plan.usage, _unchecked_verdicts(policy, limiter)) if policy.moves else None
+    plan.unchecked = _without_destinations(policy, limiter) if policy.moves and policy.moves.only_takes_away else None
+    moves = Moves(policy.moves, inputs, plan.usage, plan.unchecked) if policy.moves else None
     in_scope: list[Pod] = []
     for profile in policy.profiles:
         pods = profile.scope.select(inputs.snapshot)
@@ -147,19 +152,17 @@ def _choose(policy: Policy, inputs: PlanInput, usage: CycleUsage, held: PolicyHo
     return plan, in_scope
 
 
-def _unchecked_verdicts(policy: Policy, limiter: DisruptionLimiter) -> dict[str, Verdict] | None:
-    """The verdicts if no destination were checked. The check may only take pods away from this choice.
+def _without_destinations(policy: Policy, limiter: DisruptionLimiter) -> dict[str, PodDecision]:
+    """The decisions if no destination were checked. The check may only take pods away from this choice.
 
     Otherwise a strategy would go on to the next pod when one has no place, and flag a pod that it used to spare.
     """
-    if not (policy.moves and policy.moves.only_takes_away):
-        return None
     trial = replace(limiter, inputs=replace(limiter.inputs, trace_all=False, explained=""), usage=limiter.usage.copy())
     trial.unread, trial.unread_state = limiter.unread, limiter.unread_state
     decisions: dict[str, PodDecision] = {}
     for profile in policy.profiles:
         Evictor(profile, trial, decisions, force=policy.force).run(profile.scope.select(trial.inputs.snapshot))
-    return {key: decision.verdict for key, decision in decisions.items()}
+    return decisions
 
 
 def ordered_decisions(plans: Sequence[PolicyPlan], *, spared: bool = False) -> list[tuple[str, PodDecision]]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from podsteward.model.kinds import Node, Taint
 from podsteward.model.pod import (
     NodeAffinity,
@@ -19,6 +21,8 @@ from podsteward.model.pod import (
 from podsteward.model.selectors import Requirement, Selector
 
 REPELLING = ("NoSchedule", "NoExecute")  # the effects that keep a new pod off a node
+HOSTNAME = "kubernetes.io/hostname"
+MAX_TERMS = 50  # of one pod, so that it cannot slow down the whole plan
 _ANY_TAINT = (Toleration(operator="Exists"),)
 _NO_POD_AFFINITY = PodAffinity()
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
@@ -63,6 +67,13 @@ class NodeRequirements(NamedTuple):
 
     def allow(self, node: Node) -> bool:
         return self.match(node) and not untolerated(node.spec.taints, self.tolerations)
+
+    @property
+    def names_nodes(self) -> bool:
+        """Whether it may ask for certain nodes, and not for a kind of node."""
+        terms = self.required.node_selector_terms if self.required else ()
+        keys = {key for key, _ in self.labels} | {part.key for term in terms for part in term.match_expressions}
+        return HOSTNAME in keys or any(term.match_fields for term in terms)
 
     def unfit_reason(self, node: Node) -> str | None:
         if node.spec.unschedulable:
@@ -140,6 +151,13 @@ def pod_affinity(pod: Pod, *, anti: bool) -> PodAffinity:
 
 def required_terms(pod: Pod, *, anti: bool) -> tuple[PodAffinityTerm, ...]:
     return pod_affinity(pod, anti=anti).required_during_scheduling_ignored_during_execution
+
+
+def term_count(pod: Pod) -> int:
+    """Its spread constraints, and the terms of its affinity and anti-affinity to pods and its preferences for nodes."""
+    both = (pod_affinity(pod, anti=anti) for anti in (False, True))
+    between_pods = sum(len(terms) for one in both for terms in astuple(one))
+    return between_pods + len(preferred_terms(pod)) + len(pod.spec.topology_spread_constraints)
 
 
 def anti_affinity_terms(pod: Pod) -> list[AntiAffinityTerm]:

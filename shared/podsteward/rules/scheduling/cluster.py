@@ -16,7 +16,7 @@ from podsteward.model.kinds import NODES, Node
 from podsteward.model.pod import Pod, PodAffinityTerm
 from podsteward.model.selectors import Selector
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.scheduling.affinity import NodeRequirements, required_terms
+from podsteward.rules.scheduling.affinity import MAX_TERMS, NodeRequirements, required_terms
 from podsteward.rules.scheduling.indexes import NodeIndex, SelectorIndex
 from podsteward.rules.scheduling.node_fit import NodeAllocations
 from podsteward.rules.scheduling.requests import Amounts, minus, pod_requests, total
@@ -77,6 +77,9 @@ class Cluster:
         self._arriving_terms: dict[str, list[_AntiAffinity]] = {}  # by the key of a pod that moves, and has some
         self._counts: dict[Hashable, Counter[str]] = {}
         self._selected_namespaces: dict[Hashable, frozenset[str]] = {}
+        for pod in self.allocations.by_node.get("", ()):  # a pod that has preempted others is about to arrive
+            if node := self.nodes.by_name.get(pod.status.nominated_node_name):
+                self.assume(pod, node)
 
     def assume(self, pod: Pod, node: Node) -> None:
         self.moves[pod.key] = Move(pod, node)
@@ -110,10 +113,15 @@ class Cluster:
         after_arrivals = self._free.get(node.name)
         return after_arrivals[-1] if after_arrivals else self.allocations.free(node)
 
-    def free_at_last(self, node: Node) -> Amounts:
-        """Once the pods that move away have terminated."""
+    def free_after_departures(self, node: Node) -> Amounts:
         departures = self._departures.get(node.name)
         return total([self.free(node), *map(pod_requests, departures)]) if departures else self.free(node)
+
+    def receiving(self) -> Iterator[Node]:
+        """The existing nodes that have arrivals."""
+        return (
+            self.nodes.by_name[name] for name, pods in self._arrivals.items() if pods and name in self.nodes.by_name
+        )
 
     def replicas(self, pod: Pod) -> Counter[str]:
         """The pods of its controller, by node."""
@@ -149,17 +157,18 @@ class Cluster:
                 result[domain] += change
         return result
 
-    def selection(self, term: PodAffinityTerm, owner: Pod, *, anti: bool) -> PodSelection:
-        """Namespaces are not read. A selector on more than their names takes all for anti-affinity, else none."""
+    def selection(self, term: PodAffinityTerm, owner: Pod, *, if_unknown: bool) -> PodSelection:
+        """Namespaces are not read. A selector on more than their names takes all of them `if_unknown`, or else none."""
         if term.label_selector is None:
             return PodSelection(frozenset(), Selector())
         if (selector := term.namespace_selector) is None:
             return PodSelection(frozenset(term.namespaces or [owner.namespace]), term.label_selector)
-        if (identity := (str(selector), anti)) not in self._selected_namespaces:
-            keys = {*selector.match_labels, *(part.key for part in selector.match_expressions)}
-            is_known = keys <= {NAMESPACE_NAME}
+        if (identity := (str(selector), if_unknown)) not in self._selected_namespaces:
+            is_known = {*selector.match_labels, *(part.key for part in selector.match_expressions)} <= {NAMESPACE_NAME}
             self._selected_namespaces[identity] = frozenset(
-                name for name in self._namespaces if (selector.matches({NAMESPACE_NAME: name}) if is_known else anti)
+                name
+                for name in self._namespaces
+                if (selector.matches({NAMESPACE_NAME: name}) if is_known else if_unknown)
             )
         return PodSelection(self._selected_namespaces[identity].union(term.namespaces), term.label_selector)
 
@@ -179,9 +188,9 @@ class Cluster:
     def _anti_affinity_of(self, placed: Iterable[Move]) -> list[_AntiAffinity]:
         terms: dict[Hashable, _AntiAffinity] = {}
         for pod, node in placed:
-            for term in required_terms(pod, anti=True):
+            for term in required_terms(pod, anti=True)[:MAX_TERMS]:
                 if (key := term.topology_key) in node.labels:
-                    pods = self.selection(term, pod, anti=True)
+                    pods = self.selection(term, pod, if_unknown=False)  # or one pod could stop every move
                     _, holders = terms.setdefault((pods.namespaces, str(pods.selector)), _AntiAffinity(pods, []))
                     holders.append(((key, node.labels[key]), pod))
         return list(terms.values())

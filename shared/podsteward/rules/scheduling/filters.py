@@ -88,7 +88,7 @@ class Replacement:
 
     @cached_property
     def spreads(self) -> list[Spread]:
-        found, constraints = [], self.pod.spec.topology_spread_constraints
+        found, constraints = [], self.pod.spec.topology_spread_constraints[: affinity.MAX_TERMS]
         for constraint in constraints:
             kind, selector = constraint.when_unsatisfiable, affinity.spread_selector(constraint, self.pod)
             keys = frozenset(one.topology_key for one in constraints if one.when_unsatisfiable == kind)
@@ -119,8 +119,8 @@ class Replacement:
 
     def _domain_reasons(self, node: Node) -> Iterator[str]:
         labels = node.labels
-        if self._volume_zone and labels.get(ZONE) != self._volume_zone:
-            yield f"is outside {self._volume_zone}, where its persistent volume may be bound"
+        if self.volume_zone and labels.get(ZONE) != self.volume_zone:
+            yield f"is outside {self.volume_zone}, where its persistent volume may be bound"
         for spread in self.spreads:
             if spread.constraint.when_unsatisfiable == HARD and (why := spread.unfit_reason(node)):
                 yield why
@@ -135,7 +135,7 @@ class Replacement:
                 yield f"shares no {key} with a pod with {pods.selector}, as its pod affinity requires"
 
     @cached_property
-    def _volume_zone(self) -> str | None:
+    def volume_zone(self) -> str | None:
         """Volumes are not read, so a claim is taken to tie the pod to its zone, as an EBS volume does."""
         has_claim = any(volume.persistent_volume_claim for volume in self.pod.spec.volumes)
         return self.own_node.labels.get(ZONE) if self.own_node and has_claim else None
@@ -148,7 +148,7 @@ class Replacement:
     def _avoided(self) -> list[tuple[str, PodSelection, Counter[str]]]:
         found = []
         for term in affinity.required_terms(self.pod, anti=True):
-            key, pods = term.topology_key, self.cluster.selection(term, self.pod, anti=True)
+            key, pods = term.topology_key, self.cluster.selection(term, self.pod, if_unknown=True)
             found.append((key, pods, self.cluster.count(pods, Topology(key), without=self.pod, leaving=True)))
         return found
 
@@ -157,7 +157,7 @@ class Replacement:
         """Only a pod that matches all terms counts. The first of a group that seeks itself may go to any domain."""
         if not (terms := affinity.required_terms(self.pod, anti=False)):
             return []
-        pods = _all_of([self.cluster.selection(term, self.pod, anti=False) for term in terms])
+        pods = _all_of([self.cluster.selection(term, self.pod, if_unknown=False) for term in terms])
         keys = dict.fromkeys(term.topology_key for term in terms)
         counts = {key: self.cluster.count(pods, Topology(key), without=self.pod) for key in keys}
         is_first = pods.has(self.pod) and not any(one.total() for one in counts.values())

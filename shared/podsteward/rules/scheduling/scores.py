@@ -47,7 +47,9 @@ def _pod_affinity(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
     for anti in (False, True):
         for one in affinity.pod_affinity(pod, anti=anti).preferred_during_scheduling_ignored_during_execution:
             term, weight = one.pod_affinity_term, -one.weight if anti else one.weight
-            counts = cluster.count(cluster.selection(term, pod, anti=anti), Topology(term.topology_key), without=pod)
+            counts = cluster.count(
+                cluster.selection(term, pod, if_unknown=anti), Topology(term.topology_key), without=pod
+            )
             for position, node in enumerate(nodes):
                 sums[position] += weight * counts[node.labels.get(term.topology_key, "")]
     lowest = min(sums)
@@ -71,21 +73,28 @@ def _spread(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
             (by_node, [node.name for node in nodes], _DEFAULT_NODE_SKEW),
             (by_zone, [node.labels.get(ZONE) for node in nodes], _DEFAULT_ZONE_SKEW),
         ]
-    sums = [0.0] * len(nodes)
+    # A node without the label of one of the pod's own constraints scores nothing. The default ones overlook that.
+    scored = [
+        n for n in range(len(nodes)) if not replacement.spreads or all(one[1][n] is not None for one in constraints)
+    ]
+    sums = dict.fromkeys(scored, 0.0)
     for counts, domains, max_skew in constraints:
-        weight = log(len(set(domains)) + 2)
-        for position, domain in enumerate(domains):
-            sums[position] += 0 if domain is None else counts[domain] * weight + max_skew - 1
-    crowding = list(map(round, sums))
-    lowest, highest = min(crowding), max(crowding)
-    return [100 * (highest + lowest - value) / highest for value in crowding] if highest else ()
+        weight = log(len({domains[n] for n in scored}) + 2)
+        for n in scored:
+            sums[n] += 0 if (domain := domains[n]) is None else counts[domain] * weight + max_skew - 1
+    lowest, highest = round(min(sums.values(), default=0)), round(max(sums.values(), default=0))
+    scores = {n: 100 * (highest + lowest - round(value)) / highest if highest else 100 for n, value in sums.items()}
+    return [scores.get(n, 0) for n in range(len(nodes))]
 
 
 def _resources(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
-    """Two plugins: one prefers the least allocated node, the other an even use of CPU and memory."""
+    """Two plugins: one prefers the least allocated node, the other an even use of CPU and memory.
+
+    Evicted pods are taken to have gone already, since their nodes are then the likeliest to get a replacement back.
+    """
 
     def scores(node: Node) -> int:
-        free, is_own = replacement.cluster.free_at_last(node), node is replacement.own_node
+        free, is_own = replacement.cluster.free_after_departures(node), node is replacement.own_node
         shares = [
             max(0, free[name] - (0 if is_own else replacement.requests.get(name, 0))) / size
             for name in ("cpu", "memory")

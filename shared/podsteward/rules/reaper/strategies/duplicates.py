@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from math import ceil
 from typing import NamedTuple
 
@@ -92,16 +92,11 @@ def _evict_excess(evictor: Evictor, group: _Group, copies: list[Pod], size: int,
             ):
                 evictor.spare([pod], f"{why}; the pods that already leave it are enough")
             else:
-                evictor.evict(
-                    pod, {Duplicates.code: reap(why)}, goal=Goal(partial(_has_its_share, share), _is_no_emptier)
-                )
-
-
-def _has_its_share(share: int, replacement: Replacement, node: Node) -> str | None:
-    replicas = replacement.cluster.replicas(replacement.pod)[node.name]
-    return f"has its share, with {count(replicas, 'replica')}" if replicas >= share else None
+                evictor.evict(pod, {Duplicates.code: reap(why)}, goal=Goal(_is_no_emptier))
 
 
 def _is_no_emptier(replacement: Replacement, node: Node) -> str | None:
+    """The share is no test of a destination, since it is also divided over nodes that are full or cordoned."""
     replicas = replacement.cluster.replicas(replacement.pod)
-    return "would run as many" if replicas[node.name] + 1 >= replicas[replacement.pod.spec.node_name] else None
+    is_emptier = replicas[node.name] + 1 < replicas[replacement.pod.spec.node_name]
+    return None if is_emptier else f"runs {count(replicas[node.name], 'replica')} already"

@@ -39,6 +39,7 @@ HIGH = {"HighNodeUtilization": {"thresholds": {"cpu": 20}}}
 TAINTED = node("a1", taints=[taint()])
 SOFT = [taint(effect="PreferNoSchedule")]
 FARGATE = {"eks.amazonaws.com/compute-type": "fargate"}
+CLAIM = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
 AUTOSCALER = {"nodeAutoscaler": True}
 
 
@@ -93,7 +94,7 @@ def by_descheduler(strategies, *objects):
             DUPLICATES,
             [pod("p", cpu="1"), pod("q", cpu="1"), pod("r", "c1", "1"), *nodes("a1 b1 c1")],
             ballast("b1", "10"),
-            "c1 has its share, with 1 replica",
+            "c1 runs 1 replica already",
         ),
         duplicates_that_the_scheduler_puts_back=(
             DUPLICATES,
@@ -118,7 +119,7 @@ def by_descheduler(strategies, *objects):
 def test_a_pod_goes_only_while_it_has_a_place_and_explain_says_why_not(strategies, objects, obstacle, why):
     result = plan(unguarded(strategies=strategies), *objects)
     assert moves(result) == {"p": "b1"}
-    assert said(result, "p").endswith("; its replacement is expected on b1")
+    assert said(result, "p").count("; its replacement is expected on b1") == 1
 
     objects = [*(one for one in objects if one["metadata"]["name"] != obstacle["metadata"]["name"]), obstacle]
     assert by_descheduler(strategies, *objects) == ["p"]
@@ -246,6 +247,17 @@ def test_evictions_of_the_descheduler_that_cannot_help(strategies, objects, by_u
             [pod("p", **avoids(key=ZONE)), pod("q"), pod("r", "b1"), *nodes("a1 b1")],
             "would stay Pending, even with a new node",
         ),
+        pinned_to_its_node=(
+            TAINTS,
+            [pod("p", nodeSelector={"kubernetes.io/hostname": "a1"}), TAINTED],
+            "even with a new",
+        ),
+        no_node_is_that_large=(TAINTS, [pod("p", cpu="9"), TAINTED, node("b1", "4")], "even with a new node"),
+        its_volume_is_elsewhere=(
+            NODE_AFFINITY,
+            [pod("p", volumes=[CLAIM], **needs_zone("c")), node("a1", labels={"topology.kubernetes.io/zone": "a"})],
+            "even with a new node",
+        ),
         it_would_not_be_pending=(
             DUPLICATES,
             [pod("p", cpu="1"), pod("q", cpu="1"), ballast("b1", "10"), *nodes("a1 b1")],
@@ -260,6 +272,62 @@ def test_a_node_autoscaler_makes_a_place_only_for_a_pod_that_would_be_pending(st
 
     assert why in said(result, "p")
     assert moves(result) == ({"p": None} if "on a new node" in why else {})
+
+
+def test_pods_without_a_destination_still_count_towards_a_mass_match():
+    pods = [pod(f"p{number}", cpu="1", owner=f"app{number % 10}") for number in range(30)]
+    result = plan(policy(strategies=TAINTS), *pods, TAINTED, node("b1", "3"))
+    assert (removed(result), [alert.code for alert in result.alerts]) == ([], ["mass-match"])
+    assert plan(policy(strategies=TAINTS), *pods, TAINTED).alerts == []
+
+
+def test_a_pod_waits_if_its_replacement_could_take_the_only_place_of_an_earlier_one():
+    objects = pod("p", cpu="8"), pod("q", cpu="2", owner="db"), TAINTED, node("b1", "9"), node("c1", "3")
+    result = plan(unguarded(strategies=TAINTS), *objects)
+    assert moves(result) == {"p": "b1"}
+    assert "the only place for that of ns/p" in said(result, "q")
+    assert len(removed(plan(unguarded(strategies=TAINTS), *objects, node("d1", "8")))) == 2
+
+
+def test_replicas_of_one_size_can_take_each_others_places():
+    objects = *replicas("a1", 3, "8"), TAINTED, *nodes("b1 c1")
+    assert moves(plan(unguarded(strategies=TAINTS), *objects)) == {"a1-0": "b1", "a1-1": "c1"}
+
+
+def test_room_that_a_preempting_pod_waits_for_is_taken():
+    waiting = pod("vip", "", "6", phase="Pending", status={"nominatedNodeName": "b1"})
+    assert removed(plan(unguarded(strategies=TAINTS), pod("p", cpu="6"), waiting, TAINTED, node("b1"))) == []
+
+
+def test_a_full_node_that_a_pod_is_drawn_to_is_scored_beside_many_empty_ones():
+    term = {"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "cache"}}}
+    drawn = {"affinity": {"podAffinity": {PREFERRED: [{"weight": 100, "podAffinityTerm": term}]}}}
+    full = pod("p", cpu="2", **drawn), ballast("a1", "6"), ballast("a2", "6", labels={"app": "cache"}), *nodes("a1 a2")
+    result = plan(unguarded(strategies=LOW), *full, *(node(f"b{number}") for number in range(30)))
+    assert "would go to a2" in said(result, "p")
+
+
+def test_duplicates_are_evened_out_though_most_nodes_can_take_none():
+    cordoned = (node(f"c{number}", unschedulable=True) for number in range(6))
+    objects = *replicas("a1", 7), *replicas("b1", 1), *nodes("a1 b1"), *cordoned
+    assert list(moves(plan(unguarded(strategies=DUPLICATES), *objects)).values()) == ["b1"] * 3
+
+
+def test_a_node_without_the_label_attracts_no_pod_with_a_soft_constraint():
+    soft, unlabelled = spreads(whenUnsatisfiable="ScheduleAnyway"), node("x1")
+    del unlabelled["metadata"]["labels"][ZONE]
+    ours = unguarded(strategies={"RemovePodsViolatingTopologySpreadConstraint": {"constraints": ["ScheduleAnyway"]}})
+    objects = *replicas("a1", 5, **soft), *replicas("b1", 1, **soft), *nodes("a1 b1"), unlabelled
+    assert list(moves(plan(ours, *objects)).values()) == ["b1"] * 2
+
+
+def test_one_odd_pod_stops_no_other_move():
+    many = {"topologySpreadConstraints": spreads().popitem()[1] * 51}
+    unknown = avoids(namespaceSelector={"matchLabels": {"team": "none"}})
+    objects = pod("odd", owner="odd", **many), pod("tenant", "b1", namespace="other", **unknown), pod("p")
+    result = plan(unguarded(strategies=TAINTS), *objects, TAINTED, node("b1"))
+    assert removed(result) == ["p"]
+    assert "too many to judge" in said(result, "odd")
 
 
 def test_a_daemon_goes_from_a_node_on_which_it_will_not_be_replaced():
