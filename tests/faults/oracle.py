@@ -16,8 +16,6 @@ class Write:
     operation: dict
     cycle: object  # the invocation that planned it
     pods: dict  # the namespace just before
-    late: bool  # it arrived after its sender had given up
-
     @property
     def pod(self):
         return self.pods[self.name]
@@ -51,7 +49,7 @@ class Oracle:
             self.broken("allowed", f"{invocation.function} did {verb} {name} without an operation")
             return
         result = "created" if verb == "create" else "removed"
-        write = Write(result, name, operation, self._cycles[operation["id"]], pods, late)
+        write = Write(result, name, operation, self._cycles[operation["id"]], pods)
         if verb != "create" and name not in [target["name"] for target in operation["targets"]]:
             self.broken("allowed", f"{name} was removed, and is not in the operation")
         # A cycle may send its message late, so it is the plans' order that counts.

@@ -1,1 +1,1 @@
-"""The only code that talks to Kubernetes and AWS."""
+"""The only code in the layer that makes a request: to Kubernetes, AWS, webhooks, Prometheus and forwarders."""

@@ -1,1 +1,1 @@
-"""The scheduled functions. Each cycle reads, decides and enqueues."""
+"""The two cycles, which read, decide and enqueue; and room upkeep, the notifier and the forwarder."""
