@@ -34,6 +34,12 @@ def measure(pid: int, work: Callable[[], object]) -> Sample:
     return Sample(wall, _cpu_seconds(pid) - cpu, peak, (_number(pid, "io", "rchar") - read) / MIB)
 
 
+def since_start(pid: int, started: float) -> Sample:
+    """All that the process has spent. `started` is the `time.perf_counter()` from just before it began."""
+    peak, read = _number(pid, "status", "VmHWM") / 1024, _number(pid, "io", "rchar") / MIB
+    return Sample(time.perf_counter() - started, _cpu_seconds(pid), peak, read)
+
+
 def resident(pid: int) -> float:
     return _number(pid, "status", "VmRSS") / 1024
 

@@ -175,12 +175,12 @@ def _warm_cycle(
     pods = len(population.pods)
     population.change(pods // 100)
     sandbox.namespace()  # as in any cluster, the latest write is not a pod's
-    with _changing(population, pause or 6000 / pods):
+    with changing(population, pause or 6000 / pods):
         return cycle(container, pods, policy)
 
 
 @contextmanager
-def _changing(population: Population, pause: float) -> Iterator[None]:
+def changing(population: Population, pause: float) -> Iterator[None]:
     """Pods go on changing, one after each pause. A change is what tells the watch that it has caught up."""
     done = threading.Event()
 
