@@ -16,7 +16,7 @@ from bench.meter import MIB, Sample, measure
 
 JSON = "application/json"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
-PAGE_SIZE = 500
+PAGE_SIZE = 500  # as kubectl and client-go ask for
 _NEXT_PAGE = re.compile(rb"eyJ2Ijoi[\w-]+")  # a continue token, in either encoding, without decoding the page
 
 

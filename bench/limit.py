@@ -22,8 +22,12 @@ PODS = 150_000
 CASES = {"2% of the pods flagged": {}, "every pod flagged": {"MaxUnready": ""}}
 
 
+class _List(Data, frozen=True):
+    items: tuple[bytes, ...]
+
+
 class _Envelope(Data, frozen=True):
-    content: bytes
+    content: _List
 
 
 def at_the_limit(sandbox: Sandbox, recorded_pods: int) -> None:
@@ -55,8 +59,9 @@ def _largest(sandbox: Sandbox, service: str) -> int:
 def _replaying(sandbox: Sandbox, copies: int) -> Iterator[None]:
     pages: list[bytes] = []
     baselines.download(server_of(sandbox), baselines.PROTOBUF, pages.append)
-    numbers: dict[type, Numbers] = {_Envelope: {"content": 2}}
-    lists = [envelope.content for envelope in Decoder(_Envelope, numbers).decode(page[4:] for page in pages)]
+    numbers: dict[type, Numbers] = {_Envelope: {"content": 2}, _List: {"items": 2}}
+    envelopes = Decoder(_Envelope, numbers).decode(page[4:] for page in pages)
+    lists = [b"".join(_field(2, item) for item in envelope.content.items) for envelope in envelopes]
     budgets = json.dumps(sandbox.kube.list("PodDisruptionBudget")).encode()[1:-1]
 
     def answer(request: Request) -> Response:
@@ -66,8 +71,8 @@ def _replaying(sandbox: Sandbox, copies: int) -> Iterator[None]:
         number = int(request.args.get("continue", 0))
         copy, page = divmod(number, len(lists))
         token = str(number + 1).encode() if number + 1 < copies * len(lists) else b""
-        # In protobuf the last value of a field wins, so this takes the place of the recorded token.
-        return Response(b"k8s\0" + _field(2, _renamed(lists[page], copy) + _field(1, _field(3, token))))
+        metadata = _field(1, _field(2, b"1") + _field(3, token))
+        return Response(b"k8s\0" + _field(2, metadata + _renamed(lists[page], copy)))
 
     certificates, context = sandbox.control_plane.certificates, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificates.server, certificates.server_key)

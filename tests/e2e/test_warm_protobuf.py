@@ -1,5 +1,6 @@
 """The real API server sends each pod in both encodings, and the two decoders must agree."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from msgspec import Struct, structs
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.connection import from_kubeconfig
 from podsteward.clients.kube.field_numbers import FIELD_NUMBERS, NEVER_SENT
-from podsteward.clients.kube.replies import JSON, PROTOBUF, PROTOBUF_PREFIX, decode_items
+from podsteward.clients.kube.replies import JSON, PROTOBUF, PROTOBUF_PREFIX, decode_items, read_page
 from podsteward.clients.kube.transport import ApiStatusError, Transport, path_of
 from podsteward.model.errors import TransientError
 from podsteward.model.kinds import PODS
@@ -93,6 +94,29 @@ def test_a_page_that_is_cut_short_never_passes_for_a_shorter_list(loaded):
     for length in range(content_end):
         with pytest.raises(TransientError):
             decode_items(encoded[:length], Pod)
+
+
+def in_batches(data):
+    return tuple(pod for batch in read_page(data, Pod)[1] for pod in batch)
+
+
+@pytest.mark.parametrize("together", [1, 7, 10_000])
+@pytest.mark.parametrize("encoding", [PROTOBUF, JSON])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_page_in_batches_equals_the_whole(loaded, monkeypatch, together, encoding, pack):
+    monkeypatch.setattr("podsteward.clients.kube.replies.DECODED_TOGETHER", together)
+    encoded = fetch(loaded[0], encoding)
+    assert in_batches(pack(encoded)) == decode_items(encoded, Pod)
+
+
+def test_batches_of_a_cut_or_damaged_page_never_pass_for_a_shorter_list(loaded):
+    encoded = loaded[0].call("GET", path_of(PODS), {"limit": 2}, headers={"Accept": PROTOBUF})
+    zipped = gzip.compress(encoded)
+    cut = [encoded[:length] for length in range(len(encoded) - 4)] + [zipped[:length] for length in range(len(zipped))]
+    wrong_checksum = zipped[:-8] + bytes(4) + zipped[-4:]
+    for data in (*cut, wrong_checksum):
+        with pytest.raises(TransientError):
+            in_batches(data)
 
 
 def test_an_empty_list_and_an_error_are_read_from_protobuf(loaded):

@@ -7,14 +7,24 @@ from typing import Any
 
 from podsteward.clients.kube.discovery import Discovery
 from podsteward.clients.kube.pod_cache import ListOptions, PodCache
-from podsteward.clients.kube.replies import JSON, METADATA, ListHead, accepted_for, decode, decode_items, decode_objects
+from podsteward.clients.kube.replies import (
+    JSON,
+    METADATA,
+    ListHead,
+    accepted_for,
+    decode,
+    decode_items,
+    decode_objects,
+    read_page,
+)
 from podsteward.clients.kube.transport import ApiStatusError, Transport, path_of
 from podsteward.model.kinds import PODS, SECRETS, Kind
 from podsteward.model.meta import Data, R, Resource
 from podsteward.model.pod import Pod
 from podsteward.model.projection import NOTHING, Projection
 
-PAGE_SIZE = 500
+PAGE_SIZE = 2000  # the API server spends a third less on these than on pages of 500, and no less on larger ones
+MAX_JSON_PAGE_SIZE = 500  # JSON is decoded a whole page at a time
 HEAD_START_SECONDS = 0.002
 
 
@@ -108,22 +118,23 @@ class Kubernetes:
     def _versioned_pages(
         self, kind: Kind[R], namespace: str, labels: str, fields: str
     ) -> Iterator[tuple[str, Sequence[R]]]:
-        """The pages of one consistent list, with its version. The next page downloads while this one is decoded."""
-        query: dict[str, str | int] = {"limit": PAGE_SIZE, "labelSelector": labels, "fieldSelector": fields}
+        """One consistent list in batches, each with its version. The next page downloads while this one is decoded."""
         projection = self._projection.under(kind.variable)
-        headers = {"Accept": accepted_for(kind, projection)}
+        accept = accepted_for(kind, projection)
+        limit = min(PAGE_SIZE, MAX_JSON_PAGE_SIZE) if accept.startswith(JSON) else PAGE_SIZE
+        query: dict[str, str | int] = {"limit": limit, "labelSelector": labels, "fieldSelector": fields}
 
         def fetch(page: str) -> bytes:
-            return self.transport.call("GET", path_of(kind, namespace), query | {"continue": page}, headers=headers)
+            return self.transport.download(path_of(kind, namespace), query | {"continue": page}, accept)
 
         with ThreadPoolExecutor(1) as background:
             data: bytes | None = fetch("")
             while data is not None:
-                head = decode(data, ListHead).metadata
+                head, batches = read_page(data, kind.model, projection)
                 next_page = background.submit(fetch, head.next_page) if head.next_page else None
                 if next_page:  # let the request go out first, since decoding holds the GIL
                     wait([next_page], HEAD_START_SECONDS)
-                yield head.resource_version, decode_items(data, kind.model, projection)
+                yield from ((head.resource_version, batch) for batch in batches)
                 data = next_page.result() if next_page else None
 
 

@@ -1,8 +1,12 @@
 """What the API server wraps objects in: pages, watch events and errors, as JSON or as protobuf."""
 
+import gzip
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from io import BufferedReader, BytesIO
+from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -23,6 +27,10 @@ METADATA_LIST = METADATA.replace("Metadata", "MetadataList")
 PROTOBUF_PREFIX = b"k8s\0"
 _LENGTH_BYTES = 4  # before each event of a watch
 _MAX_EVENT_BYTES = 16 * 2**20
+_GZIP_PREFIX = b"\x1f\x8b"
+_UNZIP_BYTES = 2**17  # at a time
+_METADATA_TAG, _CONTENT_TAG = b"\x0a", b"\x12"  # of the fields 1 and 2, in an envelope and in a list
+DECODED_TOGETHER = 250  # more would share more of their parts, but take more memory while they are decoded
 
 
 class ListMetadata(Data, frozen=True):
@@ -115,6 +123,60 @@ def decode_items(data: bytes, model: type[R], projection: Projection = NOTHING) 
     return items
 
 
+def read_page(
+    data: bytes, model: type[R], projection: Projection = NOTHING
+) -> tuple[ListMetadata, Iterator[Sequence[R]]]:
+    """A page's metadata, and at least one batch of its items. The page may be gzipped.
+
+    Protobuf is unzipped and decoded only as the batches are taken, so a large page needs little memory.
+    """
+    with _decode_errors():
+        source: Any = gzip.GzipFile(fileobj=BytesIO(data)) if data.startswith(_GZIP_PREFIX) else BytesIO(data)
+        body = BufferedReader(source, _UNZIP_BYTES)
+        if (prefix := body.read(len(PROTOBUF_PREFIX))) != PROTOBUF_PREFIX:
+            data = prefix + body.read()
+            return decode(data, ListHead).metadata, (decode_items(page, model, projection) for page in [data])
+        fields = _list_fields(body)
+        (metadata,) = _decoder(ListMetadata).decode([next(fields)])
+    return metadata, _batches(fields, model)
+
+
+def _batches(items: Iterator[bytes], model: type[R]) -> Iterator[Sequence[R]]:
+    while True:
+        with _decode_errors():
+            batch = _decoder(model).decode(islice(items, DECODED_TOGETHER))
+        yield batch
+        if len(batch) < DECODED_TOGETHER:
+            return
+
+
+def _list_fields(body: BufferedReader) -> Iterator[bytes]:
+    """The encoded metadata of the list in an envelope, and then each item. Kubernetes writes fields in order."""
+    if body.peek(1).startswith(_METADATA_TAG):  # the envelope's kind
+        body.read(_field_head(body, _METADATA_TAG)[1])
+    left, tag = _field_head(body, _CONTENT_TAG)[1], _METADATA_TAG
+    while left or tag == _METADATA_TAG:
+        head, length = _field_head(body, tag)
+        left, tag = left - head - length, _CONTENT_TAG
+        if left < 0 or len(content := body.read(length)) != length:
+            raise msgspec.DecodeError("the list ends within an item")
+        yield content
+    body.read()  # gzip's checksum is at the end
+
+
+def _field_head(body: BufferedReader, tag: bytes) -> tuple[int, int]:
+    """Read a field's tag and length. Returns how many bytes those took, and the length."""
+    if body.read(1) == tag:
+        length = 0
+        for index in range(5):  # seven bits in each byte, the lowest first
+            if not (byte := body.read(1)):
+                break
+            length |= (byte[0] & 127) << 7 * index
+            if byte[0] < 128:
+                return index + 2, length
+    raise msgspec.DecodeError("a field of the list is missing")
+
+
 def decode_objects(encoded: Iterable[Any], model: type[R], projection: Projection) -> list[R]:
     """Objects of a watch, in the format that was asked for: JSON with a projection, and protobuf without."""
     if not projection:
@@ -194,5 +256,5 @@ def _decoder(model: Any) -> Any:
 def _decode_errors() -> Iterator[None]:
     try:
         yield
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, zlib.error, gzip.BadGzipFile, EOFError) as error:
         raise TransientError(f"a reply from Kubernetes is cut short or unreadable: {error}") from error

@@ -75,6 +75,7 @@ class _Request(NamedTuple):
     headers: Mapping[str, str]
     read_seconds: float
     stream: bool = False
+    unzip: bool = True
 
     def __str__(self) -> str:
         return f"{self.method} {self.target.partition('?')[0]}"
@@ -103,8 +104,14 @@ class Transport:
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
         """Return the reply's body. Reads are retried; a write is retried only if it certainly had no effect."""
-        request = _Request(method, _target(path, query or {}), body, headers or {}, READ_SECONDS)
-        attempt = 0
+        return self._retried(_Request(method, _target(path, query or {}), body, headers or {}, READ_SECONDS))
+
+    def download(self, path: str, query: Mapping[str, str | int], accept: str) -> bytes:
+        """As `call` for a GET, but a gzipped body stays gzipped. A page of pods is a fifteenth of its size that way."""
+        return self._retried(_Request("GET", _target(path, query), None, {"Accept": accept}, READ_SECONDS, unzip=False))
+
+    def _retried(self, request: _Request) -> bytes:
+        method, attempt = request.method, 0
         while True:
             attempt += 1
             try:
@@ -159,6 +166,8 @@ class Transport:
         headers = {**request.headers, "Authorization": authorization} if authorization else request.headers
         timeout = min(CONNECT_SECONDS, left), min(request.read_seconds, left)
         reply = connection.request(request.method, request.target, headers, request.body, timeout)
+        if not request.unzip and reply.status < 300:
+            reply.decode_content = False
         if not request.stream:
             _ = reply.data  # read it here, so that a broken body counts as a failed request
         return reply
