@@ -22,6 +22,7 @@ Words = tuple[str, ...]
 PHASE_NAMES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 MAX_GRACE_SECONDS = 2**63 // 10**9  # Kubernetes adds a grace period in nanoseconds, as a signed 64-bit number
 SKEW = timedelta(minutes=1)  # between the clocks of two API servers
+_IS_READY = spare("is Ready")  # made once, since nearly every pod gets it
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ def duration(pod: Pod, setting: Setting[timedelta], now: datetime) -> RuleResult
 def unready(pod: Pod, setting: Setting[timedelta], now: datetime) -> RuleResult:
     ready = pod.condition("Ready")
     if ready is None or ready.status == "True":
-        return spare("is Ready" if ready else "has no Ready condition")
+        return _IS_READY if ready else spare("has no Ready condition")
     clock = ready.last_transition_time, "its Ready condition changed"
     if clock[0] is None and not setting.like_pod_reaper:
         clock = entered_state(pod)

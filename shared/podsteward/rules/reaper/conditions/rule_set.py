@@ -167,9 +167,9 @@ class RuleCheck:
     def candidates(self, pods: list[Pod], random: PodRandom) -> Iterator[tuple[Pod, RuleResults]]:
         """The spared pods that may need a reason, and then the flagged pods in the order in which they should go."""
         surely_spared = self._fast_path(random)
-        flagged = []
+        flagged, any_traced = [], self._inputs.trace_all or self._inputs.explained
         for pod in pods:
-            if surely_spared(pod) and not self._inputs.is_traced(pod):
+            if surely_spared(pod) and not (any_traced and self._inputs.is_traced(pod)):
                 continue
             results = self.results(pod, random)
             if is_flagged(results):
@@ -190,6 +190,7 @@ class RuleCheck:
         """A cheap test for the common pod: it has no override, and some rule spares it."""
         rules, now, when = self._rules, self._inputs.now, self.when
         annotations = {name for active in rules.active for name in active.annotations}
+        spares = Vote.SPARE  # looking up an enum's member costs as much as a rule
         judges = [
             (active.rule.judge, Setting(active.default, random, rules.like_pod_reaper))
             for active in rules.active
@@ -204,7 +205,7 @@ class RuleCheck:
                     result = judge(pod, setting, now)
                 except VALUE_ERRORS:
                     return False
-                if result.vote is Vote.SPARE:
+                if result.vote is spares:
                     return not result.unreadable
             return when.is_false(pod) if when else not judges
 
