@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from podsteward.admin.history import Question, dry_run_report
+from podsteward.admin.history import HistoryFilter, dry_run_report
 from podsteward.store.control import PauseRepository
 from tests.faults.cluster import label
 from tests.faults.reaper_stories import CRASHING, CappedStory
@@ -37,6 +37,6 @@ class DryRun(CappedStory):
         return "the cycle", 2
 
     def unfinished(self):
-        report = dry_run_report(self.run.table, Question(timedelta(days=1)), self.timeline.now())
+        report = dry_run_report(self.run.table, HistoryFilter(timedelta(days=1)), self.timeline.now())
         recorded = sorted(pod["name"] for policy in report["policies"] for pod in policy["pods"])
         return super().unfinished() + ([] if recorded == TRIED else [f"the dry run's record has {recorded}"])

@@ -1,6 +1,6 @@
 """What all outside calls share: they take time, they may meet a fault, and a dead function makes none."""
 
-from podsteward.executors.batches import WRAP_UP_SECONDS
+from podsteward.clients.deadline import WRAP_UP_SECONDS
 
 STALLS = (1, 3, 12, 45, 65, 100)  # seconds
 LASTING = ("401", "429", "500", "503", "throttle", "hang", "reply-lost", "cut-short")

@@ -15,7 +15,7 @@ from podsteward.model.meta import Json
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ApplyRequest:
     """What the files ask for. It is the same for every stack."""
 
     documents: Sequence[Document[Any]]
@@ -30,7 +30,7 @@ class Wanted:
 class Changes:
     """What applying would do to one stack. Raises BadInput if a document belongs to another team."""
 
-    def __init__(self, catalog: Catalog, wanted: Wanted) -> None:
+    def __init__(self, catalog: Catalog, wanted: ApplyRequest) -> None:
         self._catalog, self._wanted = catalog, wanted
         titles = {document.title for document in wanted.documents}
         stored = [entry for entry in catalog.entries() if not entry.is_being_deleted]
@@ -93,7 +93,7 @@ class Changes:
         return "; it ".join(filter(None, [applied, self.move_of(document)]))
 
 
-def ask_functions(deployment: Deployment, wanted: Wanted) -> Json | None:
+def ask_functions(deployment: Deployment, wanted: ApplyRequest) -> Json | None:
     """What the policies would do now. The stack's own code loads each document, and refuses what it does not know."""
     for document in wanted.of_type(ResourceType.SCHEDULER):  # also refused if its namespace is not granted
         data = document.data | ({} if names_namespace(document.raw) else {"namespace": None})
@@ -121,7 +121,7 @@ def _too_old(deployment: Deployment) -> list[str]:
     return [f"{versions}: {fix}"] if deployment.is_older_than(__version__) else []
 
 
-def check_kinds(deployment: Deployment, wanted: Wanted) -> None:
+def check_kinds(deployment: Deployment, wanted: ApplyRequest) -> None:
     """Raises BadInput for a kind of document that an older stack does not have."""
     if "NotifierFunction" not in deployment.outputs and (channels := wanted.of_type(ResourceType.CHANNEL)):
         problems = [channel.raw.problem(["kind"], "the stack has no channels") for channel in channels]

@@ -19,7 +19,7 @@ WOULD_REMOVE, HELD = "would-remove", "held"
 
 
 @dataclass(frozen=True)
-class Question:
+class HistoryFilter:
     since: timedelta
     namespace: str | None = None
     pod: str | None = None
@@ -38,7 +38,9 @@ class Outcomes:
     without_owner: int = 0  # passed over, since their owner is not on record
 
 
-def find_outcomes(table: Table, asked: Question, results: Collection[Result], limit: int, now: datetime) -> Outcomes:
+def find_outcomes(
+    table: Table, asked: HistoryFilter, results: Collection[Result], limit: int, now: datetime
+) -> Outcomes:
     lease = keys.policy_lease(asked.policy) if asked.policy else asked.scheduler and keys.fleet_lease(asked.scheduler)
     answer = Outcomes([])
     for outcome in HistoryRepository(table).search(
@@ -56,7 +58,7 @@ def find_outcomes(table: Table, asked: Question, results: Collection[Result], li
     return answer
 
 
-def dry_run_report(table: Table, asked: Question, now: datetime) -> Json:
+def dry_run_report(table: Table, asked: HistoryFilter, now: datetime) -> Json:
     """Each policy's pods, once each. The record is kept by day, so the report starts at a midnight in UTC."""
     start = (now - min(asked.since, KEPT_FOR)).replace(hour=0, minute=0, second=0, microsecond=0)
     entries, indexes = DryRunRepository(table).since(start.date())

@@ -14,11 +14,11 @@ from podsteward.model.meta import Json
 from podsteward.model.text import count
 
 STACKS_AT_ONCE = 16
-Work = Callable[[Deployment], "Ending | None"]
+Work = Callable[[Deployment], "StackResult | None"]
 
 
 @dataclass(frozen=True)
-class Ending:
+class StackResult:
     """How a command ended on one stack, if not well: a word for the summary, and the exit status."""
 
     word: str
@@ -29,7 +29,7 @@ class Ending:
 class _Run:
     deployment: Deployment
     transcript: Transcript
-    ending: Ending | None = None
+    ending: StackResult | None = None
     error: BadInput | ExternalError | None = None
 
 
@@ -78,7 +78,7 @@ def _show(run: _Run, *, as_json: bool) -> None:
     for step in run.transcript.steps:
         step()
     if run.error:
-        run.ending = Ending("failed", report(run.error, str(run.deployment)))
+        run.ending = StackResult("failed", report(run.error, str(run.deployment)))
     if not as_json:
         say()
 

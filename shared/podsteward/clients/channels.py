@@ -10,11 +10,11 @@ import urllib3
 from podsteward.clients.aws.secrets import read_parameter, read_secret
 from podsteward.clients.aws.session import Aws
 from podsteward.clients.aws.sns import Topic
+from podsteward.clients.hosts import LOOPBACK, check_host
 from podsteward.model.channels import Channel
 from podsteward.model.errors import ExternalError
 
 WEBHOOK_SECONDS = 5.0
-_LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,9 @@ class Webhook:
             url = urllib3.util.parse_url(self.read_url().strip())
         except urllib3.exceptions.LocationParseError:
             url = urllib3.util.Url()
-        if not url.host or not (url.scheme == "https" or (url.scheme, url.host) == ("http", _LOOPBACK)):
+        if not url.host or not (url.scheme == "https" or (url.scheme, url.host) == ("http", LOOPBACK)):
             raise ExternalError("its value is not an https:// URL; store the webhook's URL alone, as plain text")
-        if self.hosts and url.host not in self.hosts:
-            raise ExternalError(f"{url.host} is not one of WebhookHosts, which has {', '.join(self.hosts)}")
+        check_host(url.host, self.hosts, "WebhookHosts")
         return url
 
 

@@ -1,4 +1,4 @@
-"""Reads that run side by side, of which a slow one must not use up the cycle."""
+"""Keeping within the function's time: what is kept back at its end, and reads of which a slow one is abandoned."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -6,6 +6,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+WRAP_UP_SECONDS = 15  # with less of the function's time left, start nothing more; the next cycle asks for the rest
 
 
 def read_all(

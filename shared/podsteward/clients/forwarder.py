@@ -7,6 +7,7 @@ from typing import Any, Self
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped]
 
+from podsteward.clients.hosts import check_host
 from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.text import clip, printable
 from podsteward.rules.rooms.scheduler import BAD_ADDRESS, Forwarder
@@ -72,8 +73,7 @@ class ForwarderClient:
         """`hosts` are the only ones that may be called; empty means any."""
         if not forwarder.host:
             raise ExternalError(BAD_ADDRESS)
-        if hosts and forwarder.host not in hosts:
-            raise ExternalError(f"{forwarder.host} is not one of ForwarderHosts, which has {', '.join(hosts)}")
+        check_host(forwarder.host, hosts, "ForwarderHosts")
         self._address, self._timeout = forwarder.address.removeprefix("dns:///"), forwarder.timeout.total_seconds()
         self._classes = _message_classes()
         self._channel = grpc.insecure_channel(f"dns:///{self._address}", _OPTIONS)

@@ -11,6 +11,7 @@ import msgspec
 import urllib3
 
 from podsteward.clients.deadline import read_all
+from podsteward.clients.hosts import LOOPBACK, check_host
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
 from podsteward.model.errors import ExternalError
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 QUERY_SECONDS = 10.0  # for all of a cycle's queries together
 QUERIES_AT_ONCE = 8
 MAX_REPLY_BYTES = 8 * 2**20
-_LOOPBACK = "127.0.0.1"
 
 
 class _Sample(Data, frozen=True):
@@ -69,8 +69,7 @@ class Prometheus:
 
     def _post(self, query: Query, seconds: float) -> tuple[int, bytes]:
         server, body = query.server, urlencode({"query": query.text})
-        if self.hosts and (host := urlsplit(server.url).hostname) not in self.hosts:
-            raise ExternalError(f"{host} is not one of PrometheusHosts, which has {', '.join(self.hosts)}")
+        check_host(urlsplit(server.url).hostname, self.hosts, "PrometheusHosts")
         url = f"{server.url}/api/v1/query"
         headers = self._signed_in(server, url, body, {"Content-Type": "application/x-www-form-urlencoded"})
         try:  # without retries, it follows no redirect, which could take the credentials elsewhere
@@ -87,7 +86,7 @@ class Prometheus:
     def _signed_in(self, server: Server, url: str, body: str, headers: dict[str, str]) -> dict[str, str]:
         if not (server.token_secret or server.signing_region):
             return headers
-        if urlsplit(url).scheme != "https" and urlsplit(url).hostname != _LOOPBACK:
+        if urlsplit(url).scheme != "https" and urlsplit(url).hostname != LOOPBACK:
             raise ExternalError(f"credentials are not sent to {server.url}, which is not encrypted; use https")
         if server.signing_region:
             return self.aws().signed("aps", server.signing_region, url, body, headers)

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from podsteward.clients.aws.dynamodb import Table
 from podsteward.clients.forwarder import ForwarderClient
-from podsteward.controllers.notifier import ERROR_BYTES
 from podsteward.documents.events import ForwarderEvent
+from podsteward.model.channels import ERROR_BYTES
 from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.snapshot import group_by
 from podsteward.model.text import clip, count
@@ -36,7 +36,7 @@ from podsteward.store.schedulers import SchedulerRepository
 
 FORWARDERS_AT_ONCE = 20
 ROOMS_AT_ONCE = 10
-WRAP_UP_SECONDS = 8  # beside the forwarder's own time-out
+MARGIN_SECONDS = 8  # beside the forwarder's own time-out
 RESYNC_OVERDUE = timedelta(minutes=2)  # a busy forwarder is seldom free when the tick comes
 REFUSED_WAITS = timedelta(minutes=1)  # or until the next tick
 REFUSED_RETRIED_FOR = timedelta(minutes=15)
@@ -99,7 +99,7 @@ class _Sender:
         return (one for one in in_time if one.call.method not in self._unanswered)
 
     def _may_go_on(self) -> bool:
-        seconds = WRAP_UP_SECONDS + self.forwarder.timeout.total_seconds()
+        seconds = MARGIN_SECONDS + self.forwarder.timeout.total_seconds()
         return not self._is_down and self._controller.seconds_left() > seconds
 
     def _take_turn(self, resync: bool) -> bool:

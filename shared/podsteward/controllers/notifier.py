@@ -16,7 +16,7 @@ from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.sns import Topic
 from podsteward.clients.channels import Webhook
 from podsteward.documents.schema import Schema
-from podsteward.model.channels import Channel, ChannelState, Digest, chat_text
+from podsteward.model.channels import ERROR_BYTES, Channel, ChannelState, Digest, chat_text
 from podsteward.model.errors import ExternalError
 from podsteward.model.text import clip, count
 from podsteward.runtime import clock
@@ -29,7 +29,6 @@ from podsteward.store.records import Stored
 LONGEST_WAIT = timedelta(minutes=2)  # for an operation that is stuck, after which its cycle makes two messages
 CHANNELS_AT_ONCE = 10
 SECONDS_FOR_ONE = 20
-ERROR_BYTES = 500
 
 
 class NotifierEvent(Schema):

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from podsteward.clients.deadline import WRAP_UP_SECONDS
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import AdmissionDenied, ApiStatusError
 from podsteward.documents.events import UpkeepEvent
@@ -41,7 +42,6 @@ from podsteward.runtime.replies import Reply, answer
 from podsteward.store.heartbeats import HeartbeatRepository
 from podsteward.store.schedulers import SchedulerRepository
 
-WRAP_UP_SECONDS = 15  # with less time left, stop; the cycle asks again for the rest
 BUDGET_ATTEMPTS = 3
 
 Task = tuple[str, str, Callable[[], object]]  # its counter in the reply, the room, and the work

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from podsteward.clients.deadline import WRAP_UP_SECONDS
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError
-from podsteward.executors.batches import WRAP_UP_SECONDS, OutcomeRecorder, in_parallel, writing
+from podsteward.executors.batches import OutcomeRecorder, in_parallel, writing
 from podsteward.fleet.tokens import TokenIssuer
 from podsteward.model.errors import ExternalError, TransientError
 from podsteward.model.kinds import PODS

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from podsteward.clients.aws.eventbridge import EventBus
+from podsteward.clients.aws.eventbridge import EVENT_FORMAT, EventBus
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.executors.batches import OutcomeRecorder, in_parallel
 from podsteward.model.channels import LINE_BYTES, PODS_LISTED, Digest
@@ -20,9 +20,9 @@ from podsteward.rules.reaper.guards.workload import controller_refs
 from podsteward.runtime import clock
 from podsteward.runtime.logging import log
 from podsteward.runtime.snapshots import LOOKUP_SECONDS, look_up
+from podsteward.store import keys
 from podsteward.store.channels import Outbox
 
-BUS_FORMAT = 1
 _DETAIL_TYPES = {Result.NOTICE: "Pod Removal Notice", Result.REMOVED: "Pod Removed"}
 
 
@@ -45,7 +45,7 @@ class Announcer:
         channels = operation.channels
         details = [
             {
-                "formatVersion": BUS_FORMAT,
+                "formatVersion": EVENT_FORMAT,
                 "cluster": self.cluster,
                 "policy": outcome.source,
                 "namespace": outcome.namespace,
@@ -73,7 +73,7 @@ class Announcer:
         for channel, own in group_by(outcomes, lambda outcome: channels.get(outcome.uid, "")).items():
             if channel:
                 is_notice = own[0].result is Result.NOTICE
-                digests[f"{operation.id}/{channel}/{part}"] = Digest(
+                digests[keys.outbox_entry(operation.id, channel, part)] = Digest(
                     channel=channel,
                     fallback=fallback,
                     cycle=operation.cycle,

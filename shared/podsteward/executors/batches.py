@@ -18,7 +18,6 @@ from podsteward.model.text import clip
 from podsteward.runtime.logging import log
 from podsteward.store.history import HistoryRepository
 
-WRAP_UP_SECONDS = 15  # with less time than this, start no more pods; the next cycle plans the rest
 NOTE_BYTES = 1024
 
 T = TypeVar("T")

@@ -7,9 +7,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from podsteward.clients.deadline import WRAP_UP_SECONDS
 from podsteward.clients.kube.client import Kubernetes
 from podsteward.clients.kube.transport import ApiStatusError, BudgetExceeded
-from podsteward.executors.batches import WRAP_UP_SECONDS, OutcomeRecorder, in_parallel, writing
+from podsteward.executors.batches import OutcomeRecorder, in_parallel, writing
 from podsteward.model.kinds import PODS
 from podsteward.model.operation import Outcome, RemovePods, RemoveRooms, Result, Target
 from podsteward.model.pod import Pod

@@ -128,7 +128,7 @@ class PodRevalidator:
         if not (policy := self.read_policy()):
             return {pod.uid: "the policy was changed or deleted after the plan" for _, pod in found}
         policy = for_revalidation(policy)
-        workloads = sorted({workload_of(pod) for _, pod in found if policy.guards.remember(pod)})
+        workloads = sorted({workload_of(pod) for _, pod in found if policy.guards.keep_state_of(pod)})
         stored = self.states.owners(workloads)  # read before the pods, so that the write sees any race
         owners = {name: record.value for name, record in stored.items()}
         reports = self.states.reports(room for _, pod in found if (room := room_key(pod)))

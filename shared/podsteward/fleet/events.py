@@ -17,9 +17,10 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from podsteward.clients.aws.dynamodb import Table
-from podsteward.clients.aws.eventbridge import EventBus
+from podsteward.clients.aws.eventbridge import EVENT_FORMAT, EventBus
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.aws.session import Aws
+from podsteward.clients.deadline import WRAP_UP_SECONDS
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.fleet.forwarders import Forwarders
 from podsteward.fleet.rooms import ListedRoom, RoomPods
@@ -30,7 +31,6 @@ from podsteward.model.pod import Pod
 from podsteward.rules.rooms import forwarding
 from podsteward.rules.rooms.allocation import ports_of
 from podsteward.rules.rooms.announcements import (
-    EVENT_FORMAT,
     STATUS_CHANGED,
     Announced,
     Announcement,
@@ -50,7 +50,6 @@ from podsteward.store.announced import AnnouncedRepository, NewEvent
 POD_GONE = "its pod is gone"
 STORE_ATTEMPTS = 5
 BATCH_SIZE = 50
-WRAP_UP_SECONDS = 15  # with less time left, stop; the next health cycle asks for the rest
 DELETED_REMEMBERED = timedelta(minutes=5)  # longer than a function runs, so that no slow one brings the room back
 
 

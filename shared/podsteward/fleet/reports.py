@@ -32,7 +32,7 @@ TOO_LATE = "the room has reported its end, and cannot go back"
 Metadata = Mapping[str, Any]
 
 
-class Receipt(NamedTuple):
+class PingResult(NamedTuple):
     applied: bool  # otherwise the report is recorded, but not yet on the pod
     handovers: Sequence[Handover] = ()
 
@@ -46,14 +46,14 @@ class RoomReports:
 
     def receive(
         self, scheduler: str, room: str, report: Report, metadata: Metadata, labels: Labels | None = None
-    ) -> Receipt:
+    ) -> PingResult:
         """Raises NotFound or Conflict if the report will never be on the pod. Without `labels`, the room's stay."""
         now, own = clock.now(), None if labels is None else encode_labels(labels)
         said = msgspec.json.encode(metadata).decode() if metadata else ""
         # Only a forwarder hears the metadata of an unchanged ping, and a larger item costs more to write.
         kept = said if self.events.forwarders.deployed else ""
         if heartbeat := self.heartbeats.beat(scheduler, room, report, now, own, kept):
-            return Receipt(True, decode_handovers(heartbeat.allocations, now))
+            return PingResult(True, decode_handovers(heartbeat.allocations, now))
         if not (change_id := self.heartbeats.begin_change(scheduler, room, report, now, own, said)):
             raise Conflict(TOO_LATE)
         try:
@@ -61,8 +61,8 @@ class RoomReports:
             pod = self.apply(active, room, change_id)
         except ExternalError as error:
             log.warning("report not applied", scheduler=scheduler, room=room, status=report.status, error=str(error))
-            return Receipt(False)
-        return Receipt(True, decode_handovers(handovers_of(active, pod), now))
+            return PingResult(False)
+        return PingResult(True, decode_handovers(handovers_of(active, pod), now))
 
     def publish(self, scheduler: str, room: str, kind: str, fields: Metadata) -> None:
         """An event that the room itself has sent."""

@@ -15,6 +15,7 @@ from podsteward.model.text import clip, count, printable
 
 PODS_LISTED = 20
 LINE_BYTES = 300
+ERROR_BYTES = 500  # of the last error that a channel's or a forwarder's state keeps
 MESSAGE_BYTES = 7000  # Amazon Q shows 8,000 characters
 
 # A chat finds mentions by @ and links by :// or a dot in a word. A word joiner, which has no width, breaks those up.

@@ -8,6 +8,9 @@ from podsteward.model.pod import Pod
 from podsteward.model.quantities import Quantity
 from podsteward.model.selectors import Selector
 
+ZONE = "topology.kubernetes.io/zone"
+HOSTNAME = "kubernetes.io/hostname"
+
 
 class Taint(Data, frozen=True):
     key: str = ""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from podsteward.model.meta import Data, Labels
 from podsteward.model.text import quote
 
+MAX_NAME_LENGTH = 63  # of a DNS label, and of a label's value
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}")

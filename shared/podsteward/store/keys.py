@@ -87,3 +87,7 @@ def dry_run_entry(day: date, policy: str = "", part: str = "") -> str:
 def history_entry(created_at: datetime, operation: str, pod: str = "") -> str:
     """Without `pod`, the prefix of all the operation's entries."""
     return f"{show_time(created_at)}#{operation}#{pod}"
+
+
+def outbox_entry(operation: str, channel: str, part: object) -> str:
+    return f"{operation}/{channel}/{part}"

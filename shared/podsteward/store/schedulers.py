@@ -10,6 +10,7 @@ from podsteward.clients.aws.dynamodb import Table, UnknownFormat
 from podsteward.documents.parsing import RawDocument
 from podsteward.documents.scheduler.load import at_version, load_scheduler
 from podsteward.model.errors import BadInput, NotFound
+from podsteward.model.selectors import MAX_NAME_LENGTH
 from podsteward.model.text import quote
 from podsteward.rules.rooms.scheduler import Capacity, Scheduler
 from podsteward.rules.rooms.versions import (
@@ -23,7 +24,6 @@ from podsteward.store import keys
 from podsteward.store.records import Records, Stored
 
 DELETED_KEPT_FOR = timedelta(days=1)
-MAX_NAME_LENGTH = 63
 CROWDED_RECORD_BYTES = 380 * 1024
 MAX_RECORD_BYTES = 400 * 1024 - 200  # DynamoDB's limit, less the item's other attributes
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from podsteward import __version__
-from podsteward.admin.apply import Changes, Wanted, ask_functions, check_kinds
+from podsteward.admin.apply import ApplyRequest, Changes, ask_functions, check_kinds
 from podsteward.admin.catalog import Catalog
 from podsteward.admin.deployment import Deployment
 from podsteward.cli import options
@@ -14,7 +14,7 @@ from podsteward.cli.inputs import check_stdin_once, read_documents, skipped_fold
 from podsteward.cli.options import command
 from podsteward.cli.output import say, warn, working
 from podsteward.cli.plan_view import print_plan
-from podsteward.cli.stacks import Ending, Stacks
+from podsteward.cli.stacks import StackResult, Stacks
 from podsteward.clients.aws.sts import caller_arn
 from podsteward.documents.document import ResourceType
 from podsteward.documents.parsing import write_yaml
@@ -90,7 +90,7 @@ def apply(
     stacks.each(apply_to)
 
 
-def _preview(deployment: Deployment, wanted: Wanted) -> None:
+def _preview(deployment: Deployment, wanted: ApplyRequest) -> None:
     try:
         with working("Asking what this would do now"):
             reply = ask_functions(deployment, wanted)
@@ -102,7 +102,7 @@ def _preview(deployment: Deployment, wanted: Wanted) -> None:
         print_plan(reply)
 
 
-def _check_it_loads(deployment: Deployment, wanted: Wanted) -> None:
+def _check_it_loads(deployment: Deployment, wanted: ApplyRequest) -> None:
     try:
         ask_functions(deployment, wanted)
     except ExternalError as error:
@@ -138,7 +138,7 @@ def diff(
         files, recursive, _pruned_types(prune, prune_schedulers, prune_channels), applyset, force_conflicts
     )
 
-    def compare(deployment: Deployment) -> Ending | None:
+    def compare(deployment: Deployment) -> StackResult | None:
         catalog, lines = Catalog(deployment.table), list[str]()
         changes = _changes(catalog, wanted)
         for document in wanted.documents:
@@ -148,7 +148,7 @@ def diff(
             lines += _difference(catalog.fetch(title), None, title, "(pruned)")
         for line in lines:
             say(line)
-        return Ending("different", EXIT_DIFFERENT if exit_code else 0) if lines else None
+        return StackResult("different", EXIT_DIFFERENT if exit_code else 0) if lines else None
 
     stacks.each(compare)
 
@@ -167,7 +167,7 @@ def _pruned_types(prune: bool, schedulers: bool, channels: bool) -> frozenset[Re
 
 def _wanted(
     files: list[str] | None, recursive: bool, pruned: frozenset[ResourceType], applyset: str | None, force: bool
-) -> Wanted:
+) -> ApplyRequest:
     if not files:
         raise BadInput("there is nothing to work from; give -f FILE")
     check_stdin_once(*files)
@@ -178,13 +178,13 @@ def _wanted(
     if pruned and (skipped := skipped_folders(files, recursive)):
         raise BadInput(f"--prune would delete the documents of {', '.join(skipped)}, which are not read; give -R")
     try:
-        return Wanted(read_documents(files, recursive), name, pruned, force)
+        return ApplyRequest(read_documents(files, recursive), name, pruned, force)
     except BadInput as error:
         why = "nothing is pruned without valid documents; to remove the last one, use `podsteward delete`"
         raise BadInput(*error.problems, *([why] if pruned else [])) from None
 
 
-def _changes(catalog: Catalog, wanted: Wanted) -> Changes:
+def _changes(catalog: Catalog, wanted: ApplyRequest) -> Changes:
     changes = Changes(catalog, wanted)
     for entry in changes.not_pruned:
         warn(f"{entry.title} is not in the files, and stays; --prune-{entry.resource_type}s deletes it")

@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from podsteward.admin.deployment import Deployment
-from podsteward.admin.history import Question, dry_run_report, find_outcomes
+from podsteward.admin.history import HistoryFilter, dry_run_report, find_outcomes
 from podsteward.cli import options
 from podsteward.cli.options import command, pod_named
 from podsteward.cli.output import print_json, print_table, say, warn, working
@@ -71,7 +71,7 @@ def history(
         namespace, pod = pod_named(pod, namespace)
     if owner is not None:
         namespace, owner = _owner_named(owner, namespace)
-    asked = Question(span, namespace or None, pod or None, owner, policy or None, scheduler)
+    asked = HistoryFilter(span, namespace or None, pod or None, owner, policy or None, scheduler)
 
     def show_outcomes(deployment: Deployment) -> None:
         results = tuple(Result) if everything else (Result.REMOVED, Result.UNCONFIRMED)

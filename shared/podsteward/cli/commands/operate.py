@@ -15,7 +15,7 @@ from podsteward.admin.status import StatusReport
 from podsteward.cli import options
 from podsteward.cli.options import command
 from podsteward.cli.output import EXIT_ERROR, VERDICTS, print_json, print_table, say, working
-from podsteward.cli.stacks import Ending, Stacks
+from podsteward.cli.stacks import StackResult, Stacks
 from podsteward.controllers.reaper.pause import pause_removal, resume_removal
 from podsteward.documents.events import parse_pause
 from podsteward.model.durations import parse_time, show_duration
@@ -107,7 +107,7 @@ def doctor(stacks: Stacks, output: options.OutputOption = "table") -> None:
     stacks.each(partial(_examine, as_json=output == "json"), as_json=output == "json")
 
 
-def _examine(deployment: Deployment, *, as_json: bool) -> Ending | None:
+def _examine(deployment: Deployment, *, as_json: bool) -> StackResult | None:
     with working("Asking the functions"):
         found = check_stack(deployment)
     functions, summary = sorted(function_names(deployment).values()), summary_of(list(found))
@@ -117,7 +117,7 @@ def _examine(deployment: Deployment, *, as_json: bool) -> Ending | None:
     else:
         _print_findings(found, len(set(functions) - {NOTIFIER, FORWARDER}))  # they have few hops, so "all" omits them
         say(summary)
-    return None if is_healthy(found) else Ending("failed", EXIT_ERROR)
+    return None if is_healthy(found) else StackResult("failed", EXIT_ERROR)
 
 
 def _print_findings(found: Mapping[Finding, list[str]], functions: int) -> None:

@@ -10,6 +10,7 @@ from podsteward.clients.aws.session import Aws, aws_errors
 from podsteward.model.errors import TransientError
 
 SOURCE = "podsteward"
+EVENT_FORMAT = 1  # each event's formatVersion
 BATCH_SIZE = 10
 BATCH_BYTES = 250_000  # a request may have 256 KB
 

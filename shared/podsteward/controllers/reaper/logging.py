@@ -26,7 +26,7 @@ def log_plan(plan: PolicyPlan, *, dry_run: bool) -> None:
     for alert in plan.alerts:
         log.error("guard tripped", policy=policy, guard=alert.code, why=alert.message)
     for decision in [decision for decision in plan.decisions.values() if decision.unreadable][:MAX_UNREADABLE]:
-        log.warning("unreadable annotation", extra=_about(policy, decision), problems=decision.unreadable)
+        log.warning("rule could not judge the pod", extra=_about(policy, decision), problems=decision.unreadable)
     for decision in plan.removals:
         log.info("reap pod", extra=_decision(policy, decision), dry_run=dry_run)
     if enabled(logging.DEBUG):

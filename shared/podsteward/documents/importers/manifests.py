@@ -16,12 +16,12 @@ _TEMPLATE = ("spec", "template", "spec")
 _POD_SPECS = {"CronJob": ("spec", "jobTemplate", *_TEMPLATE), "Deployment": _TEMPLATE, "Pod": ("spec",)}
 
 
-class Foreign(Schema):
+class LenientSchema(Schema):
     null_means_default = True
     ignores_unknown_keys = True
 
 
-class Container(Foreign):
+class Container(LenientSchema):
     name: String = ""
     image: String = ""
     command: tuple[String, ...] = ()
@@ -30,7 +30,7 @@ class Container(Foreign):
     env_from: tuple[Json, ...] = ()
 
 
-class PodSpec(Foreign):
+class PodSpec(LenientSchema):
     containers: tuple[Container, ...] = ()
     volumes: tuple[Json, ...] = ()
 

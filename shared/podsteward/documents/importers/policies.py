@@ -17,10 +17,10 @@ from podsteward.documents.kinds import load_document
 from podsteward.documents.parsing import MANIFESTS, RawDocument, document_from, parse_documents
 from podsteward.model.errors import BadInput
 from podsteward.model.meta import Json
+from podsteward.model.selectors import MAX_NAME_LENGTH
 from podsteward.model.text import quote
 from podsteward.rules.reaper.policy import ENVIRONMENT_POLICY
 
-MAX_NAME_LENGTH = 63
 _NOTHING_FOUND = (
     "holds no descheduler, and no container sets any of pod-reaper's variables; "
     "give the descheduler's Helm values, HelmRelease or Application, or either tool's manifests. "

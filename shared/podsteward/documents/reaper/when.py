@@ -62,7 +62,7 @@ def load_when(blocks: Sequence[ClauseBlock], raw: RawDocument) -> tuple["When | 
     if not blocks:
         return None, []
     # These load CEL's native library, which a stack without expressions should not wait for.
-    from podsteward.rules.reaper.conditions.expressions.analysis import Mistake
+    from podsteward.rules.reaper.conditions.expressions.analysis import ExpressionError
     from podsteward.rules.reaper.conditions.expressions.language import compile_expression
     from podsteward.rules.reaper.conditions.expressions.when import Clause, When
 
@@ -73,7 +73,7 @@ def load_when(blocks: Sequence[ClauseBlock], raw: RawDocument) -> tuple["When | 
             expression = compile_expression(block.expression)
             _check_fields(expression)
             clauses.append(Clause(show_path(path), expression, block.message))
-        except Mistake as mistake:
+        except ExpressionError as mistake:
             path += (
                 ("expression",) if isinstance(written[index] if isinstance(written, list) else written, dict) else ()
             )
@@ -83,7 +83,7 @@ def load_when(blocks: Sequence[ClauseBlock], raw: RawDocument) -> tuple["When | 
 
 def _check_fields(expression: "Expression") -> None:
     """The variables have no type in CEL, so a misspelt field would compile, and count as absent."""
-    from podsteward.rules.reaper.conditions.expressions.analysis import Mistake
+    from podsteward.rules.reaper.conditions.expressions.analysis import ExpressionError
     from podsteward.rules.reaper.conditions.expressions.language import not_a_bool
 
     for paths, offset in expression.analysis.fields:
@@ -91,7 +91,7 @@ def _check_fields(expression: "Expression") -> None:
         if all(problems):  # a loop over two lists may name a field that only one has
             name = re.compile(rf"\b{re.escape(paths[0][-1])}\b").search(expression.text, offset)
             # has() is given the place of its bracket, which comes before the field.
-            raise Mistake(str(problems[0]), name.start() if name else offset)
+            raise ExpressionError(str(problems[0]), name.start() if name else offset)
     kinds = [type_at(path) for path in sorted(expression.analysis.results)]
     if wrong := next((kind for kind in kinds if kind not in ("bool", ANY)), None):
         raise not_a_bool("list" if wrong.startswith("[") else wrong if wrong in SCALARS else "map")

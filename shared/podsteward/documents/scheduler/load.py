@@ -17,6 +17,7 @@ from podsteward.documents.schema import NEEDS_QUOTES, validate
 from podsteward.model import room_labels
 from podsteward.model.durations import parse_duration
 from podsteward.model.errors import BadInput
+from podsteward.model.kinds import HOSTNAME, ZONE
 from podsteward.model.windows import Window, parse_dates, parse_days, parse_hours, parse_zone
 from podsteward.rules.rooms.scheduler import (
     MAX_FORWARDER_TIMEOUT,
@@ -35,8 +36,6 @@ from podsteward.rules.rooms.scheduler import (
     ServiceLevelPolicy,
 )
 
-ZONE = "topology.kubernetes.io/zone"
-HOSTNAME = "kubernetes.io/hostname"
 ZONE_SKEW = 5
 MAX_WARNINGS = 10
 _MAESTRO_9 = (

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from podsteward.model.kinds import Node
+from podsteward.model.kinds import HOSTNAME, Node
 from podsteward.model.meta import Metadata
 from podsteward.model.pod import Pod
 from podsteward.rules.reaper.decisions import PodDecision, Verdict
 from podsteward.rules.reaper.guards.table import CycleUsage
 from podsteward.rules.reaper.state import PlanInput
-from podsteward.rules.scheduling.affinity import HOSTNAME, MAX_TERMS, pod_affinity, preferred_terms, term_count
+from podsteward.rules.scheduling.affinity import MAX_TERMS, pod_affinity, preferred_terms, term_count
 from podsteward.rules.scheduling.cluster import Cluster
 from podsteward.rules.scheduling.filters import Replacement
 from podsteward.rules.scheduling.node_fit import shortage, show_unfit

@@ -12,7 +12,6 @@ from podsteward.rules.rooms.allocation import OpenPort
 from podsteward.rules.rooms.labels import decode_labels
 from podsteward.rules.rooms.observe import Room
 
-EVENT_FORMAT = 1
 STATUS_CHANGED = "Room Status Changed"
 STATUS_NOTICE = "Room Status Notice"
 ROOM_EVENT = "Room Event"

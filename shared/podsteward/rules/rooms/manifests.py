@@ -15,13 +15,13 @@ from podsteward.model.durations import show_time
 from podsteward.model.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
 from podsteward.model.room_labels import LAST_REPORT, USED
 from podsteward.model.room_reports import Report, noted_report
+from podsteward.model.selectors import MAX_NAME_LENGTH
 from podsteward.rules.rooms.host_ports import choose_host_ports
 from podsteward.rules.rooms.observe import allocation_expired, later_endings, max_matches_of, reported_status, shows
 from podsteward.rules.rooms.scheduler import Scheduler
 from podsteward.rules.rooms.slots import Allocation, after_report, allocations_of, encode_allocations
 
 SUFFIX_LENGTH = 8
-MAX_NAME_LENGTH = 63
 # maxUnavailable and percentages need a controller with a scale, and rooms have none. A minimum that is never met does
 # the same job, and also covers a room whose readiness probe is failing.
 NEVER_MET = 1_000_000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from podsteward.model.kinds import Node, Taint
+from podsteward.model.kinds import HOSTNAME, Node, Taint
 from podsteward.model.pod import (
     NodeAffinity,
     NodeSelector,
@@ -21,7 +21,6 @@ from podsteward.model.pod import (
 from podsteward.model.selectors import Requirement, Selector
 
 REPELLING = ("NoSchedule", "NoExecute")  # the effects that keep a new pod off a node
-HOSTNAME = "kubernetes.io/hostname"
 MAX_TERMS = 50  # of one pod, so that it cannot slow down the whole plan
 _ANY_TAINT = (Toleration(operator="Exists"),)
 _NO_POD_AFFINITY = PodAffinity()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
-from podsteward.model.kinds import Node
+from podsteward.model.kinds import ZONE, Node
 from podsteward.model.pod import Pod, Port, SpreadConstraint
 from podsteward.model.selectors import Requirement, Selector
 from podsteward.model.text import count
@@ -15,7 +15,6 @@ from podsteward.rules.scheduling.cluster import Cluster, PodSelection, Topology
 from podsteward.rules.scheduling.node_fit import OUT_OF_RANGE, shortage
 from podsteward.rules.scheduling.requests import pod_requests
 
-ZONE = "topology.kubernetes.io/zone"
 HARD = "DoNotSchedule"
 _EVERY_ADDRESS = ("", "0.0.0.0")
 

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from math import log
 
-from podsteward.model.kinds import Node
+from podsteward.model.kinds import ZONE, Node
 from podsteward.model.quantities import thousandths
 from podsteward.rules.scheduling import affinity
 from podsteward.rules.scheduling.cluster import Topology
-from podsteward.rules.scheduling.filters import HARD, ZONE, Replacement
+from podsteward.rules.scheduling.filters import HARD, Replacement
 
 Scores = Sequence[float]  # one for each node, from 0 to 100
 _SPREAD_BY_DEFAULT = ("ReplicaSet", "ReplicationController", "StatefulSet")

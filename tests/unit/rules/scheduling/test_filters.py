@@ -2,8 +2,8 @@
 
 import pytest
 
+from podsteward.model.kinds import ZONE as EKS_ZONE
 from podsteward.rules.scheduling.cluster import Cluster
-from podsteward.rules.scheduling.filters import ZONE as EKS_ZONE
 from podsteward.rules.scheduling.filters import Replacement
 from podsteward.rules.scheduling.scores import score
 from tests.support.descheduler import (

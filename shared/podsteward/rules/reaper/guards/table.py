@@ -66,7 +66,7 @@ class Guards:
     def active(self) -> list["Guard"]:
         return [guard for guard in GUARDS if guard.enabled(self) and (guard.revalidated or not self.revalidating)]
 
-    def remember(self, pod: Pod) -> bool:
+    def keep_state_of(self, pod: Pod) -> bool:
         """Whether a guard reads the state of this pod's workload."""
         return pod.controller is not None and any(guard.remember and guard.applies_to(pod) for guard in self.active)
 
@@ -239,7 +239,7 @@ def _unread_state(candidate: Candidate, limiter: DisruptionLimiter) -> str | Non
     state = limiter.inputs.state
     if not state.live or (workload := workload_of(candidate.pod)) in state.owners:
         return None
-    if not limiter.guards.remember(candidate.pod):
+    if not limiter.guards.keep_state_of(candidate.pod):
         return None
     limiter.unread_state.workloads.add(workload)
     return "the state of its workload has not been read yet"

@@ -46,7 +46,7 @@ _QUADRATIC = ("sets.contains", "sets.equivalent", "sets.intersects")
 _PATTERNS = ("matches", "_matches", "find", "findAll")
 
 
-class Mistake(ValueError):
+class ExpressionError(ValueError):
     def __init__(self, message: str, offset: int = 0) -> None:
         super().__init__(message)
         self.offset = offset  # in the expression's text
@@ -102,7 +102,7 @@ def _sizes(value: Any) -> Iterator[int]:
 
 
 def analyze(tree: Node, variables: Iterable[str]) -> Analysis:
-    """Raises Mistake for an expression that could cost too much on any pod."""
+    """Raises ExpressionError for an expression that could cost too much on any pod."""
     walker = _Walker()
     scope = {name: _Value(frozenset({(name,)}), growth=1) for name in variables}
     walker.found.results = walker.visit(tree, scope).paths
@@ -119,9 +119,11 @@ class _Walker:
         self.found.paths |= value.paths
         self.found.growth = max(self.found.growth, value.growth)
         if len(self.found.paths) > MAX_PATHS:
-            raise Mistake(f"reads more than {MAX_PATHS} fields; split it", node.offset)
+            raise ExpressionError(f"reads more than {MAX_PATHS} fields; split it", node.offset)
         if value.growth > MAX_GROWTH:
-            raise Mistake(f"could make text over {MAX_GROWTH} times as long as what it reads; simplify it", node.offset)
+            raise ExpressionError(
+                f"could make text over {MAX_GROWTH} times as long as what it reads; simplify it", node.offset
+            )
         return value if node.type not in ("bool", "int", "uint", "double") else _Value()
 
     def _value_of(self, node: Node, scope: Scope) -> _Value:
@@ -209,7 +211,9 @@ class _Walker:
             case "lists.range", [int(length)] if length <= MAX_STEPS:
                 return _Value(length=length)
             case "lists.range", _ if not (isinstance(size := node.arguments[0], Call) and size.function == "size"):
-                raise Mistake(f"lists.range needs a number up to {MAX_STEPS}, or the size of a list", node.offset)
+                raise ExpressionError(
+                    f"lists.range needs a number up to {MAX_STEPS}, or the size of a list", node.offset
+                )
         return replace(result, length=values[0].length) if values else result
 
     def _field(self, value: _Value, key: str, offset: int | None = None) -> _Value:

@@ -15,7 +15,7 @@ from podsteward.model.durations import parse_duration
 from podsteward.model.kinds import CONFIG_MAPS, NAMESPACES, NODES, OWNER, PODS
 from podsteward.model.text import quote, suggest
 from podsteward.rules.reaper.conditions.expressions import library
-from podsteward.rules.reaper.conditions.expressions.analysis import MAX_STEPS, NOW, Analysis, Mistake, analyze
+from podsteward.rules.reaper.conditions.expressions.analysis import MAX_STEPS, NOW, Analysis, ExpressionError, analyze
 from podsteward.rules.reaper.conditions.expressions.library import Function
 from podsteward.rules.reaper.conditions.expressions.syntax import Literal, tree_of
 
@@ -62,9 +62,9 @@ class Expression:
 
 @lru_cache(maxsize=1024)  # a warm function loads its policies again in every cycle
 def compile_expression(text: str) -> Expression:
-    """Raises Mistake, with the place in the text."""
+    """Raises ExpressionError, with the place in the text."""
     if len(text) > MAX_LENGTH:
-        raise Mistake(f"is longer than {MAX_LENGTH} characters; split it into a list of expressions")
+        raise ExpressionError(f"is longer than {MAX_LENGTH} characters; split it into a list of expressions")
     try:
         serialized = _checker().compile(text).serialize()
     except RuntimeError as error:
@@ -88,8 +88,8 @@ def _with_own_matches(text: str, brackets: Iterable[int]) -> str:
     return text
 
 
-def not_a_bool(type_name: str) -> Mistake:
-    return Mistake(f"must give a bool, and its result has the type {type_name}; compare that with something")
+def not_a_bool(type_name: str) -> ExpressionError:
+    return ExpressionError(f"must give a bool, and its result has the type {type_name}; compare that with something")
 
 
 def _check_literal(function: str, probe: str, literal: Literal) -> None:
@@ -98,7 +98,7 @@ def _check_literal(function: str, probe: str, literal: Literal) -> None:
     if isinstance(problem := compile_expression(f"[{probe}].size() == 1").evaluate({PODS.variable: text}), str):
         fix = _duration_fix(text) if function == "duration" else problem
         fix = "write it like 2027-01-31T18:00:00Z" if function == "timestamp" else fix
-        raise Mistake(f"{quote(text)} does not suit {function}(): {fix}", literal.offset)
+        raise ExpressionError(f"{quote(text)} does not suit {function}(): {fix}", literal.offset)
 
 
 def _duration_fix(text: str) -> str:
@@ -108,23 +108,23 @@ def _duration_fix(text: str) -> str:
         return "write it like 90s, 15m or 1h30m"
 
 
-def _mistake(error: str, text: str) -> Mistake:
+def _mistake(error: str, text: str) -> ExpressionError:
     if not (found := _PLACE.search(error)):
         too_deep = "recursion limit" in error
-        return Mistake("is nested more than 32 levels deep; split it" if too_deep else _STATUS.sub("", error))
+        return ExpressionError("is nested more than 32 levels deep; split it" if too_deep else _STATUS.sub("", error))
     lines_before, message = text.split("\n")[: int(found[1]) - 1], found[3]
     offset = sum(len(line) + 1 for line in lines_before) + int(found[2]) - 1
     if unknown := re.match(r"undeclared reference to '((\w+)[^']*)'", message):
         if text[offset : offset + 1] == "(":
-            return Mistake(f"there is no function {unknown[1]}; docs/expressions.md lists them", offset)
+            return ExpressionError(f"there is no function {unknown[1]}; docs/expressions.md lists them", offset)
         start = max(text.rfind(unknown[2], 0, offset + len(unknown[2])), 0)
-        return Mistake(f"there is no variable {unknown[2]}; {suggest(unknown[2], [*OBJECTS, NOW])}", start)
+        return ExpressionError(f"there is no variable {unknown[2]}; {suggest(unknown[2], [*OBJECTS, NOW])}", start)
     if misfit := re.match(r"found no matching overload for '(.+)' applied to '(.+)'", message):
         types = misfit[2]
         for name, value in library.BOXES.items():
             types = types.replace(f"map(bool, {value})", name)
-        return Mistake(f"{misfit[1].strip('_')} does not take the types {types}; convert one of them", offset)
-    return Mistake(f"{message[0].lower()}{message[1:]}", offset)
+        return ExpressionError(f"{misfit[1].strip('_')} does not take the types {types}; convert one of them", offset)
+    return ExpressionError(f"{message[0].lower()}{message[1:]}", offset)
 
 
 @cache
