@@ -64,7 +64,7 @@ class Layout:
         return sum((self._faults_of(workload, placement) for workload in self.workloads.values()), load)
 
     def faults_left(self, placement: Placement) -> int:
-        """Each workload's pods that are out of place by its worst fault, and the nodes that are needlessly overloaded."""
+        """Each workload's pods that are out of place by its worst fault, and the needlessly overloaded nodes."""
         used, limit = self.used(placement), NODE_CPU * TARGET // 100
         overloaded = sum(used[node] > max(limit, self.ballast[node]) for node in self.nodes)
         return overloaded + sum(max(self._faults_of(one, placement).values()) for one in self.workloads.values())

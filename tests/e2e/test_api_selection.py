@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from podsteward.fleet import free_rooms
+from podsteward.model.errors import TransientError
 from podsteward.stack import rbac
+from podsteward.store.fleets import FleetRepository
 from tests.support.api import ALLOCATE, ArenaApi, over_http
 from tests.support.reaping import outcomes
 from tests.support.rooms import buffer
@@ -216,3 +218,15 @@ def test_a_fleet_of_many_pages_keeps_the_order_the_trigger_and_the_last_room(are
     assert given(arena, selectors=wanted) is None
     assert all(given(arena, backfill=bool(number % 2)) for number in range(5))
     assert (given(arena), cycles_started()) == (None, 1)
+
+
+def test_a_fleet_of_many_pages_gives_a_room_though_its_state_cannot_be_read(arena, monkeypatch):
+    def throttled(*_):
+        raise TransientError("throttled")
+
+    monkeypatch.setattr(free_rooms, "FIRST_PAGE_SIZE", 1)
+    arena.apply(roomsReplicas=3)
+    arena.converge()
+    monkeypatch.setattr(FleetRepository, "state", throttled)
+
+    assert given(arena) in arena.rooms()

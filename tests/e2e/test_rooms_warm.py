@@ -3,6 +3,7 @@
 import pytest
 
 from podsteward.clients.kube import client, pod_cache
+from podsteward.controllers.health import listing
 from podsteward.runtime import bootstrap
 from tests.e2e.test_warm import other_pods_changing
 from tests.support.arena import Arena
@@ -20,6 +21,8 @@ def arena(sandbox, monkeypatch):
     sandbox.invoke("health_controller")
     arena.execute()
     sandbox.settle()
+    sandbox.invoke("health_controller")  # the cache goes by the last cycle's count of rooms
+    monkeypatch.setattr(listing, "MIN_ROOMS", 1)
     monkeypatch.setattr(client, "PAGE_SIZE", 2)
     monkeypatch.setattr(pod_cache, "MIN_PODS", 1)
     monkeypatch.setattr(pod_cache, "MIN_HEAD_START_SECONDS", 60)

@@ -74,7 +74,11 @@ class Allocator:
 
         @cache
         def last_status() -> FleetStatus | None:
-            return state.status if (state := self.fleets.state(record)) else None
+            try:
+                return state.status if (state := self.fleets.state(record)) else None
+            except ExternalError as error:  # it only refines the choice of a room
+                log.warning("fleet state not read", scheduler=name, error=str(error))
+                return None
 
         search = _Search(self, scheduler, request, last_status)
         is_demand = False
@@ -130,7 +134,7 @@ class _Search:
         return self._listed is not None and self._listed.count_spare(amount, without=self._tried) == amount
 
     def is_buffer_drained(self) -> bool:
-        """False if no room was listed, as for a repeat."""
+        """In doubt it is, since reading on would keep the matchmaker waiting. A repeat lists and drains nothing."""
         if not self._listed:
             return False
         status = self._last_status()

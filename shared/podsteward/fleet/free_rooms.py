@@ -90,8 +90,8 @@ class FreeRooms:
             yield from self._of_tier(ranking, tier, FEWEST_CHOICES + losses * CHOICES_PER_LOSS, given)
 
     def count_spare(self, up_to: int, without: Collection[str]) -> int:
-        """How many are empty and no canary's, whatever the selectors say. `without` are UIDs."""
-        pods = (pod for page in self._pages("") for pod in page if pod.uid not in without)
+        """The rooms read so far that are empty and no canary's, whatever the selectors say. `without` are UIDs."""
+        pods = (pod for page in self._whole.pages for pod in page if pod.uid not in without)
         return sum(1 for _ in islice((pod for pod in pods if is_spare(self._scheduler, pod, self._now)), up_to))
 
     def _versions(self, status: FleetStatus | None) -> set[str]:

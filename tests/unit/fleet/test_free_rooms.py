@@ -115,10 +115,12 @@ def test_a_number_of_canary_rooms_gets_its_share_though_none_is_on_the_first_pag
     assert Counter(pod.labels[names.VERSION] for pod in firsts)[NEW] / 400 == pytest.approx(0.2, abs=0.06)
 
 
-def test_spare_rooms_are_counted_only_as_far_as_asked():
+def test_spare_rooms_are_counted_without_reading_on():
     listed = free_rooms(with_canary(scheduler(), IntOrPercent(2)), fleet(new_ready=2, old_pending=2, old_ready=30))
 
-    assert (listed.count_spare(3, without=()), listed.pods_read) == (3, 8)
+    assert (listed.count_spare(3, without=()), listed.pods_read) == (0, 4)
+    list(listed.best_first(0, fleet_status))
+    assert listed.count_spare(3, without=()) == 3
     assert listed.count_spare(99, without={"uid-old-ready-000"}) == 29
 
 

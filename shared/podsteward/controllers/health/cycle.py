@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from podsteward.clients.aws.functions import LambdaFunction
 from podsteward.clients.kube.connection import CONCURRENCY
 from podsteward.controllers.dispatch import Dispatcher, Header, header
-from podsteward.controllers.health.listing import RoomList, list_rooms
+from podsteward.controllers.health.listing import RoomList, list_rooms, worth_caching
 from podsteward.fleet.forwarders import Forwarders
 from podsteward.fleet.rooms import NotGranted, RoomPods
 from podsteward.model.errors import BadInput, ExternalError
@@ -76,10 +76,6 @@ class StoredScheduler(NamedTuple):
     fleet_lease: Lease
     validation_lease: Lease
     inputs: ReconcileInput
-
-    @property
-    def was_unlisted(self) -> bool:
-        return self.inputs.state is not None and Trouble.UNLISTED in self.inputs.state.status.trouble_codes
 
 
 @dataclass(frozen=True)
@@ -142,6 +138,14 @@ class ReconciliationWriter:
 
     def request_upkeep(self, scheduler: Scheduler, *, deleted: bool) -> None:
         self.upkeep.invoke_async({"scheduler": scheduler.name, "namespace": scheduler.namespace, "deleted": deleted})
+
+
+def _rooms_last_listed(schedulers: Sequence[StoredScheduler]) -> int:
+    """None count if the last cycle failed to list them, so that the namespace holds up no other."""
+    statuses = [seen.inputs.state.status for seen in schedulers if seen.inputs.state]
+    if any(Trouble.UNLISTED in status.trouble_codes for status in statuses):
+        return 0
+    return sum(sum(by_status.values()) for status in statuses for by_status in status.rooms.values())
 
 
 def _operation(
@@ -266,9 +270,8 @@ class HealthCycle:
         namespaces = group_by(schedulers, lambda seen: seen.loaded.active.namespace)
         names = {namespace: [seen.name for seen in group] for namespace, group in namespaces.items()}
         # The cache keeps only its last read, so a cycle over some schedulers leaves it alone.
-        cached = [
-            one for one, group in namespaces.items() if use_cache and not any(seen.was_unlisted for seen in group)
-        ]
+        sizes = {one: _rooms_last_listed(group) for one, group in namespaces.items()}
+        cached = worth_caching(sizes) if use_cache else []
 
         def reconcile_one(seen: StoredScheduler) -> SchedulerResult:
             try:

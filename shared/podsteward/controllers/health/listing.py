@@ -1,13 +1,14 @@
 """The rooms of a cycle's namespaces, each as soon as it has been read.
 
-A cycle over all schedulers reads through the pod cache, in one call. That call stops at the first namespace that fails
-or hangs, so each namespace that it has not given is then listed apart. So is one that failed in the last cycle.
+A cycle over all schedulers reads the large namespaces through the pod cache, in one call. That call stops at the first
+that fails or hangs, so each that it has not given is then listed apart, as the small ones are from the start.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 from time import monotonic
 
+from podsteward.clients.kube import pod_cache
 from podsteward.fleet.rooms import RoomPods
 from podsteward.model import room_labels
 from podsteward.model.errors import ExternalError
@@ -15,9 +16,16 @@ from podsteward.model.pod import Pod
 from podsteward.model.snapshot import group_by
 from podsteward.runtime.logging import log
 
+MIN_ROOMS = 200  # in one namespace; the cache lists namespaces in turn, and small ones are quicker side by side
 CACHED_READ_SECONDS = 15  # after this, namespaces stop waiting for the ones before them
 
 RoomList = Future[dict[str, list[Pod]]]  # by scheduler
+
+
+def worth_caching(rooms: Mapping[str, int]) -> list[str]:
+    """`rooms` has the size of each namespace."""
+    large = [namespace for namespace, size in rooms.items() if size >= MIN_ROOMS]
+    return large if sum(map(rooms.__getitem__, large)) >= pod_cache.MIN_PODS else []
 
 
 def list_rooms(

@@ -189,7 +189,7 @@ class _World:
 
         # As a matchmaker should: a canary gets its share, then the fleet's version comes first, and the fullest room.
         free = [server.room.version for server in up if len(server.match_ends) < server.room.max_matches]
-        share = sum(goes_to_canary(scheduler, free, self._random) for _ in range(wanted))
+        share = sum(goes_to_canary(scheduler, free, self._random) for _ in range(wanted if free else 0))
         unplaced = place(share, (one for one in sorted(up, key=rank) if scheduler.is_canary(one.room.version)))
         waiting = place(wanted - share + unplaced, sorted(up, key=rank))
         for server in up:

@@ -64,3 +64,11 @@ def test_the_others_do_not_wait_for_a_namespace_that_hangs(monkeypatch):
             assert sizes(lists_of(Cluster(timed_out.wait), readers, NAMESPACES)) == [2, 0, 2]
         finally:
             timed_out.set()
+
+
+@pytest.mark.parametrize(
+    ("rooms", "cached"),
+    [({"a": 1999}, []), ({"a": 1900, "b": 199}, []), ({"a": 1800, "b": 199, "c": 200}, ["a", "c"])],
+)
+def test_only_large_namespaces_of_a_large_fleet_are_cached(rooms, cached):
+    assert listing.worth_caching(rooms) == cached
