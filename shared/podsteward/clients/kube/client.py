@@ -23,7 +23,7 @@ from podsteward.model.meta import Data, R, Resource
 from podsteward.model.pod import Pod
 from podsteward.model.projection import NOTHING, Projection
 
-PAGE_SIZE = 2000  # the API server spends a third less on these than on pages of 500, and no less on larger ones
+PAGE_SIZE = 2000  # these cost the API server less than pages of 500, and larger ones save little more
 MAX_JSON_PAGE_SIZE = 500  # JSON is decoded a whole page at a time
 HEAD_START_SECONDS = 0.002
 
