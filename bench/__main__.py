@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from bench import budgets, buffers, closed_loop, cold_start, limit, placement, reaper, rooms, strategies
+from bench import budgets, buffers, closed_loop, cold_start, limit, placement, reaper, release, rooms, strategies
 from bench.population import Population
 from podsteward.sandbox import Sandbox
 
@@ -11,9 +11,11 @@ MEASURES = {
     "pass": "a reaper pass against plain downloads and the client's models, at 10,000 pods",
     "cold": "a cold cycle against curl, and ten policies against one, at 3,000 and 30,000 pods",
     "warm": "a warm cycle against curl, and memory over many, at 3,000 and 30,000 pods",
+    "release": "cold and warm cycles against release f73d691, and warm against cold; builds both layers",
     "expressions": "cold and warm cycles of a policy with rules.when against a built-in rule, at 30,000 pods",
     "limit": "a cycle over 150,000 replayed pods against Lambda's and AWS's limits",
     "health": "a health cycle of 100 schedulers and 10,000 rooms",
+    "allocation": "one allocation among 5,000 free rooms, against one among 50",
     "executors": "adding and removing 1,000 rooms against a bare client",
     "start": "each function's cold start; needs `make build`",
     "strategies": "how the descheduler's strategies grow with the cluster",
@@ -30,6 +32,10 @@ def main() -> None:
     wanted = set(MEASURES if "all" in options.measures else options.measures)
     if steps := [(size, name) for name in SIZES if name in wanted for size in options.pods or SIZES[name]]:
         _measure_the_reaper(sorted(steps), options)
+    if "release" in wanted:
+        release.main(options.runs, options.pods)
+    if "allocation" in wanted:
+        rooms.allocation(options.runs)
     if "health" in wanted:
         rooms.health_cycle(options.runs)
     if "executors" in wanted:
@@ -37,7 +43,7 @@ def main() -> None:
     if "start" in wanted:
         cold_start.cold_starts(options.runs, options.layer.resolve())
     if "strategies" in wanted:
-        strategies.main()
+        strategies.main(runs=options.runs)
     if "moves" in wanted:
         closed_loop.main(options.clusters, options.seed)
     if "budgets" in wanted:

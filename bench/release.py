@@ -1,6 +1,5 @@
 """The reaper against an earlier release. Each runs from its own built layer, and they take turns on one cluster."""
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -124,10 +123,3 @@ def _export(commit: str, folder: Path) -> Path:
 def _build(source: Path, layer: Path) -> Build:
     subprocess.run([sys.executable, source / "shared" / "build_layer.py", layer], check=True)
     return Build(source / "functions" / "reaper", layer)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m bench.release", description=__doc__)
-    parser.add_argument("--runs", type=int, default=3, help="runs to take the median of; default: 3")
-    parser.add_argument("--pods", type=int, action="append", help="the cluster's size, in place of the usual")
-    main(**vars(parser.parse_args()))

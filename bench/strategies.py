@@ -1,4 +1,4 @@
-"""How each strategy's planning time grows with the cluster: `python -m bench.strategies`."""
+"""How each strategy's planning time grows with the cluster."""
 
 import gc
 import random
@@ -124,7 +124,7 @@ def _measure(policy: Policy, cluster: Cluster) -> tuple[float, int]:
     return time.process_time() - start, len(plan.decisions)
 
 
-def main(pods: int = 3000, runs: int = 7) -> None:
+def main(pods: int = 3000, runs: int = 3) -> None:
     """The larger cluster has ten times the pods. The two take turns, and the fastest run of each counts."""
     clusters = made_up_cluster(pods), made_up_cluster(10 * pods)
     columns = f"{pods:,} pods | {10 * pods:,} pods | Ratio | Pods flagged"
@@ -137,7 +137,3 @@ def main(pods: int = 3000, runs: int = 7) -> None:
             cells += [f"{small * 1000:.0f} ms"] if len(cells) == 1 else []
             cells += [f"{large * 1000:,.0f} ms", f"{large / small:.1f}", f"{few:,} and {many:,}"]
         print(f"| {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -230,6 +230,7 @@ def test_pods_that_are_nested_very_deeply_cost_only_their_own_verdicts(monkeypat
 
 def test_a_warm_container_keeps_an_expression_s_fields_current(sandbox, kube, namespace, monkeypatch):
     monkeypatch.setattr(pod_cache, "MIN_PODS", 0)
+    monkeypatch.setattr(pod_cache, "MIN_HEAD_START_SECONDS", 60)
     sandbox.run(*(pod(name, namespace, age=timedelta(hours=1)) for name in "ab"))
 
     def flagged(policy):

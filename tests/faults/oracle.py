@@ -16,6 +16,7 @@ class Write:
     operation: dict
     cycle: object  # the invocation that planned it
     pods: dict  # the namespace just before
+
     @property
     def pod(self):
         return self.pods[self.name]

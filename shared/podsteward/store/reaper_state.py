@@ -56,11 +56,11 @@ class ReaperStateRepository:
     def has_policy(self, name: str) -> bool:
         return self._policies.get(name) is not None
 
-    def change_policy(self, name: str, uid: str, edit: PolicyEdit, *, claim: bool = False) -> None:
-        """Only `claim` replaces another policy's state, so a late write for a deleted policy changes nothing."""
+    def change_policy(self, name: str, uid: str, edit: PolicyEdit, *, take_over: bool = False) -> None:
+        """Only `take_over` replaces another policy's state, so a late write for a deleted policy changes nothing."""
 
         def change(state: PolicyState | None) -> PolicyState:
-            if state and _belongs_to_another(state, uid) and not claim:
+            if state and _belongs_to_another(state, uid) and not take_over:
                 return state
             return edit(_state_of(uid, state or PolicyState()))
 

@@ -46,7 +46,7 @@ class Kubernetes:
         return Kubernetes(self.transport, self._pod_cache, projection)
 
     def pod_pages(self, namespaces: Sequence[str], labels: str, fields: str) -> Iterator[Sequence[Pod]]:
-        """A consistent list of each namespace's pods, through the pod cache if there is one."""
+        """A consistent list of each namespace's pods in turn, through the pod cache if there is one."""
         if self._pod_cache:
             queries = [ListOptions(self.transport.host, namespace, labels, fields) for namespace in namespaces]
             list_pages, projection = partial(self._versioned_pages, PODS), self._projection.under(PODS.variable)

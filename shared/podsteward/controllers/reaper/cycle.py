@@ -152,7 +152,7 @@ class ReaperCycle:
         state = cycle.state_of(policy).for_settings(policy.fingerprint, cycle.now)
         if state != cycle.state_of(policy) and cycle.mode is not Mode.PREVIEW:
             update = partial(PolicyState.for_settings, fingerprint=policy.fingerprint, now=cycle.now)
-            self.states.change_policy(policy.name, policy.uid, update, claim=True)
+            self.states.change_policy(policy.name, policy.uid, update, take_over=True)
         if cycle.tick and not policy.schedule.is_due(cycle.tick, state.last_run, state.first_seen or cycle.now):
             return PolicyResult(PolicyStatus.NOT_DUE, policy.schedule.text)
         if cycle.lease(policy).busy(cycle.now) and not cycle.is_dry(policy):

@@ -83,7 +83,7 @@ def _accept_mass_match(name: str, policies: PolicyRepository, states: ReaperStat
     def accept(state: PolicyState) -> PolicyState:
         return replace(state.for_settings(fingerprint or state.fingerprint, clock.now()), mass_match_accepted=True)
 
-    states.change_policy(name, stored.uid if stored else "", accept, claim=True)
+    states.change_policy(name, stored.uid if stored else "", accept, take_over=True)
     return f"The policy {name} may remove pods despite its mass match, until the match ends or the policy changes."
 
 
