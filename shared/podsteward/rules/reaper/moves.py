@@ -24,7 +24,7 @@ from podsteward.rules.scheduling.scores import score
 
 NO_DESTINATION = "no-destination"
 NOT_CHOSEN = "the descheduler's strategy spares it; set moves.substitute: true to let it go in another pod's place"
-NODES_SCORED = 10  # the emptiest, since one of those wins unless the pod is drawn to others
+NODES_SCORED = 10  # the emptiest, since one of those wins unless the pod is drawn to other pods
 NODES_SCORED_IF_DRAWN = 100  # as many as kube-scheduler scores at least
 
 NodeCheck = Callable[[Replacement, Node], str | None]  # what is wrong with the node as the replacement's place
@@ -176,10 +176,12 @@ def _suitable(replacement: Replacement, goal: Goal, most: int = NODES_SCORED) ->
 def _takers(replacement: Replacement) -> list[Node]:
     """Nodes that would take the replacement, whether or not that mends anything. Without any, it stays Pending."""
     pod, own = replacement.pod, replacement.own_node
-    is_drawn = (
-        preferred_terms(pod) or pod_affinity(pod, anti=False).preferred_during_scheduling_ignored_during_execution
-    )
+    is_drawn = pod_affinity(pod, anti=False).preferred_during_scheduling_ignored_during_execution
     others = _suitable(replacement, ANYWHERE_ELSE, NODES_SCORED_IF_DRAWN if is_drawn else NODES_SCORED)
+    if len(others) >= NODES_SCORED and (terms := preferred_terms(pod)):  # a fuller node may suit it better
+        scores = replacement.cluster.preferences(terms)
+        best = max(scores[node.name] for node in others)
+        others += _suitable(replacement, Goal(lambda _, node: "scores less" if scores[node.name] <= best else None))
     return [*others, own] if own and not replacement.unfit_reason(own) else others
 
 

@@ -13,10 +13,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from podsteward.model.kinds import NODES, Node
-from podsteward.model.pod import Pod, PodAffinityTerm
+from podsteward.model.pod import Pod, PodAffinityTerm, PreferredTerm
 from podsteward.model.selectors import Selector
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.scheduling.affinity import MAX_TERMS, NodeRequirements, required_terms
+from podsteward.rules.scheduling.affinity import MAX_TERMS, NodeRequirements, preference_score, required_terms
 from podsteward.rules.scheduling.indexes import NodeIndex, SelectorIndex
 from podsteward.rules.scheduling.node_fit import NodeAllocations
 from podsteward.rules.scheduling.requests import Amounts, minus, pod_requests, total
@@ -69,6 +69,7 @@ class Cluster:
         self.destinations = NodeIndex(node for node in self.nodes if node.ready and not node.on_fargate)
         self.allocations = snapshot.derived(NodeAllocations)
         self.topology = cache(self._topology)
+        self.preferences = cache(self._preferences)
         self._by_free = cache(self._sorted_by_free)
         self._snapshot = snapshot
         self._arrivals: dict[str, list[Pod]] = defaultdict(list)  # by node
@@ -216,6 +217,10 @@ class Cluster:
         nodes = [node for node in self.nodes.allowing(requirements) if node.labels.keys() >= all_keys]
         left_out = self.nodes.by_name.keys() - {node.name for node in nodes}
         return Topology(key, frozenset(left_out), frozenset(node.labels[key] for node in nodes))
+
+    def _preferences(self, terms: tuple[PreferredTerm, ...]) -> dict[str, int]:
+        """Each node's score on a preferred node affinity."""
+        return {node.name: preference_score(terms, node) for node in self.nodes}
 
     def _sorted_by_free(self, requirements: NodeRequirements, resource: str) -> tuple[list[int], list[Node]]:
         """The negated free amounts before any move, ascending, and their nodes."""

@@ -39,7 +39,8 @@ def _taints(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
 
 def _node_affinity(replacement: Replacement, nodes: Sequence[Node]) -> Scores:
     terms = affinity.preferred_terms(replacement.pod)
-    return _percent_of_highest([affinity.preference_score(terms, node) for node in nodes] if terms else [])
+    scores = replacement.cluster.preferences(terms) if terms else {}
+    return _percent_of_highest([scores.get(node.name, 0) for node in nodes])
 
 
 def _pod_affinity(replacement: Replacement, nodes: Sequence[Node]) -> Scores:

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
 
-from podsteward.model.kinds import Node
 from podsteward.model.pod import Pod
 from podsteward.model.snapshot import Reach, partition
 from podsteward.rules.reaper.conditions.results import RuleResult, Vote, reap, reap_if, spare
 from podsteward.rules.reaper.evictor import Evictor
-from podsteward.rules.reaper.moves import ANYWHERE_ELSE, Goal
+from podsteward.rules.reaper.moves import ANYWHERE_ELSE, Goal, Moves
 from podsteward.rules.reaper.strategies.base import Strategy, least_important_first
 from podsteward.rules.scheduling import affinity
-from podsteward.rules.scheduling.filters import Replacement
 from podsteward.rules.scheduling.indexes import NodeIndex, PodIndex
 from podsteward.rules.scheduling.node_fit import NodeFit
 
@@ -40,7 +38,8 @@ class NodeAffinityViolation(Strategy):
                 # A ReaperPolicy's own check of the destination is stricter, and says more.
                 if result.vote is Vote.REAP and not (evictor.moves or fit.stays(pod) or fit.elsewhere(pod)):
                     result = spare(partial(_nowhere, result, fit, pod, evictor.inputs.is_explained(pod)))
-                goal = ANYWHERE_ELSE if kind == REQUIRED or result.vote is Vote.SPARE else scores.goal(pod)
+                is_outscored = kind != REQUIRED and result.vote is Vote.REAP
+                goal = _better_node(pod, evictor.moves) if evictor.moves and is_outscored else ANYWHERE_ELSE
                 evictor.evict(pod, {self.code: result}, goal=goal)
 
     def judge(self, pod: Pod, nodes: NodeIndex, now: datetime) -> RuleResult:
@@ -64,15 +63,11 @@ class _Scores:
         rival = f"{leader} scores {top}" if top > score else "no node scores more"
         return reap_if(top > score, lambda: f"its node {name} scores {score} on its preferences, and {rival}")
 
-    def goal(self, pod: Pod) -> Goal:
-        terms = affinity.preferred_terms(pod)
-        scores = self._by_node(terms)
 
-        def no_better(replacement: Replacement, node: Node) -> str | None:
-            score = scores[node.name] if node.name in scores else affinity.preference_score(terms, node)
-            return "scores no more on its preferences" if score <= scores[pod.spec.node_name] else None
-
-        return Goal(no_better)
+def _better_node(pod: Pod, moves: Moves) -> Goal:
+    scores = moves.cluster.preferences(affinity.preferred_terms(pod))
+    own = scores[pod.spec.node_name]
+    return Goal(lambda _, node: "scores no more on its preferences" if scores.get(node.name, 0) <= own else None)
 
 
 def _judge(kind: str, pod: Pod, nodes: NodeIndex, scores: _Scores) -> RuleResult:

@@ -299,9 +299,13 @@ def test_room_that_a_preempting_pod_waits_for_is_taken():
     assert removed(plan(unguarded(strategies=TAINTS), pod("p", cpu="6"), waiting, TAINTED, node("b1"))) == []
 
 
-def test_a_full_node_that_a_pod_is_drawn_to_is_scored_beside_many_empty_ones():
-    term = {"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "cache"}}}
-    drawn = {"affinity": {"podAffinity": {PREFERRED: [{"weight": 100, "podAffinityTerm": term}]}}}
+BESIDE_CACHE = {"podAffinityTerm": {"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "cache"}}}}
+ON_A2 = {"preference": {"matchExpressions": [{"key": HOST, "operator": "In", "values": ["a2"]}]}}
+
+
+@pytest.mark.parametrize(("kind", "term"), [("podAffinity", BESIDE_CACHE), ("nodeAffinity", ON_A2)])
+def test_a_full_node_that_a_pod_is_drawn_to_is_scored_beside_many_empty_ones(kind, term):
+    drawn = {"affinity": {kind: {PREFERRED: [{"weight": 100} | term]}}}
     full = pod("p", cpu="2", **drawn), ballast("a1", "6"), ballast("a2", "6", labels={"app": "cache"}), *nodes("a1 a2")
     result = plan(unguarded(strategies=LOW), *full, *(node(f"b{number}") for number in range(30)))
     assert "would go to a2" in said(result, "p")
