@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
@@ -189,19 +189,17 @@ def _displaced(replacement: Replacement) -> Pod | None:
     """A pod that moves earlier in this cycle, and would be left Pending if this replacement were scheduled first."""
     cluster, requests = replacement.cluster, replacement.requests
 
-    def has_other_place(other: Replacement, taken: Node) -> bool:
+    def has_other_place(pod: Pod, taken: Node) -> bool:
+        other = Replacement(pod, cluster)
         nodes = (node for node in cluster.with_room(other.requirements, other.requests) if node is not taken)
-        can_stay = other.own_node is not None and other.requirements.allow(other.own_node)
-        return can_stay or any(
-            not (node.spec.unschedulable or shortage(other.requests, cluster.free(node))) for node in nodes
-        )
+        return any(not (node.spec.unschedulable or shortage(other.requests, cluster.free(node))) for node in nodes)
 
-    for node in cluster.receiving():
+    for pod, node in cluster.unable_to_return.values():
         is_contested = shortage(requests, cluster.free(node)) and not shortage(requests, cluster.allocations.free(node))
-        if is_contested and not replacement.requirements.unfit_reason(node):
-            for pod in cluster.arrivals(node):
-                if not has_other_place(Replacement(pod, cluster), node):
-                    return pod
+        if not is_contested or cluster.until_next_move(pod.key, partial(has_other_place, pod, node)):
+            continue
+        if not replacement.requirements.unfit_reason(node):
+            return pod
     return None
 
 

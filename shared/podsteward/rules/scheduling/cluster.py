@@ -6,17 +6,24 @@ terminates, and its eviction may be refused. Only spread constraints and counts 
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from podsteward.model.kinds import NODES, Node
+from podsteward.model.meta import T
 from podsteward.model.pod import Pod, PodAffinityTerm, PreferredTerm
 from podsteward.model.selectors import Selector
 from podsteward.model.snapshot import Snapshot
-from podsteward.rules.scheduling.affinity import MAX_TERMS, NodeRequirements, preference_score, required_terms
+from podsteward.rules.scheduling.affinity import (
+    MAX_TERMS,
+    NodeRequirements,
+    node_requirements,
+    preference_score,
+    required_terms,
+)
 from podsteward.rules.scheduling.indexes import NodeIndex, SelectorIndex
 from podsteward.rules.scheduling.node_fit import NodeAllocations
 from podsteward.rules.scheduling.requests import Amounts, minus, pod_requests, total
@@ -65,6 +72,7 @@ def _owner(pod: Pod) -> Hashable:
 class Cluster:
     def __init__(self, snapshot: Snapshot) -> None:
         self.moves: dict[str, Move] = {}  # by the pod's key, in order
+        self.unable_to_return: dict[str, Move] = {}  # those whose own node would refuse the replacement
         self.nodes = NodeIndex(snapshot.all(NODES))
         self.destinations = NodeIndex(node for node in self.nodes if node.ready and not node.on_fargate)
         self.allocations = snapshot.derived(NodeAllocations)
@@ -77,6 +85,7 @@ class Cluster:
         self._departures: dict[str, list[Pod]] = defaultdict(list)
         self._arriving_terms: dict[str, list[_AntiAffinity]] = {}  # by the key of a pod that moves, and has some
         self._counts: dict[Hashable, Counter[str]] = {}
+        self._until_next_move: dict[Hashable, Any] = {}
         self._selected_namespaces: dict[Hashable, frozenset[str]] = {}
         for pod in self.allocations.by_node.get("", ()):  # a pod that has preempted others is about to arrive
             if node := self.nodes.by_name.get(pod.status.nominated_node_name):
@@ -88,6 +97,10 @@ class Cluster:
         self._arrivals[node.name].append(pod)
         self._departures[pod.spec.node_name].append(pod)
         self._count_replica(pod, node, 1)
+        self._until_next_move.clear()
+        own = self.node_of(pod)
+        if own and node.name in self.nodes.by_name and node_requirements(pod).unfit_reason(own):
+            self.unable_to_return[pod.key] = Move(pod, node)
         if terms := self._anti_affinity_of([Move(pod, node)]):
             self._arriving_terms[pod.key] = terms
 
@@ -102,7 +115,15 @@ class Cluster:
             self._arrivals[node.name].pop()
             self._departures[pod.spec.node_name].pop()
             self._count_replica(pod, node, -1)
+            self._until_next_move.clear()
             self._arriving_terms.pop(pod.key, None)
+            self.unable_to_return.pop(pod.key, None)
+
+    def until_next_move(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Once the caps are reached no more pods move, and thousands of candidates share what depends on the moves."""
+        if key not in self._until_next_move:
+            self._until_next_move[key] = compute()
+        return cast(T, self._until_next_move[key])
 
     def node_of(self, pod: Pod) -> Node | None:
         return self.nodes.by_name.get(pod.spec.node_name)
@@ -117,12 +138,6 @@ class Cluster:
     def free_after_departures(self, node: Node) -> Amounts:
         departures = self._departures.get(node.name)
         return total([self.free(node), *map(pod_requests, departures)]) if departures else self.free(node)
-
-    def receiving(self) -> Iterator[Node]:
-        """The existing nodes that have arrivals."""
-        return (
-            self.nodes.by_name[name] for name, pods in self._arrivals.items() if pods and name in self.nodes.by_name
-        )
 
     def replicas(self, pod: Pod) -> Counter[str]:
         """The pods of its controller, by node."""
@@ -143,19 +158,21 @@ class Cluster:
         def counts(pod: Pod) -> bool:
             return leaving or not pod.terminating
 
+        def domains_of(nodes: Iterable[Node | None]) -> Counter[str]:
+            return Counter(domain for domain in map(topology.domain, nodes) if domain is not None)
+
         identity = (pods.namespaces, str(pods.selector), topology, leaving)
         if identity not in self._counts:
             found = filter(counts, self.allocations.index.select(pods.namespaces, pods.selector))
-            domains = (topology.domain(self.node_of(pod)) for pod in found)
-            self._counts[identity] = Counter(domain for domain in domains if domain is not None)
-        changes = [(self.node_of(without), -1)] if pods.has(without) and counts(without) else []
-        for pod, node in self.moves.values():
-            if pods.has(pod):
-                changes += [(node, 1)] if leaving else [(node, 1), (self.node_of(pod), -1)]
-        result = self._counts[identity].copy()
-        for changed, change in changes:
-            if (domain := topology.domain(changed)) is not None:
-                result[domain] += change
+            self._counts[identity] = domains_of(map(self.node_of, found))
+
+        def after_moves() -> Counter[str]:
+            moves = [move for move in self.moves.values() if pods.has(move.pod)]
+            result = self._counts[identity] + domains_of(node for _, node in moves)
+            return result if leaving else result - domains_of(self.node_of(pod) for pod, _ in moves)
+
+        result = self.until_next_move(identity, after_moves).copy()
+        result.subtract(domains_of([self.node_of(without)] if pods.has(without) and counts(without) else []))
         return result
 
     def selection(self, term: PodAffinityTerm, owner: Pod, *, if_unknown: bool) -> PodSelection:
@@ -175,11 +192,13 @@ class Cluster:
 
     def avoiding(self, pod: Pod) -> dict[tuple[str, str], Pod]:
         """The domains, as node labels, that other pods' anti-affinity closes to this one; each with such a pod."""
-        closed: dict[tuple[str, str], Pod] = {}
-        for pods, holders in chain(self._anti_affinity.selecting(pod.labels), *self._arriving_terms.values()):
-            if pods.has(pod):
-                closed |= {label: other for label, other in holders if other is not pod}
-        return closed
+
+        def holders() -> list[tuple[tuple[str, str], Pod]]:
+            terms = chain(self._anti_affinity.selecting(pod.labels), *self._arriving_terms.values())
+            return [holder for term in terms if term.pods.has(pod) for holder in term.holders]
+
+        found = self.until_next_move((pod.namespace, *pod.labels.items()), holders)
+        return {label: other for label, other in found if other is not pod}
 
     @cached_property
     def _anti_affinity(self) -> SelectorIndex[_AntiAffinity]:
