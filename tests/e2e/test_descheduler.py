@@ -104,14 +104,14 @@ def test_measured_use_comes_from_the_metrics_api(sandbox, kube, namespace, tmp_p
             for name in names
         ],
     }
-    real_call = Transport.call
+    real_download = Transport.download
 
-    def with_metrics(self, method, path, *rest, **options):
+    def with_metrics(self, path, *rest):
         if path in lists:
             return json.dumps({"metadata": {}, "items": lists[path]}).encode()
-        return real_call(self, method, path, *rest, **options)
+        return real_download(self, path, *rest)
 
-    monkeypatch.setattr(Transport, "call", with_metrics)
+    monkeypatch.setattr(Transport, "download", with_metrics)
     cycle(sandbox)
 
     assert set(names) - set(kube.names("Pod", namespace)) == {names[0]}

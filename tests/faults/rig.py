@@ -20,6 +20,7 @@ from podsteward.clients.aws import eks
 from podsteward.clients.kube import pod_cache
 from podsteward.controllers import dispatch
 from podsteward.controllers.health import events as health
+from podsteward.controllers.health import listing
 from podsteward.executors import add, notices, remove
 from podsteward.fleet import allocation
 from podsteward.fleet.rooms import RoomPods
@@ -104,6 +105,7 @@ class Rig:
         yield GrpcWire(run).in_place()
         yield patch.object(eks, "from_endpoint", run.kubernetes.connect)
         yield patch.object(pod_cache, "MIN_PODS", 0 if run.story.watches else pod_cache.MIN_PODS)
+        yield patch.object(listing, "MIN_ROOMS", 1 if run.story.watches else listing.MIN_ROOMS)
         yield from (patch.object(executor, "BATCH_SIZE", run.story.batch_size) for executor in (add, notices, remove))
         yield patch.object(health, "MAX_CYCLES", MAX_CYCLES)
         yield patch.object(bootstrap, "_warm_state", warm_state)

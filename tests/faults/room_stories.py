@@ -142,6 +142,7 @@ class Grow(RoomStory):
     """A new fleet comes up in three batches, and one of its rooms crashes."""
 
     name = "grow"
+    watches = True
     batch_size = 2
 
     def begin(self):
